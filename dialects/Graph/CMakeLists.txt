@@ -1,8 +1,7 @@
 pkb_dialect(Graph pkb)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 pkb_sources(
-  FusedOps.cpp
-  GraphDialect.cpp
-  GraphOps.cpp
+  ${sources}
 
   LINK
   MLIRFunctionInterfaces

@@ -1,100 +1,9 @@
-//===- FusedOps.cpp - Channels, phases and kernels ------------------------===//
+//===- FusedOps.cpp - Phases and kernels ----------------------------------===//
 
 #include "Graph/GraphOps.h"
 
 using namespace mlir;
 using namespace mlir::pkb;
-
-//===----------------------------------------------------------------------===//
-// Channels
-//===----------------------------------------------------------------------===//
-
-int64_t SendOp::getGroupSize() {
-  return isLocal() ? 1 : resolveGroups(*this, getGroupsAttr()).front().size();
-}
-
-int64_t SendOp::getPartSize() {
-  RankedTensorType part = getDelivery() == Delivery::Gather
-                              ? getInput().getType()
-                              : getType().getTensor();
-  return part.getDimSize(getAxisAttr().getInt());
-}
-
-SmallVector<int32_t> SendOp::getMembers() {
-  SmallVector<int32_t> members(getWorldSize(*this));
-  for (ArrayRef<int64_t> group : resolveGroups(*this, getGroupsAttr()))
-    for (auto [member, rank] : llvm::enumerate(group))
-      members[rank] = static_cast<int32_t>(member);
-  return members;
-}
-
-SmallVector<ReceiveOp> SendOp::getReceivers() {
-  SmallVector<ReceiveOp> receivers;
-  (*this)->getParentOfType<FunctionOpInterface>().walk([&](ReceiveOp receive) {
-    if (receive.getSender() == *this)
-      receivers.push_back(receive);
-  });
-  return receivers;
-}
-
-SmallVector<int64_t> SendOp::getPieceBounds() {
-  SmallVector<int64_t> bounds{0};
-  llvm::append_range(bounds, getCuts().value_or(ArrayRef<int64_t>()));
-  bounds.push_back(getType().getTensor().getDimSize(0));
-  return bounds;
-}
-
-LogicalResult SendOp::verify() {
-  if (isLocal() ? getRoute() || getGroups()
-                : !(getRoute() && getKind() && getId()))
-    return emitOpError("expected a route, a kind and an id exactly if it "
-                       "crosses ranks");
-  if (!isLocal() && failed(verifyGroups(*this, getGroupsAttr())))
-    return failure();
-
-  bool gathers = getDelivery() == Delivery::Gather;
-  RankedTensorType whole = getInput().getType(), part = getType().getTensor();
-  if (gathers)
-    std::swap(whole, part);
-  SmallVector<int64_t> shape(whole.getShape());
-  if (getAxis().has_value() !=
-          (gathers || getDelivery() == Delivery::Scatter) ||
-      getAxis() >= shape.size())
-    return emitOpError("expected an axis of the tensor exactly if it gathers "
-                       "or scatters");
-  if (std::optional<uint64_t> axis = getAxis())
-    shape[*axis] = llvm::divideCeilSigned(shape[*axis], getGroupSize());
-  if (part != whole.clone(shape))
-    return emitOpError("expected a member's part to be ")
-           << whole.clone(shape) << ", found " << part;
-
-  if (!getCuts())
-    return success();
-  if (getDelivery() != Delivery::Scatter || getRoute() != Route::Nccl)
-    return emitOpError("expected cuts only on a scatter via nccl");
-  SmallVector<int64_t> bounds = getPieceBounds();
-  if (llvm::adjacent_find(bounds, std::greater_equal()) != bounds.end())
-    return emitOpError("expected cuts that rise strictly between 0 and ")
-           << bounds.back();
-  return success();
-}
-
-SendOp ReceiveOp::getSender() {
-  return getYieldedValue(getChannel()).getDefiningOp<SendOp>();
-}
-
-LogicalResult ReceiveOp::verify() {
-  SendOp sender = getSender();
-  if (!sender)
-    return emitOpError("expected a channel that a pkb.send fills");
-  if (sender.getSkipSelf() != static_cast<bool>(getOwn()))
-    return emitOpError("expected 'own' exactly if its sender has 'skip_self'");
-  return success();
-}
-
-//===----------------------------------------------------------------------===//
-// Phases and kernels
-//===----------------------------------------------------------------------===//
 
 Value pkb::getYieldedValue(Value value) {
   while (isa_and_present<PhaseOp, KernelOp>(value.getDefiningOp()))
@@ -103,39 +12,84 @@ Value pkb::getYieldedValue(Value value) {
   return value;
 }
 
-/// Checks that a phase or kernel has results, and yields them.
 static LogicalResult verifyYield(Operation *op) {
-  auto yield = dyn_cast<YieldOp>(op->getRegion(0).front().back());
-  if (!yield || op->getNumResults() == 0 ||
-      yield.getOperandTypes() != op->getResultTypes())
+  Block &body = op->getRegion(0).front();
+  auto yield = body.empty() ? nullptr : dyn_cast<YieldOp>(body.back());
+  if (!yield || yield.getOperandTypes() != op->getResultTypes())
     return op->emitOpError("expected to end in a pkb.yield of its results");
   return success();
 }
 
-/// The tensor that a phase's `yielded` value is or carries.
-static Value getCarried(Value yielded) {
-  auto send = yielded.getDefiningOp<SendOp>();
-  return send ? send.getInput() : yielded;
+TypedValue<RankedTensorType> PhaseOp::getRoot(unsigned result) {
+  Value root = getBody()->back().getOperand(result);
+  if (auto send = root.getDefiningOp<SendOp>())
+    return send.getInput();
+  if (auto reshape = root.getDefiningOp<ReshapeOp>())
+    return reshape.getSource();
+  return cast<TypedValue<RankedTensorType>>(root);
 }
 
-TypedValue<RankedTensorType> PhaseOp::getRoot() {
-  return cast<TypedValue<RankedTensorType>>(
-      getCarried(getBody()->getTerminator()->getOperand(0)));
+ArrayRef<int64_t> PhaseOp::getShape() {
+  return getDomain().value_or(getRoot().getType().getShape());
+}
+
+SmallVector<int64_t> PhaseOp::getFrame(unsigned result) {
+  if (ArrayAttr frames = getFramesAttr())
+    return llvm::to_vector(
+        cast<DenseI64ArrayAttr>(frames[result]).asArrayRef());
+  return llvm::to_vector(llvm::seq<int64_t>(std::ssize(getShape())));
+}
+
+SmallVector<int64_t> PhaseOp::getFrame(SendOp send) {
+  OperandRange yielded = getBody()->back().getOperands();
+  return getFrame(llvm::find(yielded, send.getChannel()) - yielded.begin());
+}
+
+bool PhaseOp::runsOn(int64_t rank) {
+  return !getRanks() || llvm::is_contained(*getRanks(), rank);
+}
+
+static LogicalResult verifyFrame(PhaseOp phase, unsigned result) {
+  ArrayRef<int64_t> domain = phase.getShape();
+  RankedTensorType root = phase.getRoot(result).getType();
+  SmallVector<int64_t> frame = phase.getFrame(result);
+  DenseSet<int64_t> taken;
+  auto fits = [&](int64_t axis, int64_t size) {
+    if (axis == -1)
+      return size == 1;
+    return axis >= 0 && axis < std::ssize(domain) && size <= domain[axis] &&
+           taken.insert(axis).second;
+  };
+  if (!llvm::equal(frame, root.getShape(), fits))
+    return phase.emitOpError("expected a frame that places ")
+           << root << " in its domain, for result " << result;
+  return success();
 }
 
 LogicalResult PhaseOp::verifyRegions() {
   if (failed(verifyYield(*this)))
     return failure();
-  auto roots = llvm::map_to_vector(getBody()->back().getOperands(), getCarried);
-  if (!llvm::all_equal(roots) || !isa<RankedTensorType>(roots[0].getType()))
-    return emitOpError("expected all its results to come from one tensor");
+  if (getNumResults() == 0)
+    return emitOpError("expected a result");
+  for (Value yielded : getBody()->back().getOperands())
+    if (isa<ChannelType>(yielded.getType()) && !yielded.getDefiningOp<SendOp>())
+      return emitOpError("expected to yield only channels that it sends into");
+  if (getFrames() && getFrames()->size() != getNumResults())
+    return emitOpError("expected a frame for each result");
+  for (unsigned result : llvm::seq(getNumResults()))
+    if (failed(verifyFrame(*this, result)))
+      return failure();
 
-  bool hasGemm = !getOps<GemmOp>().empty();
-  bool hasNorm = !getOps<RmsNormOp>().empty() || !getOps<LayerNormOp>().empty();
-  if (hasGemm != (getAnchor() == Anchor::Gemm) ||
-      hasNorm != (getAnchor() == Anchor::Rows))
-    return emitOpError("expected GEMMs exactly in a gemm phase, and norms "
-                       "exactly in a rows phase");
+  bool multiplies = getAnchor() == Anchor::Gemm || getAnchor() == Anchor::Dot;
+  if (getOps<GemmOp>().empty() == multiplies)
+    return emitOpError("expected GEMMs exactly in a gemm or dot phase");
+  for (ReduceAxisOp reduce : getOps<ReduceAxisOp>()) {
+    Anchor needed = reduce.isAlongRows() ? Anchor::Rows : Anchor::Columns;
+    if (reduce.getSource().getType().getShape() != getShape() ||
+        (reduce.getChunk() ? multiplies : getAnchor() != needed))
+      return reduce.emitOpError("expected to reduce the domain of a ")
+             << stringifyAnchor(needed) << " phase";
+  }
   return success();
 }
 

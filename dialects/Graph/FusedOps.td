@@ -3,135 +3,22 @@
 #ifndef PKB_GRAPH_FUSEDOPS_TD
 #define PKB_GRAPH_FUSEDOPS_TD
 
-include "Graph/GraphDialect.td"
-include "mlir/IR/AttrTypeBase.td"
-include "mlir/IR/EnumAttr.td"
-include "mlir/Interfaces/SideEffectInterfaces.td"
+include "Graph/ChannelOps.td"
 
 let cppNamespace = "::mlir::pkb" in {
-def Graph_Delivery : I32EnumAttr<"Delivery", "who gets which part of a tensor", [
-  I32EnumAttrCase<"Local", 0, "local">,
-  I32EnumAttrCase<"Gather", 1, "gather">,
-  I32EnumAttrCase<"Scatter", 2, "scatter">,
-  I32EnumAttrCase<"All", 3, "all">]>;
-
-def Graph_Route : I32EnumAttr<"Route", "how a tensor crosses ranks", [
-  I32EnumAttrCase<"Peer", 0, "peer">,
-  I32EnumAttrCase<"Nccl", 1, "nccl">]>;
-
 def Graph_Anchor : I32EnumAttr<"Anchor", "what gives a phase its structure", [
   I32EnumAttrCase<"Map", 0, "map">,
   I32EnumAttrCase<"Rows", 1, "rows">,
   I32EnumAttrCase<"Gemm", 2, "gemm">,
-  I32EnumAttrCase<"Relay", 3, "relay">]>;
-}
-
-def Graph_ChannelType : TypeDef<GraphDialect, "Channel"> {
-  let mnemonic = "channel";
-  let summary = "a tensor on its way, with the type that it arrives in";
-  let parameters = (ins "RankedTensorType":$tensor);
-  let assemblyFormat = "`<` $tensor `>`";
-}
-
-def Graph_SendOp : Graph_Op<"send", [Pure]> {
-  let summary = "The sending half of a collective, or of a hand-over in a rank";
-  let description = [{
-    | Delivery | What member `i` of a group receives |
-    | --- | --- |
-    | `local` | Its own tensor |
-    | `gather` | All members' tensors, joined along `axis` |
-    | `scatter` | The sum of part `i` of all members' tensors, cut along `axis` |
-    | `all` | The sum of all members' tensors |
-
-    Parts have one size, rounded up if the axis does not divide. A `scatter`
-    then pads the last part with arbitrary values, and a `gather` drops them.
-
-    `kind` and `id` name the graph's collective. With `skip_self` a rank does
-    not deliver its part to itself, because every receiver has it as `own`.
-    With `in_place` it writes its part straight into the function's results, and
-    the one phase that receives, which only returns the tensor, copies the rest.
-    A `scatter` via `nccl` may have `cuts`: the indices on a part's first axis at
-    which it is cut into pieces that travel apart.
-
-    ```mlir
-    %channel = pkb.send %x gather axis 0 via peer {id = 0, kind = "all_gather"}
-        : tensor<64x32xbf16> -> <tensor<256x32xbf16>>
-    ```
-  }];
-  let arguments = (ins Graph_FloatTensor:$input, Graph_Delivery:$delivery,
-                       OptionalAttr<I64Attr>:$axis,
-                       OptionalAttr<Graph_GroupsAttr>:$groups,
-                       OptionalAttr<Graph_Route>:$route, UnitAttr:$skip_self,
-                       UnitAttr:$in_place,
-                       OptionalAttr<StrAttr>:$kind, OptionalAttr<I64Attr>:$id,
-                       OptionalAttr<DenseI64ArrayAttr>:$cuts);
-  let results = (outs Graph_ChannelType:$channel);
-  // A hand-over within a rank.
-  let builders = [OpBuilder<(ins "Value":$input), [{
-    build($_builder, $_state,
-          ChannelType::get($_builder.getContext(),
-                           cast<RankedTensorType>(input.getType())),
-          input, Delivery::Local, {}, {}, {}, false, false, {}, {}, {});
-  }]>];
-  let assemblyFormat = [{
-    $input $delivery (`axis` $axis^)? (`groups` $groups^)? (`via` $route^)?
-    (`skip_self` $skip_self^)? (`in_place` $in_place^)?
-    attr-dict `:` type($input) `->` type($channel)
-  }];
-  let hasVerifier = 1;
-  let extraClassDeclaration = [{
-    bool isLocal() { return getDelivery() == Delivery::Local; }
-    /// Whether the receiver adds up a tensor from each member.
-    bool sums() {
-      return getDelivery() == Delivery::Scatter || getDelivery() == Delivery::All;
-    }
-    int64_t getGroupSize();
-    /// The size along `axis` of one member's part.
-    int64_t getPartSize();
-    /// Where each piece of a scatter's part begins, and where the last ends.
-    SmallVector<int64_t> getPieceBounds();
-    /// The place of each rank in its group.
-    SmallVector<int32_t> getMembers();
-    /// All ops that receive from this channel, in any phase or kernel.
-    SmallVector<ReceiveOp> getReceivers();
-  }];
-}
-
-def Graph_ReceiveOp : Graph_Op<"receive", [
-    Pure,
-    TypesMatchWith<"gives the channel's tensor", "result", "channel",
-        "ChannelType::get($_self.getContext(), cast<RankedTensorType>($_self))">]> {
-  let summary = "The receiving half of a collective, or of a hand-over";
-  let description = [{
-    Gives what `pkb.send` delivers. `own` is this rank's part of a gather, which
-    is then read where it already lies.
-
-    ```mlir
-    %whole = pkb.receive %channel own(%x : tensor<64x32xbf16>)
-        : tensor<256x32xbf16>
-    ```
-  }];
-  let arguments = (ins Graph_ChannelType:$channel,
-                       Optional<Graph_FloatTensor>:$own);
-  let results = (outs Graph_FloatTensor:$result);
-  let builders = [OpBuilder<(ins "Value":$channel), [{
-    build($_builder, $_state, cast<ChannelType>(channel.getType()).getTensor(),
-          channel, Value());
-  }]>];
-  let assemblyFormat = [{
-    $channel (`own` `(` $own^ `:` type($own) `)`)? attr-dict `:` type($result)
-  }];
-  let hasVerifier = 1;
-  let extraClassDeclaration = [{
-    /// The op that fills the channel, in any phase or kernel.
-    SendOp getSender();
-  }];
+  I32EnumAttrCase<"Relay", 3, "relay">,
+  I32EnumAttrCase<"Columns", 4, "columns">,
+  I32EnumAttrCase<"Dot", 5, "dot">]>;
 }
 
 class Graph_RegionOp<string mnemonic, list<Trait> traits = []>
     : Graph_Op<mnemonic, !listconcat(traits, [
           NoRegionArguments, RecursiveMemoryEffects, SingleBlock])> {
-  let results = (outs Variadic<AnyTypeOf<[Graph_FloatTensor,
+  let results = (outs Variadic<AnyTypeOf<[Graph_Tensor,
                                           Graph_ChannelType]>>:$results);
   let regions = (region SizedRegion<1>:$bodyRegion);
   let hasRegionVerifier = 1;
@@ -144,11 +31,26 @@ defvar Graph_Count = OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>;
 def Graph_PhaseOp : Graph_RegionOp<"phase"> {
   let summary = "One loop over the tiles of one tensor";
   let description = [{
-    The body computes one tensor, the root, from arguments and channels. Each
-    result is the root itself or a channel that it is sent into. A `gemm` phase
-    holds GEMMs of one shape, a `rows` phase holds norms, and a `map` neither. A
-    `relay` only sends a gather, to one member after another, on warps of its
-    own that run beside the kernel's other phases.
+    The body computes tensors, the roots, from arguments and channels. Each result
+    is a root or a channel that one is sent into. The anchor gives the loop its
+    structure, and its operand or product has the shape of the loop's `domain`.
+
+    | Anchor | Holds |
+    | --- | --- |
+    | `map` | Nothing that needs a whole row or column |
+    | `rows` | Reductions, sums so far or sorts of whole rows |
+    | `columns` | Reductions of whole columns |
+    | `gemm` | GEMMs of 16-bit matrices of one shape, on the tensor cores |
+    | `dot` | One GEMM of f32 or f64 matrices, or a sum of such |
+    | `relay` | Only the send of a gather, to one member after another, on warps that run beside the kernel's other phases |
+
+    The first three may also hold reductions in chunks, each chunk an item's.
+
+    `frames` gives, for each result, the axis of the domain that each axis of its
+    root runs along, or -1 for one of size 1 that runs along none. A root that is
+    shorter than the domain on an axis has one element for each item along it.
+    Without a `domain` it is the first root's shape, and without `frames` each root
+    has the domain's axes. Only the `ranks` run the phase, or all if absent.
 
     The attributes are decisions. Pairs are rows and columns, the last two axes.
 
@@ -158,12 +60,14 @@ def Graph_PhaseOp : Graph_RegionOp<"phase"> {
     | `stages` | How many steps along K a GEMM loads ahead |
     | `step` | How much of an item other phases hold in registers at once |
     | `warps`, `lanes` | How they spread a step over threads |
+    | `vector` | How many neighbouring columns a thread holds: 8 if absent |
     | `order_axis` | The axis along which items advance slowest |
     | `order_starts` | The tile on that axis at which each rank starts |
     | `order_run` | How many tiles along that axis advance together |
     | `order_slab` | How many tiles across it a GEMM finishes before the next |
     | `early_items` | How many of a map's first items run on the relay's warps |
     | `early_step` | The step of those warps, which lie one above the other |
+    | `lag` | Its items alternate with those of the phase before, and this many parts in 1024 of the way behind |
 
     ```mlir
     %channel = pkb.phase gemm -> !pkb.channel<tensor<64x32xbf16>>
@@ -174,22 +78,36 @@ def Graph_PhaseOp : Graph_RegionOp<"phase"> {
     }
     ```
   }];
-  let arguments = (ins Graph_Anchor:$anchor, Graph_Pair:$tile,
+  let arguments = (ins Graph_Anchor:$anchor,
+                       OptionalAttr<DenseI64ArrayAttr>:$domain,
+                       OptionalAttr<TypedArrayAttrBase<DenseI64ArrayAttr,
+                                                       "lists of axes">>:$frames,
+                       OptionalAttr<DenseI32ArrayAttr>:$ranks,
+                       Graph_Count:$vector, Graph_Count:$lag, Graph_Pair:$tile,
                        Graph_Count:$stages, Graph_Pair:$step, Graph_Pair:$warps,
                        Graph_Pair:$lanes, OptionalAttr<I64Attr>:$order_axis,
                        OptionalAttr<DenseI32ArrayAttr>:$order_starts,
                        Graph_Count:$order_run, Graph_Count:$order_slab,
                        Graph_Count:$early_items, Graph_Pair:$early_step);
   let builders = [OpBuilder<(ins "TypeRange":$types, "Anchor":$anchor), [{
-    build($_builder, $_state, types, anchor, {}, {}, {}, {}, {}, {}, {}, {},
-          {}, {}, {});
-    $_state.regions.front()->emplaceBlock();
+    $_state.addTypes(types);
+    $_state.getOrAddProperties<Properties>().anchor =
+        AnchorAttr::get($_builder.getContext(), anchor);
+    $_state.addRegion()->emplaceBlock();
   }]>];
   let assemblyFormat = [{
     $anchor `->` type($results) attr-dict-with-keyword $bodyRegion
   }];
   let extraClassDeclaration = [{
-    TypedValue<RankedTensorType> getRoot();
+    /// The tensor that a result is or carries. A reshape on the way out of the
+    /// function only renames memory, so the root is the tensor before it.
+    TypedValue<RankedTensorType> getRoot(unsigned result = 0);
+    /// The shape of the domain.
+    ArrayRef<int64_t> getShape();
+    SmallVector<int64_t> getFrame(unsigned result);
+    /// The frame of the root that `send` takes.
+    SmallVector<int64_t> getFrame(SendOp send);
+    bool runsOn(int64_t rank);
   }];
 }
 
@@ -198,7 +116,7 @@ def Graph_KernelOp : Graph_RegionOp<"kernel"> {
   let description = [{
     A phase takes data only from earlier phases, of any rank. So the order of
     the phases, and of the items in each, is one in which no item waits for a
-    later one.
+    later one. An SM may hold up to `blocks` of its blocks, or one if absent.
 
     ```mlir
     %y = pkb.kernel -> tensor<64x32xbf16> {
@@ -208,7 +126,10 @@ def Graph_KernelOp : Graph_RegionOp<"kernel"> {
     }
     ```
   }];
-  let assemblyFormat = "`->` type($results) attr-dict-with-keyword $bodyRegion";
+  let arguments = (ins Graph_Count:$blocks);
+  let assemblyFormat = [{
+    (`->` type($results)^)? attr-dict-with-keyword $bodyRegion
+  }];
   let extraClassDeclaration = [{
     /// The kernel's first GEMM phase, or null.
     PhaseOp getGemmPhase();
@@ -220,7 +141,7 @@ def Graph_YieldOp : Graph_Op<"yield", [
   let summary = "Gives the results of a phase or kernel";
   let description = "The operands have the types of the parent's results.";
   let arguments = (ins Variadic<AnyType>:$values);
-  let assemblyFormat = "$values attr-dict `:` type($values)";
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
 }
 
 #endif // PKB_GRAPH_FUSEDOPS_TD

@@ -3,6 +3,7 @@
 #ifndef PKB_GRAPH_GRAPHDIALECT_TD
 #define PKB_GRAPH_GRAPHDIALECT_TD
 
+include "mlir/IR/EnumAttr.td"
 include "mlir/IR/OpBase.td"
 
 def GraphDialect : Dialect {
@@ -54,8 +55,19 @@ class Graph_TensorOf<list<Type> elements, string names>
   let summary = "statically shaped tensor of " # names;
 }
 
+def Graph_Tensor : Graph_TensorOf<[AnyFloat, AnySignlessInteger],
+                                  "floats or signless integers">;
 def Graph_FloatTensor : Graph_TensorOf<[BF16, F16, F32], "bf16, f16 or f32">;
 def Graph_HalfTensor : Graph_TensorOf<[BF16, F16], "bf16 or f16">;
+
+def Graph_Reduction : I32EnumAttr<"Reduction", "how values are combined", [
+  I32EnumAttrCase<"Sum", 0, "sum">,
+  I32EnumAttrCase<"Mean", 1, "mean">,
+  I32EnumAttrCase<"Product", 2, "product">,
+  I32EnumAttrCase<"Min", 3, "min">,
+  I32EnumAttrCase<"Max", 4, "max">]> {
+  let cppNamespace = "::mlir::pkb";
+}
 
 def Graph_GroupsAttr
     : TypedArrayAttrBase<I64ArrayAttr, "array of arrays of ranks">;

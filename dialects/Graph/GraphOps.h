@@ -20,6 +20,9 @@ constexpr StringLiteral kWorldSizeAttrName = "pkb.world_size";
 constexpr StringLiteral kIRVersionAttrName = "pkb.ir_version";
 constexpr StringLiteral kNameAttrName = "pkb.name";
 
+constexpr StringLiteral kRanksAttrName = "pkb.ranks";
+constexpr StringLiteral kReplicatedAttrName = "pkb.replicated";
+
 /// The newest version of the dialect that this compiler reads.
 constexpr int64_t kIRVersion = 1;
 

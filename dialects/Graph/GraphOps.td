@@ -3,8 +3,10 @@
 #ifndef PKB_GRAPH_GRAPHOPS_TD
 #define PKB_GRAPH_GRAPHOPS_TD
 
+include "Graph/CoreOps.td"
 include "Graph/FusedOps.td"
 include "Graph/GraphDialect.td"
+include "Graph/IndexingOps.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 

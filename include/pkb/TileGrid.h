@@ -33,6 +33,8 @@ SmallVector<int64_t> getSuffixProducts(ArrayRef<int64_t> shape);
 struct TileGrid {
   /// Expects a phase with a tile.
   explicit TileGrid(PhaseOp phase);
+  /// The chunks of a send: its phase's tiles, on the axes of the sent tensor.
+  explicit TileGrid(SendOp send);
 
   int64_t getItems() const { return getSuffixProducts(counts).front(); }
 
@@ -42,15 +44,6 @@ struct TileGrid {
 
 /// The axis that is not K of a GEMM's left (0) or right (1) operand.
 int64_t getOuterAxis(GemmOp gemm, int64_t side);
-
-/// The axis of `phase`'s root along which the gather that `receive` reads
-/// arrives, if it is one of the root's axes.
-std::optional<int64_t> getArrivalAxis(PhaseOp phase, ReceiveOp receive);
-
-/// The one phase that receives a gather over peer memory, if it is in the
-/// sender's kernel, only returns the tensor, and visits the rank's own part
-/// first, in whole tiles. Otherwise null.
-PhaseOp findReturningPhase(SendOp send);
 
 } // namespace mlir::pkb
 

@@ -1,5 +1,3 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 pkb_sources(
-  KernelInterface.cpp
-  Machine.cpp
-  TileGrid.cpp
-  Traffic.cpp)
+  ${sources})

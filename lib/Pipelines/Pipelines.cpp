@@ -10,15 +10,33 @@ using namespace mlir;
 using namespace mlir::pkb;
 
 void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
+  pm.addNestedPass<func::FuncOp>(createCheckSupportPass());
+  pm.addPass(createJoinRanksPass());
+
   OpPassManager &function = pm.nest<func::FuncOp>();
-  function.addPass(createCheckSupportPass());
-  function.addPass(createCSEPass());
+  auto simplify = [&] {
+    function.addPass(createSimplifyLayoutsPass());
+    function.addPass(createCSEPass());
+  };
+  function.addPass(createLowerToCorePass());
+  function.addPass(createDecomposeIndexingPass());
+  function.addPass(createDecomposeNormsPass({options.machine}));
+  function.addPass(createShapeGemmsPass());
+  simplify();
+  if (options.fuse) {
+    function.addPass(createShareExchangesPass());
+    function.addPass(createShardRowWorkPass());
+  }
+  function.addPass(createSplitReductionsPass({options.machine}));
+  simplify();
   function.addPass(createChoosePrecisionPass());
   function.addPass(createSplitCollectivesPass({options.transport}));
+  function.addPass(createStageOperandsPass());
   function.addPass(createCutValuesPass({options.fuse}));
   function.addPass(createFormPhasesPass());
   function.addPass(createFormKernelsPass({options.fuse}));
   function.addPass(createRelayGathersPass());
+  function.addPass(createChooseGemmTilesPass({options.machine}));
   function.addPass(createChooseTilesPass({options.machine}));
   function.addPass(createOrderTilesPass({options.machine}));
   function.addPass(createSumEarlyPass({options.machine}));

@@ -1,12 +1,3 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 pkb_sources(
-  Channel.cpp
-  Decisions.cpp
-  Expression.cpp
-  GemmPhase.cpp
-  Geometry.cpp
-  GraphToTile.cpp
-  Lowering.cpp
-  MapPhase.cpp
-  Plans.cpp
-  Report.cpp
-  Transfers.cpp)
+  ${sources})

@@ -41,8 +41,7 @@ static int64_t roundUpToVector(int64_t elements) {
 }
 
 Channel::Channel(SendOp send, Declarations &declarations, bool isPaced)
-    : send(send), chunks(send->getParentOfType<PhaseOp>()),
-      members(send.getGroupSize()), isPaced(isPaced) {
+    : send(send), chunks(send), members(send.getGroupSize()), isPaced(isPaced) {
   if (send.getAxis()) {
     axis = send.getAxisAttr().getInt();
     part = send.getPartSize();

@@ -24,6 +24,8 @@
 
 #include "Geometry.h"
 
+#include "pkb/Arrival.h"
+
 namespace mlir::pkb {
 
 /// Adds members to a program, under names that are unique in it.

@@ -54,8 +54,8 @@ static void formKernel(ArrayRef<PhaseOp> phases) {
 
   PhaseOp first = phases.front();
   OpBuilder builder(first);
-  auto kernel =
-      KernelOp::create(builder, first.getLoc(), ValueRange(results).getTypes());
+  auto kernel = KernelOp::create(builder, first.getLoc(),
+                                 ValueRange(results).getTypes(), IntegerAttr());
   for (auto [inner, outer] : llvm::zip_equal(results, kernel.getResults()))
     inner.replaceUsesWithIf(outer, isOutside);
   Block *body = builder.createBlock(&kernel.getBodyRegion());

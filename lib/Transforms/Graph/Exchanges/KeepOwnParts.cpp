@@ -1,5 +1,6 @@
 //===- KeepOwnParts.cpp - Spares copies of a rank's own part of a gather --===//
 
+#include "pkb/Arrival.h"
 #include "pkb/Passes.h"
 #include "pkb/TileGrid.h"
 

@@ -1,5 +1,6 @@
 //===- OrderTiles.cpp - Fixes the order of each rank's tiles --------------===//
 
+#include "pkb/Arrival.h"
 #include "pkb/Passes.h"
 #include "pkb/TileGrid.h"
 

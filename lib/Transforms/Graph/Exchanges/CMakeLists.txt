@@ -1,0 +1,6 @@
+pkb_sources(
+  KeepOwnParts.cpp
+  OrderTiles.cpp
+  RelayGathers.cpp
+  SplitCollectives.cpp
+  SumEarly.cpp)

@@ -1,0 +1,7 @@
+pkb_sources(
+  CutValues.cpp
+  FormKernels.cpp
+  FormPhases.cpp
+
+  LINK
+  MLIRPass)

@@ -1,0 +1,4 @@
+pkb_sources(
+  ChooseGemmTiles.cpp
+  ShapeGemms.cpp
+  StageOperands.cpp)

@@ -1,0 +1,2 @@
+pkb_sources(
+  DecomposeIndexing.cpp)

@@ -1,0 +1,2 @@
+pkb_sources(
+  JoinRanks.cpp)

@@ -1,0 +1,4 @@
+pkb_sources(
+  ChooseTiles.cpp
+  DecomposeNorms.cpp
+  SplitReductions.cpp)

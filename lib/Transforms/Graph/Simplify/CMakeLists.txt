@@ -1,0 +1,7 @@
+pkb_sources(
+  CheckSupport.cpp
+  ChoosePrecision.cpp
+  LowerToCore.cpp
+  ShardRowWork.cpp
+  ShareExchanges.cpp
+  SimplifyLayouts.cpp)
