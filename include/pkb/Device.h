@@ -29,12 +29,13 @@ public:
   /// have one entry for each.
   virtual llvm::SmallVector<int> getLocalRanks() const = 0;
 
-  /// Adds a call without waiting for it. `arguments` must have the types of the
-  /// program's signature.
+  /// Adds a call without waiting for it. Ranks may differ in their signatures:
+  /// each gives the arguments that it has, and gets the results that it has.
   virtual llvm::Error enqueue(CallTensors arguments) = 0;
 
   /// Finishes the calls enqueued since the last wait, and returns the results
-  /// of each, oldest first. After an error the device is of no further use.
+  /// of each, oldest first. After an error, such as an index out of range, the
+  /// device is of no further use.
   virtual llvm::Expected<std::vector<CallTensors>> wait() = 0;
 };
 

@@ -8,6 +8,7 @@
 #include "Describe.h"
 
 #include "Graph/GraphOps.h"
+#include "pkb/ElementType.h"
 #include "pkb/KernelInterface.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -27,12 +28,10 @@ static void describe(std::string name, Type type, artifact::TensorT &tensor) {
   auto shaped = cast<RankedTensorType>(type);
   tensor.name = std::move(name);
   tensor.shape = shaped.getShape();
-  tensor.dtype =
-      TypeSwitch<Type, artifact::DType>(shaped.getElementType())
-          .Case([](BFloat16Type) { return artifact::DType::BF16; })
-          .Case([](Float16Type) { return artifact::DType::F16; })
-          .Case([](Float32Type) { return artifact::DType::F32; })
-          .DefaultUnreachable("--pkb-check-support refuses other types");
+  StringRef element = getInfo(*toElementType(type)).name;
+  tensor.dtype = *llvm::find_if(artifact::EnumValuesDType(), [&](auto dtype) {
+    return element == artifact::getName(dtype);
+  });
 }
 
 artifact::ProgramT mlir::pkb::describeProgram(ModuleOp graph,

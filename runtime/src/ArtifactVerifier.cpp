@@ -21,8 +21,17 @@ struct DTypeInfo {
 };
 
 /// Indexed by DType.
-constexpr std::array<DTypeInfo, 6> kDTypes = {
-    {{"bf16", 2}, {"f16", 2}, {"f32", 4}, {"i32", 4}, {"i64", 8}, {"i1", 1}}};
+constexpr std::array<DTypeInfo, 11> kDTypes = {{{"bf16", 2},
+                                                {"f16", 2},
+                                                {"f32", 4},
+                                                {"i32", 4},
+                                                {"i64", 8},
+                                                {"i1", 1},
+                                                {"f64", 8},
+                                                {"f8E4M3FN", 1},
+                                                {"f8E5M2", 1},
+                                                {"i8", 1},
+                                                {"i16", 2}}};
 static_assert(kDTypes.size() == static_cast<size_t>(DType::MAX) + 1);
 
 /// More than any GPU holds, and far from overflow.
@@ -75,7 +84,10 @@ private:
       if (extent < 0 || __builtin_mul_overflow(elements, extent, &elements) ||
           elements > kMaxBytes)
         return fail("an extent of ", extent);
-    return true;
+    if (std::ranges::adjacent_find(tensor.ranks, std::greater_equal()) !=
+        tensor.ranks.end())
+      return fail("its ranks are not in rising order");
+    return tensor.ranks.empty() || checkRank(tensor.ranks.back());
   }
 
   bool check(const VariantT &next) {
@@ -110,12 +122,16 @@ private:
       return fail("no symbol");
     if (kernel.threads == 0 || kernel.threads > 1024)
       return fail("a block of ", kernel.threads, " threads");
+    if (kernel.blocks_per_sm == 0 || kernel.blocks_per_sm > 32)
+      return fail(kernel.blocks_per_sm, " blocks for each SM");
     return checkEach("parameter", kernel.parameters);
   }
 
   bool check(const ParameterT &parameter) {
     if (parameter.space > Space::MAX)
       return fail("an unknown space");
+    if (parameter.space == Space::Constant)
+      return !parameter.tensor_map || fail("a tensor map over a constant");
     uint64_t size = variant->workspace_bytes;
     if (parameter.space != Space::Workspace) {
       const auto &tensors = parameter.space == Space::Argument
@@ -132,7 +148,8 @@ private:
   }
 
   bool check(const TensorMapT &map, uint64_t offset, uint64_t size) {
-    if (offset % abi::kTensorAlignment || map.pitch % abi::kTensorAlignment)
+    if (offset % abi::kTensorAlignment || map.pitch % abi::kTensorAlignment ||
+        map.batch_pitch % abi::kTensorAlignment)
       return fail("a tensor map's offset and pitch must be multiples of 16");
     // A row of the box is whole 16-byte units, within the span of the swizzle.
     if (map.box_rows == 0 || map.box_rows > 256 || map.box_columns == 0 ||
@@ -142,6 +159,11 @@ private:
         !fits(size, offset, 2 * map.columns, map.rows, map.pitch))
       return fail("a tensor map of ", map.rows, "x", map.columns,
                   " does not fit its ", size, " bytes");
+    // Matrices may interleave, as the heads of a sequence do.
+    uint64_t end = offset + ((map.rows - 1) * map.pitch) + (2 * map.columns);
+    if (map.batches > 1 && map.batch_pitch > (size - end) / (map.batches - 1))
+      return fail("a tensor map of ", map.batches,
+                  " matrices does not fit its ", size, " bytes");
     return true;
   }
 
@@ -237,8 +259,16 @@ const char *getName(DType dtype) {
   return kDTypes[static_cast<size_t>(dtype)].name;
 }
 
+bool isOnRank(const TensorT &tensor, uint32_t rank) {
+  return tensor.ranks.empty() || std::ranges::binary_search(tensor.ranks, rank);
+}
+
+uint64_t getByteSize(DType dtype) {
+  return kDTypes[static_cast<size_t>(dtype)].bytes;
+}
+
 uint64_t getByteSize(const TensorT &tensor) {
-  uint64_t bytes = kDTypes[static_cast<size_t>(tensor.dtype)].bytes;
+  uint64_t bytes = getByteSize(tensor.dtype);
   for (int64_t extent : tensor.shape)
     bytes *= extent;
   return bytes;

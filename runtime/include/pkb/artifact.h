@@ -19,7 +19,7 @@
 
 namespace pkb::artifact {
 
-inline constexpr uint32_t kFormatVersion = 1;
+inline constexpr uint32_t kFormatVersion = 2;
 
 struct Artifact {
   ProgramT program;
@@ -46,6 +46,10 @@ const char *getName(DType dtype);
 
 /// The size of a verified tensor. An i1 takes a byte.
 uint64_t getByteSize(const TensorT &tensor);
+uint64_t getByteSize(DType dtype);
+
+/// Whether `tensor` is in the signature of `rank`.
+bool isOnRank(const TensorT &tensor, uint32_t rank);
 
 } // namespace pkb::artifact
 

@@ -38,7 +38,8 @@ struct PeerMemory {
   /// epochs, which start at the group's first epoch.
   uint64_t state;
   /// One 32-bit word for the group, zero until some rank gives up. That rank
-  /// then writes encodeAbort(...) into the word of every rank.
+  /// then writes encodeAbort(...) or encodeIndexAbort(...) into the word of
+  /// every rank.
   uint64_t abort;
 };
 
@@ -48,10 +49,12 @@ struct Fault {
   uint32_t flag;
   /// A copy of the abort word, made by a kernel that ended with it set.
   uint32_t abort;
+  /// 1 + the index among the variant's checks of one that found a bad index.
+  uint32_t check;
 };
 
 static_assert(sizeof(LaunchHeader) == 32 && sizeof(PeerMemory) == 24 &&
-              sizeof(Fault) == 8);
+              sizeof(Fault) == 12);
 
 /// The size of parameter 0.
 constexpr size_t getContextBytes(size_t worldSize) {
@@ -65,7 +68,16 @@ constexpr uint32_t encodeAbort(uint32_t waiter, uint32_t sender) {
 constexpr uint32_t getAbortWaiter(uint32_t word) { return (word & 0xFFFF) - 1; }
 constexpr uint32_t getAbortSender(uint32_t word) { return word >> 16; }
 
-/// The alignment of every argument and result.
+/// The abort word by which `rank` says that it found an index out of range. It
+/// names a sender that no world has.
+constexpr uint32_t encodeIndexAbort(uint32_t rank) {
+  return encodeAbort(rank, 0xFFFF);
+}
+constexpr bool isIndexAbort(uint32_t word) {
+  return getAbortSender(word) == 0xFFFF;
+}
+
+/// The alignment of every argument and result, as kernels see them.
 inline constexpr size_t kTensorAlignment = 16;
 
 /// A tensor map is passed by value.
