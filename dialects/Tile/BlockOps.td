@@ -103,8 +103,9 @@ def Tile_RoleOp : Tile_Op<"role", [
   let summary = "Warps of a block that do one job";
   let description = [{
     All roles of a block start together, and the block ends when they have.
-    `--pkb-budget` sets `first_warp`, and `registers` if roles need different
-    numbers.
+    `--pkb-budget` sets `first_warp`, `registers` if roles need different
+    numbers, and `scratch` if the role's warps exchange values: the first byte
+    and the size of the shared memory in which they do.
 
     ```mlir
     pkb_tile.role load warps 1 { ... }
@@ -113,9 +114,15 @@ def Tile_RoleOp : Tile_Op<"role", [
   let arguments = (ins Tile_RoleKind:$kind,
                        ConfinedAttr<I64Attr, [IntPositive]>:$warps,
                        OptionalAttr<I64Attr>:$first_warp,
-                       OptionalAttr<I64Attr>:$registers);
+                       OptionalAttr<I64Attr>:$registers,
+                       OptionalAttr<DenseI64ArrayAttr>:$scratch);
   let regions = (region SizedRegion<1>:$bodyRegion);
   let assemblyFormat = "$kind `warps` $warps attr-dict-with-keyword $bodyRegion";
+  let builders = [OpBuilder<(ins "RoleKind":$kind, "int64_t":$warps,
+                                 CArg<"IntegerAttr", "{}">:$firstWarp,
+                                 CArg<"IntegerAttr", "{}">:$registers), [{
+    build($_builder, $_state, kind, warps, firstWarp, registers, {});
+  }]>];
 }
 
 def Tile_WorkOp : Tile_Op<"work", [HasParent<"RoleOp">, SingleBlock]> {
@@ -261,6 +268,21 @@ def Tile_WaitOp : Tile_ActionOp<"wait", [Tile_UsesSymbol]> {
     $flags `[` $first `]` `counts` `[` $counts `]` `strides` $strides attr-dict
   }];
   let hasVerifier = 1;
+}
+
+def Tile_CheckOp : Tile_ActionOp<"check"> {
+  let summary = "Fails the call if any element of a tile is true";
+  let description = [{
+    The call ends with an index error that names `description`, and the group is
+    aborted as after a missed deadline. The role itself runs on, so it must still
+    mask what it reads with a bad index.
+
+    ```mlir
+    pkb_tile.check %bad "take at a.mlir:3:8" : tensor<16x1xi1, #layout>
+    ```
+  }];
+  let arguments = (ins Tile_Mask:$bad, StrAttr:$description);
+  let assemblyFormat = "$bad $description attr-dict `:` type($bad)";
 }
 
 def Tile_PaceOp : Tile_ActionOp<"pace"> {

@@ -33,6 +33,10 @@ def Tile_LoadOp : Tile_AccessOp<"load"> {
     A `vector` above 1 promises that columns are contiguous, and that the
     offset, the row stride and the window's columns are multiples of it.
 
+    A side of size 1 has only index 0, so its stride does not matter and its
+    window either holds 0 or is empty. One column needs a `vector` of 1. An `i1`
+    is a byte in memory: any but 0 reads as true, and true is stored as 1.
+
     ```mlir
     %tile = pkb_tile.load @x[%offset] strides 512, 1 vector 8
         rows %c0 to %rows columns %c0 to %c256 : tensor<16x256xbf16, #layout>
@@ -48,7 +52,8 @@ def Tile_StoreOp : Tile_AccessOp<"store"> {
   let description = [{
     Writes the elements inside the window, at the places where `pkb_tile.load`
     reads them. The peer may be this rank. Other blocks and ranks see the data
-    once they have waited for a signal that publishes it.
+    once they have waited for a signal that publishes it. Of the threads that hold
+    an element of a compact tile, one stores it.
 
     ```mlir
     pkb_tile.store %tile, @inbox[%offset] strides 512, 1 vector 8
@@ -62,6 +67,39 @@ def Tile_StoreOp : Tile_AccessOp<"store"> {
       "(`on` $peer^)? attr-dict `:` type($tile)";
 }
 
+def Tile_GatherOp : Tile_ActionOp<"gather", [Tile_UsesSymbol,
+    TypesMatchWith<"has a mask like its offsets", "offsets", "mask",
+                   "::mlir::pkb::tile::getMaskType($_self)">]> {
+  let summary = "Reads a tile from places that depend on data";
+  let description = [{
+    Element `(r, c)` is `buffer[offsets[r, c]]` where `mask` is true, and zero
+    elsewhere, where no memory is read. Those offsets lie from `begin` up to
+    `end`, all of which the protocol takes as read.
+
+    A `vector` above 1 promises that each run of so many columns that starts at a
+    multiple of it has one mask and, if that is true, consecutive offsets that
+    start at a multiple of it. Only the run's first offset and mask are looked at.
+
+    ```mlir
+    %rows = pkb_tile.gather @table[%offsets] within %c0 to %size vector 8
+        mask %valid : tensor<16x256xi64, #layout> -> tensor<16x256xbf16, #layout>
+    ```
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$buffer, Tile_Indices:$offsets,
+                       I64:$begin, I64:$end,
+                       ConfinedAttr<I64Attr, [IntPositive]>:$vector,
+                       Tile_Mask:$mask);
+  let results = (outs Tile_Registers:$tile);
+  let assemblyFormat = [{
+    $buffer `[` $offsets `]` `within` $begin `to` $end `vector` $vector
+    `mask` $mask attr-dict `:` type($offsets) `->` type($tile)
+  }];
+  let builders = [OpBuilder<(ins "BufferOp":$buffer, "Value":$offsets,
+                                 "Value":$begin, "Value":$end,
+                                 "int64_t":$vector, "Value":$mask)>];
+  let hasVerifier = 1;
+}
+
 //===----------------------------------------------------------------------===//
 // The tensor cores' pipeline
 //===----------------------------------------------------------------------===//
@@ -73,22 +111,39 @@ def Tile_CopyAsyncOp : Tile_ActionOp<"copy_async", [Tile_UsesSymbol]> {
     and copies the tile at `row` and `column` into a slot, with zeros for what
     lies outside the matrix. The pitch and the column are multiples of 8.
 
+    The matrix starts at element `offset`. With `batch`, there are `batches`
+    matrices, each `batch_pitch` after the last, and the tile is from that one.
+    The offset and the batch pitch are multiples of 8 too.
+
     The role goes on at once. The slot's bytes count towards the round of the
     barrier of the same slot, and the data is there for whoever awaits it.
 
     ```mlir
     pkb_tile.copy_async @a[%row, %column] of 4096 by 512 pitch 512
         into %stages[%slot] completes %full : memref<4x128x64xbf16>
+    pkb_tile.copy_async @b[%row, %column] of 256 by 512 pitch 512 from 64
+        batch %batch of 6 pitch 131072
+        into %stages[%slot] completes %full : memref<4x128x64xbf16>
     ```
   }];
   let arguments = (ins FlatSymbolRefAttr:$buffer, I32:$row, I32:$column,
                        I64Attr:$rows, I64Attr:$columns, I64Attr:$pitch,
                        Tile_Shared:$shared, I32:$slot,
-                       Tile_BarriersType:$barriers);
+                       Tile_BarriersType:$barriers,
+                       DefaultValuedAttr<I64Attr, "0">:$offset,
+                       Optional<I32>:$batch,
+                       OptionalAttr<I64Attr>:$batches,
+                       OptionalAttr<I64Attr>:$batch_pitch);
   let assemblyFormat = [{
     $buffer `[` $row `,` $column `]` `of` $rows `by` $columns `pitch` $pitch
+    (`from` $offset^)? (`batch` $batch^ `of` $batches `pitch` $batch_pitch)?
     `into` $shared `[` $slot `]` `completes` $barriers attr-dict `:` type($shared)
   }];
+  let builders = [OpBuilder<(ins "StringRef":$buffer, "Value":$row,
+      "Value":$column, "int64_t":$rows, "int64_t":$columns, "int64_t":$pitch,
+      "Value":$shared, "Value":$slot, "Value":$barriers,
+      CArg<"int64_t", "0">:$offset, CArg<"Value", "{}">:$batch,
+      CArg<"int64_t", "1">:$batches, CArg<"int64_t", "0">:$batchPitch)>];
 }
 
 def Tile_MmaOp : Tile_ActionOp<"mma", [
@@ -193,8 +248,11 @@ def Tile_RelayoutOp : Tile_ActionOp<"relayout", [
 }
 
 def Tile_BroadcastOp : Tile_ActionOp<"broadcast", [Pure]> {
-  let summary = "Fills a tile with a scalar, or each row with its own value";
+  let summary = "Fills a tile with a scalar, or repeats a compact tile";
   let description = [{
+    Each side of a source tile is the result's or 1. No element changes its
+    thread.
+
     ```mlir
     %halves = pkb_tile.broadcast %half : f32 -> tensor<16x256xf32, #layout>
     %means = pkb_tile.broadcast %mean
@@ -205,6 +263,21 @@ def Tile_BroadcastOp : Tile_ActionOp<"broadcast", [Pure]> {
                                   Tile_Registers]>:$source);
   let results = (outs Tile_Registers:$tile);
   let assemblyFormat = "$source attr-dict `:` type($source) `->` type($tile)";
+  let hasVerifier = 1;
+}
+
+def Tile_ExtractOp : Tile_ActionOp<"extract", [Pure,
+    TypesMatchWith<"gives its tile's element", "source", "result",
+                   "::mlir::getElementTypeOrSelf($_self)">]> {
+  let summary = "The element of a 1x1 tile, as a scalar";
+  let description = [{
+    ```mlir
+    %count = pkb_tile.extract %total : tensor<1x1xi32, #layout>
+    ```
+  }];
+  let arguments = (ins Tile_Registers:$source);
+  let results = (outs AnyTypeOf<[AnySignlessInteger, AnyFloat]>:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source)";
   let hasVerifier = 1;
 }
 

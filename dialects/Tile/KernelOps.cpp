@@ -2,6 +2,8 @@
 
 #include "Tile/TileOps.h"
 
+#include "mlir/IR/Builders.h"
+
 using namespace mlir;
 using namespace mlir::pkb::tile;
 
@@ -65,8 +67,9 @@ LogicalResult WorkOp::verifyRegions() {
 // Flags
 //===----------------------------------------------------------------------===//
 
-LogicalResult SignalOp::verifySymbolUses(SymbolTableCollection &) {
-  FailureOr<FlagsOp> flags = resolveMember<FlagsOp>(*this, getFlagsAttr());
+LogicalResult SignalOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  FailureOr<FlagsOp> flags =
+      resolveMember<FlagsOp>(symbols, *this, getFlagsAttr());
   if (failed(flags))
     return failure();
   if (getPeer() && !flags->getGroups())
@@ -74,8 +77,8 @@ LogicalResult SignalOp::verifySymbolUses(SymbolTableCollection &) {
   return success();
 }
 
-LogicalResult WaitOp::verifySymbolUses(SymbolTableCollection &) {
-  return resolveMember<FlagsOp>(*this, getFlagsAttr());
+LogicalResult WaitOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  return resolveMember<FlagsOp>(symbols, *this, getFlagsAttr());
 }
 
 LogicalResult WaitOp::verify() {
@@ -95,35 +98,46 @@ LogicalResult PaceOp::verify() {
 // Global memory
 //===----------------------------------------------------------------------===//
 
-static FailureOr<BufferOp> resolveBuffer(Operation *op, FlatSymbolRefAttr name,
+static FailureOr<BufferOp> resolveBuffer(SymbolTableCollection &symbols,
+                                         Operation *op, FlatSymbolRefAttr name,
                                          ShapedType tile) {
-  FailureOr<BufferOp> buffer = resolveMember<BufferOp>(op, name);
+  FailureOr<BufferOp> buffer = resolveMember<BufferOp>(symbols, op, name);
   if (failed(buffer) ||
       failed(verifyType(op, tile.getElementType(), buffer->getElementType())))
     return failure();
   return buffer;
 }
 
+static LogicalResult verifyVector(Operation *op, RankedTensorType tile,
+                                  int64_t vector) {
+  if (LayoutAttr::of(tile).getVector() % vector != 0)
+    return op->emitOpError("expected a vector that divides the layout's ")
+           << LayoutAttr::of(tile).getVector() << ", found " << vector;
+  if (vector > 1 && tile.getDimSize(1) == 1)
+    return op->emitOpError("expected a vector of 1 for one column, found ")
+           << vector;
+  return success();
+}
+
 template <typename AccessOp>
-static FailureOr<BufferOp> verifyAccess(AccessOp op) {
+static FailureOr<BufferOp> verifyAccess(SymbolTableCollection &symbols,
+                                        AccessOp op) {
   int64_t vector = op.getVector();
   RankedTensorType type = op.getTile().getType();
-  if (LayoutAttr::of(type).getVector() % vector != 0)
-    return op.emitOpError("expected a vector that divides the layout's ")
-           << LayoutAttr::of(type).getVector() << ", found " << vector;
-  if (vector > 1 && (op.getColumnStride() != 1 || op.getRowStride() % vector))
+  if (failed(verifyVector(op, type, vector)))
+    return failure();
+  bool rowsAlign = type.getDimSize(0) == 1 || op.getRowStride() % vector == 0;
+  if (vector > 1 && (op.getColumnStride() != 1 || !rowsAlign))
     return op.emitOpError("expected strides that allow vectors of ") << vector;
-  if (type.getDimSize(1) == 1)
-    return op.emitOpError("expected a tile of more than one column");
-  return resolveBuffer(op, op.getBufferAttr(), type);
+  return resolveBuffer(symbols, op, op.getBufferAttr(), type);
 }
 
-LogicalResult LoadOp::verifySymbolUses(SymbolTableCollection &) {
-  return verifyAccess(*this);
+LogicalResult LoadOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  return verifyAccess(symbols, *this);
 }
 
-LogicalResult StoreOp::verifySymbolUses(SymbolTableCollection &) {
-  FailureOr<BufferOp> buffer = verifyAccess(*this);
+LogicalResult StoreOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  FailureOr<BufferOp> buffer = verifyAccess(symbols, *this);
   if (failed(buffer))
     return failure();
   if (buffer->getSpace() == Space::Argument)
@@ -133,17 +147,59 @@ LogicalResult StoreOp::verifySymbolUses(SymbolTableCollection &) {
   return success();
 }
 
-LogicalResult CopyAsyncOp::verifySymbolUses(SymbolTableCollection &) {
+void GatherOp::build(OpBuilder &builder, OperationState &state, BufferOp buffer,
+                     Value offsets, Value begin, Value end, int64_t vector,
+                     Value mask) {
+  build(builder, state,
+        cast<ShapedType>(offsets.getType()).clone(buffer.getElementType()),
+        buffer.getSymName(), offsets, begin, end, vector, mask);
+}
+
+LogicalResult GatherOp::verify() {
+  if (failed(verifyVector(*this, getType(), getVectorAttr().getInt())))
+    return failure();
+  return verifyType(*this, getType(),
+                    getOffsets().getType().clone(getType().getElementType()));
+}
+
+LogicalResult GatherOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  return resolveBuffer(symbols, *this, getBufferAttr(), getType());
+}
+
+void CopyAsyncOp::build(OpBuilder &builder, OperationState &state,
+                        StringRef buffer, Value row, Value column, int64_t rows,
+                        int64_t columns, int64_t pitch, Value shared,
+                        Value slot, Value barriers, int64_t offset, Value batch,
+                        int64_t batches, int64_t batchPitch) {
+  auto ifBatched = [&](int64_t number) {
+    return batch ? builder.getI64IntegerAttr(number) : IntegerAttr();
+  };
+  build(builder, state, TypeRange(), buffer, row, column, rows, columns, pitch,
+        shared, slot, barriers, offset, batch, ifBatched(batches),
+        ifBatched(batchPitch));
+}
+
+LogicalResult CopyAsyncOp::verifySymbolUses(SymbolTableCollection &symbols) {
   FailureOr<BufferOp> buffer =
-      resolveBuffer(*this, getBufferAttr(), getShared().getType());
+      resolveBuffer(symbols, *this, getBufferAttr(), getShared().getType());
   if (failed(buffer))
     return failure();
   if (getPitch() % 8 != 0 || getPitch() < getColumns())
     return emitOpError("expected a pitch that holds a row and is a multiple "
                        "of 8, found ")
            << getPitch();
+  if (getBatch() ? getBatches().value_or(0) == 0 || !getBatchPitch()
+                 : getBatches() || getBatchPitch())
+    return emitOpError("expected a batch, batches and their pitch, or none");
+  uint64_t batchPitch = getBatchPitch().value_or(0);
+  if (getOffset() % 8 != 0 || batchPitch % 8 != 0)
+    return emitOpError("expected an offset and a batch pitch that are "
+                       "multiples of 8, found ")
+           << getOffset() << " and " << batchPitch;
   uint64_t size = buffer->getType().getNumElements();
-  if ((getRows() - 1) * getPitch() + getColumns() > size)
+  uint64_t last = getOffset() + (getBatches().value_or(1) - 1) * batchPitch;
+  if (getOffset() > size ||
+      last + (getRows() - 1) * getPitch() + getColumns() > size)
     return emitOpError("expected a matrix within the buffer's ")
            << size << " elements";
   return success();
@@ -218,11 +274,66 @@ LogicalResult RelayoutOp::verify() {
 }
 
 LogicalResult BroadcastOp::verify() {
-  Type source = getSource().getType();
-  return verifyType(*this, source,
-                    isa<RankedTensorType>(source)
-                        ? Type(withColumns(getType(), 1))
-                        : getType().getElementType());
+  auto source = dyn_cast<RankedTensorType>(getSource().getType());
+  if (!source)
+    return verifyType(*this, getSource().getType(), getType().getElementType());
+  auto side = [&](unsigned axis) {
+    return source.getDimSize(axis) == 1 ? 1 : getType().getDimSize(axis);
+  };
+  return verifyType(*this, source, getType().clone({side(0), side(1)}));
+}
+
+LogicalResult ExtractOp::verify() {
+  RankedTensorType source = getSource().getType();
+  return verifyType(*this, source, source.clone({1, 1}));
+}
+
+//===----------------------------------------------------------------------===//
+// Along rows and columns
+//===----------------------------------------------------------------------===//
+
+/// The tile that has a value for each of the `lines` of `tile`.
+static RankedTensorType onePerLine(RankedTensorType tile, Lines lines) {
+  return lines == Lines::Rows ? tile.clone({tile.getDimSize(0), 1})
+                              : tile.clone({1, tile.getDimSize(1)});
+}
+
+void IotaOp::build(OpBuilder &builder, OperationState &state, Lines lines,
+                   int64_t count, LayoutAttr layout) {
+  auto square =
+      RankedTensorType::get({count, count}, builder.getI32Type(), layout);
+  build(builder, state, onePerLine(square, lines), lines);
+}
+
+LogicalResult IotaOp::verify() {
+  return verifyType(*this, getType(), onePerLine(getType(), getLines()));
+}
+
+void ReduceOp::build(OpBuilder &builder, OperationState &state,
+                     Combiner combiner, Lines lines, Value source) {
+  build(builder, state,
+        onePerLine(cast<RankedTensorType>(source.getType()), lines), combiner,
+        lines, source);
+}
+
+LogicalResult ReduceOp::verify() {
+  return verifyType(*this, getType(),
+                    onePerLine(getSource().getType(), getLines()));
+}
+
+void ArgsortOp::build(OpBuilder &builder, OperationState &state, Value keys) {
+  build(builder, state,
+        cast<ShapedType>(keys.getType()).clone(builder.getI32Type()), keys);
+}
+
+LogicalResult ArgsortOp::verify() {
+  RankedTensorType keys = getKeys().getType();
+  int64_t columns = keys.getDimSize(1);
+  if (!llvm::isPowerOf2_64(columns) || columns > kMaxColumns)
+    return emitOpError("expected columns that are a power of two up to ")
+           << kMaxColumns << ", found " << columns;
+  return verifyType(*this, getType(),
+                    keys.clone(IntegerType::get(getContext(), 32)));
 }
 
 LogicalResult RowSumOp::verify() {

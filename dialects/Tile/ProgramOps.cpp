@@ -17,6 +17,18 @@ static LogicalResult verifyCoversWorld(Operation *op, StringRef holders,
          << " ranks once, found ranks " << ranks;
 }
 
+/// Checks that `ranks` holds only ranks of the world, none of them twice.
+static LogicalResult verifyWithinWorld(Operation *op,
+                                       SmallVector<int64_t> ranks) {
+  int64_t worldSize = op->getParentOfType<ProgramOp>().getWorldSize();
+  llvm::sort(ranks);
+  if (!ranks.empty() && ranks.front() >= 0 && ranks.back() < worldSize &&
+      llvm::adjacent_find(ranks) == ranks.end())
+    return success();
+  return op->emitOpError("expected distinct ranks below ")
+         << worldSize << ", found [" << ranks << "]";
+}
+
 LogicalResult ProgramOp::verifyRegions() {
   SmallVector<int64_t> ranks;
   for (PlanOp plan : getOps<PlanOp>())
@@ -31,6 +43,9 @@ PlanOp ProgramOp::getPlan(int64_t rank) {
 }
 
 LogicalResult BufferOp::verify() {
+  if (getRanks() &&
+      failed(verifyWithinWorld(*this, llvm::to_vector(*getRanks()))))
+    return failure();
   if (getSpace() == Space::Workspace)
     return success();
   FunctionType signature = getParentOp().getSignature();
@@ -62,8 +77,11 @@ LogicalResult FlagsOp::verify() {
       return emitOpError("expected groups of one size");
     llvm::append_range(ranks, getRanks(group));
   }
-  return verifyCoversWorld(*this, "groups", ranks,
-                           getParentOp().getWorldSize());
+  return verifyWithinWorld(*this, ranks);
+}
+
+int64_t FlagsOp::getGroupSize() {
+  return getGroups() ? std::ssize(cast<ArrayAttr>(getGroupsAttr()[0])) : 1;
 }
 
 SmallVector<int64_t> FlagsOp::getSenders(int64_t rank) {
@@ -83,23 +101,26 @@ LogicalResult KernelOp::verify() {
   if (!llvm::equal(getBody()->getArgumentTypes(), ArrayRef<Type>{i32, i32}))
     return emitOpError("expected two i32 arguments, the range of its items");
 
+  if (!waits())
+    return success();
   for (QueueOp queue : getOps<QueueOp>())
-    if (!queue.isClaimed() && waits())
+    if (!queue.isClaimed())
       return queue.emitOpError(
           "expected to be claimed, since its kernel waits for flags");
   return success();
 }
 
-LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &) {
+LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
   if (getBegin() >= getEnd())
     return emitOpError("expected at least one item");
-  return resolveMember<KernelOp>(*this, getKernelAttr());
+  return resolveMember<KernelOp>(symbols, *this, getKernelAttr());
 }
 
 /// Checks that a step touches only the elements of a workspace buffer.
-static LogicalResult verifyRun(Operation *step, FlatSymbolRefAttr name,
-                               int64_t offset, int64_t length) {
-  FailureOr<BufferOp> buffer = resolveMember<BufferOp>(step, name);
+static LogicalResult verifyRun(SymbolTableCollection &symbols, Operation *step,
+                               FlatSymbolRefAttr name, int64_t offset,
+                               int64_t length) {
+  FailureOr<BufferOp> buffer = resolveMember<BufferOp>(symbols, step, name);
   if (failed(buffer))
     return failure();
   if (buffer->getSpace() != Space::Workspace)
@@ -112,27 +133,28 @@ static LogicalResult verifyRun(Operation *step, FlatSymbolRefAttr name,
   return success();
 }
 
-LogicalResult TransferOp::verifySymbolUses(SymbolTableCollection &) {
+LogicalResult TransferOp::verifySymbolUses(SymbolTableCollection &symbols) {
   int64_t worldSize = (*this)->getParentOfType<ProgramOp>().getWorldSize();
   for (ArrayAttr messages : {getSends(), getReceives()}) {
     for (auto message : messages.getAsRange<MessageAttr>()) {
       if (message.getPeer() < 0 || message.getPeer() >= worldSize)
         return emitOpError("expected a peer below ")
                << worldSize << ", found " << message.getPeer();
-      if (failed(verifyRun(*this, message.getBuffer(), message.getOffset(),
-                           message.getLength())))
+      if (failed(verifyRun(symbols, *this, message.getBuffer(),
+                           message.getOffset(), message.getLength())))
         return failure();
     }
   }
   return success();
 }
 
-LogicalResult CopyOp::verifySymbolUses(SymbolTableCollection &) {
+LogicalResult CopyOp::verifySymbolUses(SymbolTableCollection &symbols) {
   auto span = [&](int64_t pitch) {
     return (getHeight() - 1) * pitch + getWidth();
   };
-  return success(succeeded(verifyRun(*this, getSourceAttr(), getSourceOffset(),
-                                     span(getSourcePitch()))) &&
-                 succeeded(verifyRun(*this, getTargetAttr(), getTargetOffset(),
-                                     span(getTargetPitch()))));
+  return success(
+      succeeded(verifyRun(symbols, *this, getSourceAttr(), getSourceOffset(),
+                          span(getSourcePitch()))) &&
+      succeeded(verifyRun(symbols, *this, getTargetAttr(), getTargetOffset(),
+                          span(getTargetPitch()))));
 }

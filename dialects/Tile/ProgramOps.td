@@ -53,19 +53,37 @@ def Tile_BufferOp : Tile_MemberOp<"buffer", [Symbol]> {
     a workspace buffer is its byte offset, the same on all ranks, which
     `--pkb-plan-workspace` chooses. Peers can write only to the workspace.
 
+    Only the `ranks` of an argument or result have it, or all if none are given.
+    A rank passes those of the signature that it has, in order.
+
     ```mlir
     pkb_tile.buffer @x argument at 0 : memref<4096xbf16>
+    pkb_tile.buffer @y result at 0 ranks [1, 2] : memref<4096xi32>
     pkb_tile.buffer @inbox workspace : memref<16384xbf16>
     ```
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, Tile_Space:$space,
                        OptionalAttr<I64Attr>:$position,
-                       TypeAttrOf<Tile_Flat>:$type);
-  let assemblyFormat = "$sym_name $space (`at` $position^)? attr-dict `:` $type";
+                       TypeAttrOf<Tile_Flat>:$type,
+                       OptionalAttr<DenseI64ArrayAttr>:$ranks);
+  let assemblyFormat = [{
+    $sym_name $space (`at` $position^)? (`ranks` $ranks^)? attr-dict `:` $type
+  }];
+  let builders = [OpBuilder<(ins "StringAttr":$name, "SpaceAttr":$space,
+                                 "IntegerAttr":$position, "TypeAttr":$type), [{
+    build($_builder, $_state, name, space, position, type, {});
+  }]>];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     Type getElementType() { return getType().getElementType(); }
-    int64_t getElementBytes() { return getType().getElementTypeBitWidth() / 8; }
+    /// An `i1` takes a byte.
+    int64_t getElementBytes() {
+      return (getType().getElementTypeBitWidth() + 7) / 8;
+    }
+    /// Whether `rank` has this buffer.
+    bool isOn(int64_t rank) {
+      return !getRanks() || llvm::is_contained(*getRanks(), rank);
+    }
     int64_t getBytes() { return getType().getNumElements() * getElementBytes(); }
   }];
 }
@@ -74,8 +92,8 @@ def Tile_FlagsOp : Tile_MemberOp<"flags", [Symbol]> {
   let summary = "Words through which ranks and blocks tell of progress";
   let description = [{
     Every rank has `per_sender` flags for each member of its group, in the
-    group's order, and only that member signals them. Without `groups`, a rank
-    is alone in its group. A flag is signalled at most once in a call, and holds
+    group's order, and only that member signals them. A rank that no group
+    lists is alone in its own. A flag is signalled at most once in a call, and holds
     the number of the latest call that did so. `description` names the op that a
     rank was in when it gives up waiting.
 
@@ -101,7 +119,8 @@ def Tile_FlagsOp : Tile_MemberOp<"flags", [Symbol]> {
     /// The ranks that signal the flags of `rank`, in the order of the flags.
     SmallVector<int64_t> getSenders(int64_t rank);
     /// The number of flags on one rank.
-    int64_t getCount() { return getSenders(0).size() * getPerSender(); }
+    int64_t getCount() { return getGroupSize() * getPerSender(); }
+    int64_t getGroupSize();
   }];
 }
 
@@ -114,9 +133,12 @@ def Tile_KernelOp : Tile_MemberOp<"kernel", [
     and then starts its roles. `ops` names the graph's ops for the report.
     `--pkb-budget` sets `threads` and `shared_bytes`.
 
-    Once a wait has missed its deadline, the block makes no more puts and
+    `blocks` is how many blocks an SM should hold. It bounds a thread's registers
+    and multiplies the grid. `--pkb-budget` lowers it to what fits.
+
+    Once a wait has missed its deadline or a check has failed, the block makes no more puts and
     signals, all waits of the group return at once, and each kernel fills the
-    results that it writes with NaN as it ends.
+    results that it writes with ones as it ends, which is NaN in a float.
 
     ```mlir
     pkb_tile.kernel @scale ops ["mulf"] {
@@ -128,9 +150,14 @@ def Tile_KernelOp : Tile_MemberOp<"kernel", [
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, StrArrayAttr:$graph_ops,
                        OptionalAttr<I64Attr>:$threads,
-                       OptionalAttr<I64Attr>:$shared_bytes);
+                       OptionalAttr<I64Attr>:$shared_bytes,
+                       DefaultValuedAttr<ConfinedAttr<I64Attr, [IntPositive]>,
+                                         "1">:$blocks);
   let regions = (region SizedRegion<1>:$bodyRegion);
-  let assemblyFormat = "$sym_name `ops` $graph_ops attr-dict-with-keyword $bodyRegion";
+  let assemblyFormat = [{
+    $sym_name `ops` $graph_ops (`blocks` $blocks^)?
+    attr-dict-with-keyword $bodyRegion
+  }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     /// The start of shared memory holds the block's own state.
@@ -147,6 +174,7 @@ def Tile_PlanOp : Tile_MemberOp<"plan", [
     Launches run in order on the caller's stream. Transfers and copies run in
     order on a second stream. A step also waits for the events that it is
     `after`. A rank's call starts when its previous call has ended on both.
+    A plan need not launch every kernel.
 
     ```mlir
     pkb_tile.plan ranks [0, 1] {

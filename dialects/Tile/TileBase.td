@@ -22,6 +22,10 @@ def Tile_Dialect : Dialect {
     flow are upstream `arith` and `scf`. Pointwise maths on tiles is upstream
     `arith` and `math`. Offsets are `i64` and count elements; items,
     coordinates, slots and ranks are `i32`.
+
+    Control flow may carry tiles, and may depend on data through
+    `pkb_tile.extract`. No offset, window, flag or peer may depend on data, and
+    control flow that does holds only `pkb_tile.gather` and pure ops.
   }];
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
@@ -62,6 +66,16 @@ def Tile_FenceKind : Tile_Enum<"FenceKind", "what a fence orders", [
   I32EnumAttrCase<"ReleaseSystem", 1, "release_system">,
   I32EnumAttrCase<"AsyncProxy", 2, "async_proxy">]>;
 
+def Tile_Lines : Tile_Enum<"Lines", "the rows or the columns of a tile", [
+  I32EnumAttrCase<"Rows", 0, "rows">,
+  I32EnumAttrCase<"Columns", 1, "columns">]>;
+
+def Tile_Combiner : Tile_Enum<"Combiner", "how two elements become one", [
+  I32EnumAttrCase<"Sum", 0, "sum">,
+  I32EnumAttrCase<"Product", 1, "product">,
+  I32EnumAttrCase<"Min", 2, "min">,
+  I32EnumAttrCase<"Max", 3, "max">]>;
+
 //===----------------------------------------------------------------------===//
 // Attributes
 //===----------------------------------------------------------------------===//
@@ -86,8 +100,12 @@ def Tile_LayoutAttr : AttrDef<Tile_Dialect, "Layout"> {
     ```
 
     A thread numbers its elements along a vector first, then down the rows, then
-    along the columns. The layout above is that of Hopper's accumulators. A tile
-    of one column is a value for each row, held by all lanes that share the row.
+    along the columns. The layout above is that of Hopper's accumulators.
+
+    A side of size 1 makes a tile *compact*. An Rx1 tile is a value for each row,
+    held by all threads that share the row, a 1xC tile likewise for each column,
+    and all threads of the role hold a 1x1 tile. Any other side is a multiple of
+    the pattern's.
   }];
   let parameters = (ins "int64_t":$warpRows, "int64_t":$warpColumns,
                         "int64_t":$laneRows, "int64_t":$laneColumns,
@@ -161,12 +179,24 @@ def Tile_Registers : Type<CPred<"::mlir::pkb::tile::isRegisterTile($_self)">,
     "2-D tensor that its pkb_tile.layout covers exactly",
     "::mlir::RankedTensorType">;
 
+class Tile_RegistersOf<list<Type> elements, string names>
+    : Type<And<[Tile_Registers.predicate, TensorOf<elements>.predicate]>,
+           "register tile of " # names, "::mlir::RankedTensorType">;
+
+def Tile_Indices : Tile_RegistersOf<[I32, I64], "i32 or i64">;
+def Tile_Mask : Tile_RegistersOf<[I1], "i1">;
+def Tile_WideNumbers
+    : Tile_RegistersOf<[F32, F64, I32, I64], "f32, f64, i32 or i64">;
+
 def Tile_Shared : Type<And<[MemRefRankOf<[BF16, F16], [3]>.predicate,
                             HasStaticShapePred]>,
     "slots of 16-bit tiles in shared memory", "::mlir::MemRefType">;
 
-def Tile_Flat : Type<And<[MemRefRankOf<[BF16, F16, F32], [1]>.predicate,
+defvar Tile_Elements =
+    [F64, F32, BF16, F16, F8E4M3FN, F8E5M2, I1, I8, I16, I32, I64];
+
+def Tile_Flat : Type<And<[MemRefRankOf<Tile_Elements, [1]>.predicate,
                           HasStaticShapePred]>,
-    "1-D memref of bf16, f16 or f32", "::mlir::MemRefType">;
+    "1-D memref of a supported element type", "::mlir::MemRefType">;
 
 #endif // PKB_TILE_BASE

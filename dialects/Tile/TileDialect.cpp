@@ -72,7 +72,14 @@ bool mlir::pkb::tile::isRegisterTile(Type type) {
   if (!tensor || tensor.getRank() != 2 || !tensor.hasStaticShape())
     return false;
   auto layout = dyn_cast_if_present<LayoutAttr>(tensor.getEncoding());
-  int64_t columns = tensor.getDimSize(1);
-  return layout && tensor.getDimSize(0) % layout.getPatternRows() == 0 &&
-         (columns == 1 || columns % layout.getPatternColumns() == 0);
+  auto covers = [](int64_t pattern, int64_t size) {
+    return size == 1 || (size > 0 && size % pattern == 0);
+  };
+  return layout && covers(layout.getPatternRows(), tensor.getDimSize(0)) &&
+         covers(layout.getPatternColumns(), tensor.getDimSize(1));
+}
+
+Type mlir::pkb::tile::getMaskType(Type tile) {
+  auto tensor = dyn_cast<RankedTensorType>(tile);
+  return tensor ? tensor.clone(IntegerType::get(tile.getContext(), 1)) : tile;
 }

@@ -32,6 +32,9 @@ constexpr int64_t kWarpSize = 32;
 /// Whether `type` is a 2-D tensor that its layout covers exactly.
 bool isRegisterTile(Type type);
 
+/// A tile of `i1` with the shape and layout of `tile`.
+Type getMaskType(Type tile);
+
 /// Checks that `op` is in a role, and that its tiles span that role's warps.
 LogicalResult verifyInRole(Operation *op);
 
@@ -49,7 +52,8 @@ struct InRole : OpTrait::TraitBase<ConcreteOp, InRole> {
 namespace mlir::pkb::tile {
 
 /// The buffer, flags or kernel called `name` in the program around `user`, or
-/// null.
+/// null. It searches the program, so code that looks up many should keep a
+/// SymbolTable.
 template <typename MemberOp>
 MemberOp lookupMember(Operation *user, FlatSymbolRefAttr name) {
   auto program = user->getParentOfType<ProgramOp>();
@@ -58,9 +62,11 @@ MemberOp lookupMember(Operation *user, FlatSymbolRefAttr name) {
 
 /// Reports at `user` that the program has no `MemberOp` called `name`.
 template <typename MemberOp>
-FailureOr<MemberOp> resolveMember(Operation *user, FlatSymbolRefAttr name) {
-  if (auto member = lookupMember<MemberOp>(user, name))
-    return member;
+FailureOr<MemberOp> resolveMember(SymbolTableCollection &symbols,
+                                  Operation *user, FlatSymbolRefAttr name) {
+  if (auto program = user->getParentOfType<ProgramOp>())
+    if (auto member = symbols.lookupSymbolIn<MemberOp>(program, name.getAttr()))
+      return member;
   return user->emitOpError("expected ")
          << name << " to name a " << MemberOp::getOperationName();
 }

@@ -6,5 +6,6 @@
 include "Tile/ProgramOps.td"
 include "Tile/BlockOps.td"
 include "Tile/DataOps.td"
+include "Tile/LineOps.td"
 
 #endif // PKB_TILE_OPS
