@@ -5,6 +5,7 @@
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/StringMap.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/JSON.h"
 
@@ -45,13 +46,78 @@ std::string pkb::getResultName(FunctionOpInterface function, unsigned index) {
   return name ? name.str() : "result" + std::to_string(index);
 }
 
+/// The sorted ranks in a `pkb.ranks`. None if it is absent or malformed.
+static SmallVector<int64_t> readRanks(Attribute attribute) {
+  SmallVector<int64_t> ranks;
+  if (auto dense = dyn_cast_if_present<DenseI32ArrayAttr>(attribute))
+    llvm::append_range(ranks, dense.asArrayRef());
+  if (auto array = dyn_cast_if_present<ArrayAttr>(attribute)) {
+    for (Attribute element : array) {
+      auto rank = dyn_cast<IntegerAttr>(element);
+      if (!rank || !(rank.getType().isSignlessInteger(32) ||
+                     rank.getType().isSignlessInteger(64)))
+        return {};
+      ranks.push_back(rank.getInt());
+    }
+  }
+  llvm::sort(ranks);
+  return ranks;
+}
+
+SmallVector<int64_t> pkb::getFunctionRanks(FunctionOpInterface function) {
+  SmallVector<int64_t> ranks = readRanks(function->getAttr(kRanksAttrName));
+  return ranks.empty() ? resolveGroups(function, nullptr).front() : ranks;
+}
+
+SmallVector<int64_t> pkb::getArgumentRanks(FunctionOpInterface function,
+                                           unsigned index) {
+  SmallVector<int64_t> ranks =
+      readRanks(function.getArgAttr(index, kRanksAttrName));
+  return ranks.empty() ? getFunctionRanks(function) : ranks;
+}
+
+SmallVector<int64_t> pkb::getResultRanks(FunctionOpInterface function,
+                                         unsigned index) {
+  SmallVector<int64_t> ranks =
+      readRanks(function.getResultAttr(index, kRanksAttrName));
+  return ranks.empty() ? getFunctionRanks(function) : ranks;
+}
+
+bool pkb::isReplicated(FunctionOpInterface function, unsigned index) {
+  return static_cast<bool>(function.getArgAttr(index, kReplicatedAttrName));
+}
+
+static LogicalResult verifyRanks(Operation *op, Attribute attribute) {
+  auto error = [&] {
+    return emitError(op->getLoc()) << "'" << kRanksAttrName << "' ";
+  };
+  SmallVector<int64_t> ranks = readRanks(attribute);
+  if (ranks.empty())
+    return error() << "must be a list of at least one rank, but is "
+                   << attribute;
+  int64_t worldSize = getWorldSize(op);
+  for (int64_t rank : ranks)
+    if (rank < 0 || rank >= worldSize)
+      return error() << "must hold ranks from 0 to " << worldSize - 1
+                     << ", but holds " << rank;
+  if (auto *twice = llvm::adjacent_find(ranks); twice != ranks.end())
+    return error() << "holds rank " << *twice << " twice";
+  return success();
+}
+
 LogicalResult GraphDialect::verifyOperationAttribute(Operation *op,
                                                      NamedAttribute attribute) {
   StringRef name = attribute.getName();
   auto error = [&] { return emitError(op->getLoc()) << "'" << name << "' "; };
+  if (name == kRanksAttrName) {
+    if (!isa<FunctionOpInterface>(op))
+      return error() << "belongs on a function, but is on '" << op->getName()
+                     << "'";
+    return verifyRanks(op, attribute.getValue());
+  }
   if (name != kWorldSizeAttrName && name != kIRVersionAttrName)
-    return error() << "is unknown; expected '" << kWorldSizeAttrName << "' or '"
-                   << kIRVersionAttrName << "'";
+    return error() << "is unknown; expected '" << kWorldSizeAttrName << "', '"
+                   << kIRVersionAttrName << "' or '" << kRanksAttrName << "'";
   if (!isa<ModuleOp>(op))
     return error() << "belongs on the module, but is on '" << op->getName()
                    << "'";
@@ -72,41 +138,76 @@ LogicalResult GraphDialect::verifyOperationAttribute(Operation *op,
   return success();
 }
 
-/// Verifies an attribute on argument or result `index` of `op`.
-static LogicalResult verifyName(Operation *op, bool isArgument, unsigned index,
-                                NamedAttribute attribute) {
+/// Verifies that no rank has two arguments, or two results, of one name.
+static LogicalResult verifyUniqueNames(FunctionOpInterface function,
+                                       bool isArgument) {
   StringRef kind = isArgument ? "argument" : "result";
-  auto error = [&] { return emitError(op->getLoc()) << kind << " " << index; };
+  auto getName = isArgument ? getArgumentName : getResultName;
+  auto getRanks = isArgument ? getArgumentRanks : getResultRanks;
+  llvm::StringMap<SmallVector<unsigned, 1>> bearers;
+  for (unsigned index : llvm::seq(isArgument ? function.getNumArguments()
+                                             : function.getNumResults())) {
+    std::string name = getName(function, index);
+    for (unsigned other : bearers[name]) {
+      SmallVector<int64_t> ranks = getRanks(function, other);
+      if (llvm::any_of(getRanks(function, index), [&](int64_t rank) {
+            return llvm::binary_search(ranks, rank);
+          }))
+        return emitError(function.getLoc())
+               << kind << " " << other << " and " << kind << " " << index
+               << " are both named \"" << name << "\"";
+    }
+    bearers[name].push_back(index);
+  }
+  return success();
+}
+
+/// Verifies an attribute on argument or result `index` of `op`.
+static LogicalResult verifySignatureAttribute(Operation *op, bool isArgument,
+                                              unsigned index,
+                                              NamedAttribute attribute) {
+  auto error = [&] {
+    return emitError(op->getLoc())
+           << (isArgument ? "argument " : "result ") << index;
+  };
+  if (attribute.getName() == kRanksAttrName)
+    return verifyRanks(op, attribute.getValue());
+  if (attribute.getName() == kReplicatedAttrName && isArgument) {
+    if (!isa<UnitAttr>(attribute.getValue()))
+      return error() << " must have '" << kReplicatedAttrName
+                     << "' without a value, but has " << attribute.getValue();
+    return success();
+  }
   if (attribute.getName() != kNameAttrName)
     return error() << " has the unknown attribute '"
                    << attribute.getName().getValue() << "'; expected '"
-                   << kNameAttrName << "'";
+                   << kNameAttrName << "', or '" << kReplicatedAttrName
+                   << "' on an argument";
   auto name = dyn_cast<StringAttr>(attribute.getValue());
   if (!name || name.empty() || !llvm::json::isUTF8(name.getValue()))
     return error() << " must be named by a non-empty UTF-8 string, but has "
                    << attribute.getValue();
 
+  // The first name checks them all, which keeps long signatures linear.
   auto function = cast<FunctionOpInterface>(op);
-  auto getName = isArgument ? getArgumentName : getResultName;
-  unsigned count =
-      isArgument ? function.getNumArguments() : function.getNumResults();
-  for (unsigned other = 0; other < count; ++other)
-    if (other != index && getName(function, other) == name.getValue())
-      return error() << " and " << kind << " " << other << " are both named "
-                     << name;
-  return success();
+  for (unsigned earlier : llvm::reverse(llvm::seq(index)))
+    if (isArgument ? function.getArgAttr(earlier, kNameAttrName)
+                   : function.getResultAttr(earlier, kNameAttrName))
+      return success();
+  return verifyUniqueNames(function, isArgument);
 }
 
 LogicalResult GraphDialect::verifyRegionArgAttribute(Operation *op,
                                                      unsigned regionIndex,
                                                      unsigned argIndex,
                                                      NamedAttribute attribute) {
-  return verifyName(op, /*isArgument=*/true, argIndex, attribute);
+  return verifySignatureAttribute(op, /*isArgument=*/true, argIndex, attribute);
 }
 
 LogicalResult
 GraphDialect::verifyRegionResultAttribute(Operation *op, unsigned regionIndex,
                                           unsigned resultIndex,
                                           NamedAttribute attribute) {
-  return verifyName(op, /*isArgument=*/false, resultIndex, attribute);
+  return verifySignatureAttribute(op, /*isArgument=*/false, resultIndex,
+                                  attribute);
 }

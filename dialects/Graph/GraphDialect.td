@@ -11,8 +11,8 @@ def GraphDialect : Dialect {
   let cppNamespace = "::mlir::pkb";
   let summary = "What is computed, on which ranks?";
   let description = [{
-    A graph is a module with one `func.func`, which every rank of a fixed world
-    runs on its own tensors. Ranks meet only in collectives. Shapes are static.
+    A graph is a module with a `func.func` that every rank of a fixed world runs
+    on its own tensors. Ranks meet only in collectives. Shapes are static.
 
     ```mlir
     module attributes {pkb.world_size = 4 : i32} {
@@ -29,17 +29,23 @@ def GraphDialect : Dialect {
     | `pkb.world_size` | the module | The number of ranks, from 1 to 1024. A graph without collectives may omit it, and then has one rank. |
     | `pkb.ir_version` | the module | The version of this dialect that the graph is written in: 1 if absent. A version newer than the compiler's is refused. |
     | `pkb.name` | an argument or result | The tensor's key in input and output files: `arg0`, `arg1`, ... and `result0`, ... if absent. |
+    | `pkb.ranks` | a function | The ranks that run it: all if absent. Several functions together hold each rank once. Passes that join them move it to the arguments and results. |
+    | `pkb.replicated` | an argument | A promise that all ranks that have it pass the same bits. |
 
-    The dialect has no pointwise ops of its own. Write those with `arith` and
-    `math` on tensors, and widen scalars and vectors with a splat
-    `arith.constant`, `tensor.splat`, or `linalg.broadcast` into a
-    `tensor.empty`. Every op rounds its result to the result's type, whether or
-    not it is fused.
+    The dialect has no pointwise or layout ops of its own. Write those with
+    `arith`, `math`, `tensor` and `linalg`. Every op rounds its result to the
+    result's type, whether or not it is fused.
 
-    A collective runs separately in each of its `groups`. The groups have one
-    size and hold each rank exactly once. A group's order is the order of its
-    shards and of its sums. Without `groups`, all ranks form one group in
-    ascending order.
+    A collective runs separately in each of its `groups`, which have one size and
+    hold each rank at most once. A group's order is the order of its shards and
+    of its reductions. Without `groups`, all ranks form one group in ascending
+    order. A rank that receives nothing gets zeros. Across functions, the n-th
+    collective with given groups or pairs matches the n-th with the same.
+
+    A reduction is `sum`, `mean`, `product`, `min` or `max`. Floats are combined
+    in f32, or in f64 for f64, and rounded once. `min` and `max` propagate NaN.
+    Integers are signed, wrap, and have no `mean`. i1 has only `min` and `max`,
+    with false below true. 8-bit floats have no reductions.
   }];
   let useDefaultTypePrinterParser = 1;
   let hasOperationAttrVerify = 1;
@@ -57,8 +63,11 @@ class Graph_TensorOf<list<Type> elements, string names>
 
 def Graph_Tensor : Graph_TensorOf<[AnyFloat, AnySignlessInteger],
                                   "floats or signless integers">;
-def Graph_FloatTensor : Graph_TensorOf<[BF16, F16, F32], "bf16, f16 or f32">;
-def Graph_HalfTensor : Graph_TensorOf<[BF16, F16], "bf16 or f16">;
+def Graph_FloatTensor
+    : Graph_TensorOf<[BF16, F16, F32, F64], "bf16, f16, f32 or f64">;
+def Graph_NumberTensor : Graph_TensorOf<[BF16, F16, F32, F64, I8, I16, I32, I64],
+                                        "bf16, f16, f32, f64 or i8 to i64">;
+def Graph_IndexTensor : Graph_TensorOf<[I32, I64], "i32 or i64">;
 
 def Graph_Reduction : I32EnumAttr<"Reduction", "how values are combined", [
   I32EnumAttrCase<"Sum", 0, "sum">,
@@ -71,5 +80,7 @@ def Graph_Reduction : I32EnumAttr<"Reduction", "how values are combined", [
 
 def Graph_GroupsAttr
     : TypedArrayAttrBase<I64ArrayAttr, "array of arrays of ranks">;
+def Graph_SizesAttr
+    : TypedArrayAttrBase<I64ArrayAttr, "array of arrays of sizes">;
 
 #endif // PKB_GRAPH_GRAPHDIALECT_TD

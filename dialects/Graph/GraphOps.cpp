@@ -1,18 +1,77 @@
-//===- GraphOps.cpp - Verifiers of the ops that users write ---------------===//
+//===- GraphOps.cpp - The generated code of all ops, and shared checks ----===//
 
 #include "Graph/GraphOps.h"
 
+#include "Graph/Verifiers.h"
 #include "mlir/IR/Builders.h"
-#include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
 using namespace mlir::pkb;
 
+//===----------------------------------------------------------------------===//
+// Syntax
+//===----------------------------------------------------------------------===//
+
+/// A norm's rows have types that are implied, and so never written.
+static ParseResult parseRowType(OpAsmParser &, Type input, IntegerAttr axes,
+                                Type &row) {
+  row = getRowType(input, axes ? axes.getInt() : 1);
+  return success();
+}
+
+static ParseResult
+parseRowType(OpAsmParser &parser, Type input, IntegerAttr axes,
+             const std::optional<OpAsmParser::UnresolvedOperand> &operand,
+             Type &row) {
+  return operand ? parseRowType(parser, input, axes, row) : success();
+}
+
+template <typename... Implied>
+static void printRowType(OpAsmPrinter &, Implied...) {}
+
+/// Either one type for all, or `inputs -> result`.
+static ParseResult
+parseMergeTypes(OpAsmParser &parser,
+                ArrayRef<OpAsmParser::UnresolvedOperand> operands,
+                SmallVectorImpl<Type> &inputs, Type &result) {
+  if (parser.parseTypeList(inputs))
+    return failure();
+  if (succeeded(parser.parseOptionalArrow()))
+    return parser.parseType(result);
+  if (inputs.size() > 1)
+    return parser.parseArrow();
+  result = inputs.front();
+  inputs.assign(operands.size(), result);
+  return success();
+}
+
+static void printMergeTypes(OpAsmPrinter &printer, Operation *, ValueRange,
+                            TypeRange inputs, Type result) {
+  if (llvm::any_of(inputs, [&](Type input) { return input != result; }))
+    printer << inputs << " -> ";
+  printer << result;
+}
+
+#include "Graph/GraphInterfaces.cpp.inc"
+
 #define GET_OP_CLASSES
 #include "Graph/GraphOps.cpp.inc"
 
-static LogicalResult verifyResultShape(Operation *op, ArrayRef<int64_t> shape) {
+//===----------------------------------------------------------------------===//
+// Shared checks
+//===----------------------------------------------------------------------===//
+
+LogicalResult pkb::verifyAxis(Operation *op, IntegerAttr axis,
+                              RankedTensorType type) {
+  if (axis.getInt() >= 0 && axis.getInt() < type.getRank())
+    return success();
+  return op->emitOpError("has axis ")
+         << axis.getInt() << ", but " << type << " has " << type.getRank()
+         << " axes, counted from 0";
+}
+
+LogicalResult pkb::verifyResultShape(Operation *op, ArrayRef<int64_t> shape) {
   auto type = cast<RankedTensorType>(op->getResult(0).getType());
   if (type.getShape() == shape)
     return success();
@@ -20,144 +79,18 @@ static LogicalResult verifyResultShape(Operation *op, ArrayRef<int64_t> shape) {
          << type.clone(shape) << ", but found " << type;
 }
 
-//===----------------------------------------------------------------------===//
-// Collectives
-//===----------------------------------------------------------------------===//
-
-SmallVector<SmallVector<int64_t>> pkb::resolveGroups(Operation *op,
-                                                     ArrayAttr groups) {
-  if (!groups)
-    return {llvm::to_vector(llvm::seq<int64_t>(getWorldSize(op)))};
-  SmallVector<SmallVector<int64_t>> resolved;
-  for (auto group : groups.getAsRange<ArrayAttr>()) {
-    SmallVector<int64_t> &ranks = resolved.emplace_back();
-    for (auto rank : group.getAsRange<IntegerAttr>())
-      ranks.push_back(rank.getInt());
-  }
-  return resolved;
-}
-
-FailureOr<int64_t> pkb::verifyGroups(Operation *op, ArrayAttr attribute) {
-  auto module = op->getParentOfType<ModuleOp>();
-  if (!module || !module->hasAttr(kWorldSizeAttrName))
-    return op->emitOpError("needs the number of ranks: write 'module "
-                           "attributes {")
-           << kWorldSizeAttrName << " = N : i32}' around the function";
-
-  int64_t worldSize = getWorldSize(op);
-  SmallVector<SmallVector<int64_t>> groups = resolveGroups(op, attribute);
-  SmallVector<std::optional<size_t>> groupOfRank(worldSize);
-  for (auto [index, group] : llvm::enumerate(groups)) {
-    if (group.size() != groups.front().size())
-      return op->emitOpError("expected groups of one size, but group 0 has ")
-             << groups.front().size() << " ranks and group " << index << " has "
-             << group.size();
-    for (int64_t rank : group) {
-      if (rank < 0 || rank >= worldSize)
-        return op->emitOpError("expected ranks from 0 to ")
-               << worldSize - 1 << ", but found " << rank;
-      std::optional<size_t> earlier = std::exchange(groupOfRank[rank], index);
-      if (earlier == index)
-        return op->emitOpError("has rank ")
-               << rank << " twice in group " << index;
-      if (earlier)
-        return op->emitOpError("has rank ")
-               << rank << " in two groups, " << *earlier << " and " << index;
-    }
-  }
-  for (auto [rank, group] : llvm::enumerate(groupOfRank))
-    if (!group)
-      return op->emitOpError("has rank ") << rank << " in no group";
-  return static_cast<int64_t>(groups.front().size());
-}
-
-static LogicalResult verifyAxis(Operation *op, int64_t axis,
-                                RankedTensorType type) {
-  if (axis >= 0 && axis < type.getRank())
-    return success();
-  return op->emitOpError("has axis ")
-         << axis << ", but " << type << " has " << type.getRank()
-         << " axes, counted from 0";
-}
-
-LogicalResult AllGatherOp::verify() {
-  int64_t axis = getAxisAttr().getInt();
-  FailureOr<int64_t> ranks = verifyGroups(*this, getGroupsAttr());
-  if (failed(ranks) || failed(verifyAxis(*this, axis, getInput().getType())))
-    return failure();
-  SmallVector<int64_t> shape(getInput().getType().getShape());
-  if (llvm::MulOverflow(shape[axis], *ranks, shape[axis]))
-    return emitOpError("gathers an axis whose size overflows 64 bits");
-  return verifyResultShape(*this, shape);
-}
-
-LogicalResult ReduceScatterOp::verify() {
-  int64_t axis = getAxisAttr().getInt();
-  FailureOr<int64_t> ranks = verifyGroups(*this, getGroupsAttr());
-  if (failed(ranks) || failed(verifyAxis(*this, axis, getInput().getType())))
-    return failure();
-  SmallVector<int64_t> shape(getInput().getType().getShape());
-  if (shape[axis] % *ranks != 0)
-    return emitOpError("scatters axis ")
-           << axis << " of size " << shape[axis]
-           << ", which does not divide among " << *ranks << " ranks";
-  shape[axis] /= *ranks;
-  return verifyResultShape(*this, shape);
-}
-
-LogicalResult AllReduceOp::verify() {
-  return verifyGroups(*this, getGroupsAttr());
-}
-
-//===----------------------------------------------------------------------===//
-// Products
-//===----------------------------------------------------------------------===//
-
-LogicalResult GemmOp::verify() {
-  RankedTensorType lhs = getLhs().getType(), rhs = getRhs().getType();
-  for (RankedTensorType type : {lhs, rhs})
-    if (type.getRank() != 2)
-      return emitOpError("expected a matrix, but found ") << type;
-
-  Type element = lhs.getElementType(), result = getType().getElementType();
-  if (rhs.getElementType() != element)
-    return emitOpError("expected operands of one element type, but found ")
-           << element << " and " << rhs.getElementType();
-  if (result != element)
-    return emitOpError("expected a result of ")
-           << element << ", but found " << result;
-
-  int64_t rhsK = rhs.getDimSize(getTransposeRhs());
-  if (getK() != rhsK)
-    return emitOpError("expected one contracted size, but lhs has ")
-           << getK() << " and rhs has " << rhsK;
-  return verifyResultShape(*this, {getM(), getN()});
-}
-
-//===----------------------------------------------------------------------===//
-// Norms
-//===----------------------------------------------------------------------===//
-
-Type pkb::getRowType(Type type) {
-  auto tensor = dyn_cast<RankedTensorType>(type);
-  return tensor ? tensor.clone(tensor.getShape().take_back()) : type;
-}
-
-static LogicalResult verifyNorm(Operation *op, RankedTensorType type,
-                                const APFloat &epsilon) {
-  if (type.getRank() == 0)
-    return op->emitOpError("expected an axis to normalise, but found ") << type;
-  if (!epsilon.isFinite() || epsilon.isNegative())
-    return op->emitOpError("expected a finite epsilon of at least 0, but "
-                           "found ")
-           << epsilon.convertToDouble();
+LogicalResult pkb::verifyReduction(Operation *op, Reduction reduction) {
+  Type element = getElementTypeOrSelf(op->getResult(0));
+  auto error = [&] {
+    return op->emitOpError("cannot combine ")
+           << element << " by " << stringifyReduction(reduction) << "; ";
+  };
+  if (isa<FloatType>(element) && element.getIntOrFloatBitWidth() < 16)
+    return error() << "cast it to a wider float first";
+  if (element.isInteger(1) && reduction != Reduction::Min &&
+      reduction != Reduction::Max)
+    return error() << "expected min or max";
+  if (element.isInteger() && reduction == Reduction::Mean)
+    return error() << "expected floats";
   return success();
-}
-
-LogicalResult RmsNormOp::verify() {
-  return verifyNorm(*this, getType(), getEpsilon());
-}
-
-LogicalResult LayerNormOp::verify() {
-  return verifyNorm(*this, getType(), getEpsilon());
 }

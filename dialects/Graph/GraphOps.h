@@ -33,25 +33,38 @@ int64_t getWorldSize(Operation *op);
 std::string getArgumentName(FunctionOpInterface function, unsigned index);
 std::string getResultName(FunctionOpInterface function, unsigned index);
 
+/// Returns the ranks that run `function`, in ascending order.
+SmallVector<int64_t> getFunctionRanks(FunctionOpInterface function);
+
+/// Return the ranks that have an argument or result, in ascending order.
+SmallVector<int64_t> getArgumentRanks(FunctionOpInterface function,
+                                      unsigned index);
+SmallVector<int64_t> getResultRanks(FunctionOpInterface function,
+                                    unsigned index);
+
+/// Whether an argument is promised the same bits on all ranks that have it.
+bool isReplicated(FunctionOpInterface function, unsigned index);
+
 /// Returns the ranks of each group in a collective's `groups` attribute. A null
 /// attribute stands for one group of all ranks in the world of `op`.
 SmallVector<SmallVector<int64_t>> resolveGroups(Operation *op,
                                                 ArrayAttr groups);
 
-/// Verifies that `attribute` splits the world evenly. Returns a group's size.
+/// Verifies that groups are disjoint and of one size, which it returns.
 FailureOr<int64_t> verifyGroups(Operation *op, ArrayAttr attribute);
 
 /// Follows a result of a phase or kernel to the value that it yields.
 Value getYieldedValue(Value value);
 
-/// Returns the type of a slice of a tensor along its last axis. Other types,
+/// Returns the type of a slice of a tensor along its last `axes`. Other types,
 /// which only invalid IR passes, are returned unchanged.
-Type getRowType(Type type);
+Type getRowType(Type type, int64_t axes = 1);
 
 } // namespace mlir::pkb
 
 #include "Graph/GraphDialect.h.inc"
 #include "Graph/GraphEnums.h.inc"
+#include "Graph/GraphInterfaces.h.inc"
 
 #define GET_TYPEDEF_CLASSES
 #include "Graph/GraphTypes.h.inc"
