@@ -9,12 +9,6 @@ include "mlir/IR/EnumAttr.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
 let cppNamespace = "::mlir::pkb" in {
-def Graph_Delivery : I32EnumAttr<"Delivery", "who gets which part of a tensor", [
-  I32EnumAttrCase<"Local", 0, "local">,
-  I32EnumAttrCase<"Gather", 1, "gather">,
-  I32EnumAttrCase<"Scatter", 2, "scatter">,
-  I32EnumAttrCase<"All", 3, "all">]>;
-
 def Graph_Route : I32EnumAttr<"Route", "how a tensor crosses ranks", [
   I32EnumAttrCase<"Peer", 0, "peer">,
   I32EnumAttrCase<"Nccl", 1, "nccl">]>;
@@ -27,97 +21,121 @@ def Graph_ChannelType : TypeDef<GraphDialect, "Channel"> {
   let assemblyFormat = "`<` $tensor `>`";
 }
 
+defvar Graph_ChannelIndex =
+    OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>;
+
 def Graph_SendOp : Graph_Op<"send", [Pure]> {
   let summary = "The sending half of a collective, or of a hand-over in a rank";
   let description = [{
-    | Delivery | What member `i` of a group receives |
+    A `local` send hands its tensor to later phases of the same rank, and may
+    give the `reason` why it goes through memory. Any other answers three
+    questions, each on its own:
+
+    | Question | By default | Or |
+    | --- | --- | --- |
+    | Who sends to whom? | Each member of a group to each | Only `from` one member, only `to` one, or in `pairs` of ranks |
+    | What does member `j` get of it? | All | Part `j` along the axis `split` |
+    | How are arrivals joined? | There is only one | Along the axis `concat`, or `by` a reduction, in the group's order |
+
+    So an all-gather is `concat`, a reduce-scatter is `split` and `by`, an
+    all-to-all is `split` and `concat`, and a broadcast is `from`.
+
+    Parts have one size, rounded up if the axis does not divide: `split` then pads
+    the last part, and `concat` drops the padding. With `sizes`, `sizes[i][j]`
+    indices go from member `i` to member `j`, packed from 0 on both sides. What
+    nobody sends, be it padding or a rank's whole tensor, is arbitrary.
+
+    Only the `ranks` send, or all if absent. Sends that differ only in their ranks
+    and inputs may fill one tensor together. A rank's call does not end before all
+    that is sent to it has arrived, even if nothing receives it.
+
+    | Attribute | Meaning |
     | --- | --- |
-    | `local` | Its own tensor |
-    | `gather` | All members' tensors, joined along `axis` |
-    | `scatter` | The sum of part `i` of all members' tensors, cut along `axis` |
-    | `all` | The sum of all members' tensors |
-
-    Parts have one size, rounded up if the axis does not divide. A `scatter`
-    then pads the last part with arbitrary values, and a `gather` drops them.
-
-    `kind` and `id` name the graph's collective. With `skip_self` a rank does
-    not deliver its part to itself, because every receiver has it as `own`.
-    With `in_place` it writes its part straight into the function's results, and
-    the one phase that receives, which only returns the tensor, copies the rest.
-    A `scatter` via `nccl` may have `cuts`: the indices on a part's first axis at
-    which it is cut into pieces that travel apart.
+    | `kind`, `id` | The collective that this is an exchange of |
+    | `skip_self` | A rank does not send to itself, because every receiver has the input as `own` |
+    | `in_place` | A rank writes its own part straight into the function's results. The one phase that receives, which only returns the tensor, copies the rest. |
+    | `cuts` | Via `nccl`, the indices on a part's first axis at which it is cut into pieces that travel apart |
 
     ```mlir
-    %channel = pkb.send %x gather axis 0 via peer {id = 0, kind = "all_gather"}
+    %channel = pkb.send %x concat 0 via peer {id = 0, kind = "all_gather"}
         : tensor<64x32xbf16> -> <tensor<256x32xbf16>>
     ```
   }];
-  let arguments = (ins Graph_Tensor:$input, Graph_Delivery:$delivery,
-                       OptionalAttr<I64Attr>:$axis,
+  let arguments = (ins Graph_Tensor:$input, Graph_ChannelIndex:$split,
+                       Graph_ChannelIndex:$concat,
+                       OptionalAttr<Graph_Reduction>:$reduction,
+                       OptionalAttr<Graph_GroupsAttr>:$sizes,
+                       Graph_ChannelIndex:$from, Graph_ChannelIndex:$to,
                        OptionalAttr<Graph_GroupsAttr>:$groups,
+                       OptionalAttr<Graph_GroupsAttr>:$pairs,
+                       OptionalAttr<DenseI32ArrayAttr>:$ranks,
                        OptionalAttr<Graph_Route>:$route, UnitAttr:$skip_self,
-                       UnitAttr:$in_place,
-                       OptionalAttr<StrAttr>:$kind, OptionalAttr<I64Attr>:$id,
-                       OptionalAttr<DenseI64ArrayAttr>:$cuts);
+                       UnitAttr:$in_place, OptionalAttr<StrAttr>:$kind,
+                       OptionalAttr<I64Attr>:$id,
+                       OptionalAttr<DenseI64ArrayAttr>:$cuts,
+                       OptionalAttr<StrAttr>:$reason);
   let results = (outs Graph_ChannelType:$channel);
   // A hand-over within a rank.
-  let builders = [OpBuilder<(ins "Value":$input), [{
-    build($_builder, $_state,
-          ChannelType::get($_builder.getContext(),
-                           cast<RankedTensorType>(input.getType())),
-          input, Delivery::Local, {}, {}, {}, false, false, {}, {}, {});
-  }]>];
+  let builders = [
+    OpBuilder<(ins "Value":$input, CArg<"StringRef", "{}">:$reason)>];
   let assemblyFormat = [{
-    $input $delivery (`axis` $axis^)? (`groups` $groups^)? (`via` $route^)?
+    $input (`split` $split^)? (`concat` $concat^)? (`by` $reduction^)?
+    (`sizes` $sizes^)? (`from` $from^)? (`to` $to^)? (`groups` $groups^)?
+    (`pairs` $pairs^)? (`via` $route^):(`local`)?
     (`skip_self` $skip_self^)? (`in_place` $in_place^)?
     attr-dict `:` type($input) `->` type($channel)
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
-    bool isLocal() { return getDelivery() == Delivery::Local; }
-    /// Whether the receiver adds up a tensor from each member.
-    bool sums() {
-      return getDelivery() == Delivery::Scatter || getDelivery() == Delivery::All;
+    bool isLocal() { return !getRoute(); }
+    /// Whether the receiver combines a tensor from each member.
+    bool sums() { return getReduction().has_value(); }
+    /// Whether each member gets all members' tensors, joined in even parts.
+    bool gathers() {
+      return getConcat() && !getSplit() && !getSizes() && !getTo();
     }
+    /// Pairs count as one group of all ranks.
     int64_t getGroupSize();
-    /// The size along `axis` of one member's part.
+    /// The size of an even part along `concat`, or else along `split`.
     int64_t getPartSize();
-    /// Where each piece of a scatter's part begins, and where the last ends.
-    SmallVector<int64_t> getPieceBounds();
-    /// The place of each rank in its group.
-    SmallVector<int32_t> getMembers();
     /// All ops that receive from this channel, in any phase or kernel.
     SmallVector<ReceiveOp> getReceivers();
   }];
 }
 
 def Graph_ReceiveOp : Graph_Op<"receive", [
-    Pure,
-    TypesMatchWith<"gives the channel's tensor", "result", "channel",
-        "ChannelType::get($_self.getContext(), cast<RankedTensorType>($_self))">]> {
+    AttrSizedOperandSegments, Pure,
+    TypesMatchWith<"gives the channels' tensor", "result", "channels",
+        "ChannelType::get($_self.getContext(), cast<RankedTensorType>($_self))",
+        "[](Type type, TypeRange types) { return llvm::all_equal(types) && "
+        "llvm::is_contained(types, type); }">]> {
   let summary = "The receiving half of a collective, or of a hand-over";
   let description = [{
-    Gives what `pkb.send` delivers. `own` is this rank's part of a gather, which
-    is then read where it already lies.
+    Gives what `pkb.send` delivers, or what several deliver together from
+    different ranks. `own` is this rank's input to the send, whose part is then
+    read where it already lies.
 
     ```mlir
     %whole = pkb.receive %channel own(%x : tensor<64x32xbf16>)
         : tensor<256x32xbf16>
     ```
   }];
-  let arguments = (ins Graph_ChannelType:$channel,
+  let arguments = (ins Variadic<Graph_ChannelType>:$channels,
                        Optional<Graph_Tensor>:$own);
   let results = (outs Graph_Tensor:$result);
-  let builders = [OpBuilder<(ins "Value":$channel), [{
-    build($_builder, $_state, cast<ChannelType>(channel.getType()).getTensor(),
-          channel, Value());
+  let builders = [OpBuilder<(ins "ValueRange":$channels), [{
+    build($_builder, $_state,
+          cast<ChannelType>(channels.front().getType()).getTensor(), channels,
+          Value());
   }]>];
   let assemblyFormat = [{
-    $channel (`own` `(` $own^ `:` type($own) `)`)? attr-dict `:` type($result)
+    $channels (`own` `(` $own^ `:` type($own) `)`)? attr-dict `:` type($result)
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
-    /// The op that fills the channel, in any phase or kernel.
+    /// The ops that fill the channels, in any phase or kernel.
+    SmallVector<SendOp, 1> getSenders();
+    /// The first of them. All agree on how the tensor travels.
     SendOp getSender();
   }];
 }

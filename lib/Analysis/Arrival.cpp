@@ -26,10 +26,10 @@ static std::optional<int64_t> followAxis(OpOperand &use, int64_t axis) {
 
 std::optional<int64_t> pkb::getArrivalAxis(PhaseOp phase, ReceiveOp receive) {
   SendOp sender = receive.getSender();
-  if (sender.getDelivery() != Delivery::Gather)
+  if (pkb::getDelivery(sender) != Delivery::Gather)
     return std::nullopt;
   auto axes = llvm::map_to_vector(receive->getUses(), [&](OpOperand &use) {
-    return followAxis(use, sender.getAxisAttr().getInt());
+    return followAxis(use, *getAxis(sender));
   });
   bool keepsRank =
       receive.getType().getRank() == phase.getRoot().getType().getRank();
@@ -39,7 +39,7 @@ std::optional<int64_t> pkb::getArrivalAxis(PhaseOp phase, ReceiveOp receive) {
 }
 
 PhaseOp pkb::findReturningPhase(SendOp send) {
-  if (send.getDelivery() != Delivery::Gather || send.getRoute() != Route::Peer)
+  if (pkb::getDelivery(send) != Delivery::Gather || send.getRoute() != Route::Peer)
     return nullptr;
   SmallVector<ReceiveOp> receivers = send.getReceivers();
   if (receivers.size() != 1)
@@ -47,13 +47,13 @@ PhaseOp pkb::findReturningPhase(SendOp send) {
   auto phase = receivers.front()->getParentOfType<PhaseOp>();
   if (!phase || phase->getParentOp() != send->getParentOfType<KernelOp>() ||
       !llvm::hasNItems(*phase.getBody(), 2) || !phase.getTile() ||
-      !phase.getOrderStarts() || phase.getOrderAxis() != send.getAxis() ||
+      !phase.getOrderStarts() || phase.getOrderAxis() != pkb::getAxis(send) ||
       phase.getOrderRun())
     return nullptr;
 
   TileGrid grid(phase);
-  int64_t axis = send.getAxisAttr().getInt(), part = send.getPartSize();
-  auto ownStarts = llvm::map_to_vector(send.getMembers(), [&](int64_t member) {
+  int64_t axis = *getAxis(send), part = send.getPartSize();
+  auto ownStarts = llvm::map_to_vector(pkb::getMembers(send), [&](int64_t member) {
     return member * part / grid.tile[axis];
   });
   bool startsOnOwnPart = part % grid.tile[axis] == 0 &&

@@ -42,8 +42,8 @@ static int64_t roundUpToVector(int64_t elements) {
 
 Channel::Channel(SendOp send, Declarations &declarations, bool isPaced)
     : send(send), chunks(send), members(send.getGroupSize()), isPaced(isPaced) {
-  if (send.getAxis()) {
-    axis = send.getAxisAttr().getInt();
+  if (pkb::getAxis(send)) {
+    axis = *getAxis(send);
     part = send.getPartSize();
   }
   SmallVector<ReceiveOp> receivers = send.getReceivers();
@@ -64,10 +64,10 @@ Channel::Channel(SendOp send, Declarations &declarations, bool isPaced)
   slotElements = roundUpToVector(products.front());
 
   bool hasOutbox =
-      send.getRoute() == Route::Nccl && send.getDelivery() == Delivery::Scatter;
+      send.getRoute() == Route::Nccl && pkb::getDelivery(send) == Delivery::Scatter;
   int64_t slots = send.sums() ? (hasOutbox ? 2 : 1) * members : 1;
   Location loc = send.getLoc();
-  StringRef name = stringifyDelivery(send.getDelivery());
+  StringRef name = std::array{"local", "gather", "scatter", "all"}[static_cast<int>(getDelivery(send))];
   storage.buffer =
       declarations.addBuffer(loc, name, tile::Space::Workspace, std::nullopt,
                              slots * slotElements, type.getElementType());
@@ -109,7 +109,7 @@ Int Channel::getMember(Emitter &b) {
   Value rank = tile::RankOp::create(b);
   if (!send.getGroups())
     return b.wrap(rank);
-  return b.wrap(tile::LookupOp::create(b, rank, send.getMembers()));
+  return b.wrap(tile::LookupOp::create(b, rank, pkb::getMembers(send)));
 }
 
 Value Channel::getRank(Emitter &b, Int member) {
@@ -127,7 +127,7 @@ Value Channel::getRank(Emitter &b, Int member) {
 }
 
 Span Channel::getTargets(Emitter &b, const Footprint &chunk) {
-  if (send.getDelivery() == Delivery::Scatter)
+  if (pkb::getDelivery(send) == Delivery::Scatter)
     return chunk[axis].getPieces(part);
   return hasPuts() ? Span::whole(members) : Span{getMember(b), 1, 1};
 }
@@ -159,7 +159,7 @@ void Channel::write(Emitter &b, Value tile, const Box &box, Span targets) {
   Int me = getMember(b);
   targets.forEach(b, [&](Int target) {
     Value peer = hasPuts() ? getRank(b, target) : Value();
-    switch (send.getDelivery()) {
+    switch (pkb::getDelivery(send)) {
     case Delivery::Local:
       return storage.store(b, tile, box);
     case Delivery::All:
@@ -190,7 +190,7 @@ void Channel::write(Emitter &b, Value tile, const Box &box, Span targets) {
 
 Int Channel::countLinkBytes(Emitter &b, const Footprint &chunk, Span targets) {
   Int me = getMember(b), bytes = storage.buffer.getElementBytes();
-  bool scatters = send.getDelivery() == Delivery::Scatter;
+  bool scatters = pkb::getDelivery(send) == Delivery::Scatter;
   for (auto [at, span] : llvm::enumerate(chunk)) {
     Int size = span.size;
     if (scatters && std::cmp_equal(at, axis))
@@ -248,7 +248,7 @@ bool Channel::await(Emitter &b, ReceiveOp receiver,
     return false;
 
   Footprint sent = footprint;
-  if (send.getDelivery() == Delivery::Gather) {
+  if (pkb::getDelivery(send) == Delivery::Gather) {
     Span senders = footprint[axis].getPieces(part);
     senders.forEach(b, [&](Int sender) {
       sent[axis] = footprint[axis].shift(0 - sender * part);
@@ -260,7 +260,7 @@ bool Channel::await(Emitter &b, ReceiveOp receiver,
   }
 
   Value hasData;
-  if (send.getDelivery() == Delivery::Scatter) {
+  if (pkb::getDelivery(send) == Delivery::Scatter) {
     sent[axis] = footprint[axis].shift(getMember(b) * part);
     if (part * members != chunks.shape[axis]) {
       // Nobody sends the padding.

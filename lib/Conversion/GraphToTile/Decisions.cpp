@@ -63,7 +63,7 @@ static LogicalResult checkDecisions(PhaseOp phase, Route route) {
   auto send = getYieldedValue(phase.getResult(0)).getDefiningOp<SendOp>();
   if (phase.getAnchor() == Anchor::Relay &&
       (phase.getNumResults() != 1 || !send ||
-       send.getDelivery() != Delivery::Gather ||
+       !send.gathers() ||
        send.getRoute() != Route::Peer))
     return phase.emitOpError("expected a relay to send one gather via peer");
 

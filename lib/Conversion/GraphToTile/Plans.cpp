@@ -156,21 +156,21 @@ void NcclPlanner::launchUpTo(int64_t count) {
 
 void NcclPlanner::startExchange(SendOp send) {
   Exchange exchange(send, rank);
-  bool isStreamed = send.getDelivery() == Delivery::Scatter && order &&
-                    send.getAxis() == order->getAxis();
+  bool isStreamed = pkb::getDelivery(send) == Delivery::Scatter && order &&
+                    pkb::getAxis(send) == order->getAxis();
   if (!isStreamed)
     launchUpTo(countItems());
 
-  if (send.getDelivery() == Delivery::All) {
+  if (pkb::getDelivery(send) == Delivery::All) {
     inFlight = transfers.sendToAll(exchange, lastLaunch);
     rounds[send].push_back(inFlight);
     return;
   }
   for (int64_t round : llvm::seq<int64_t>(1, exchange.getMembers())) {
-    if (send.getDelivery() == Delivery::Gather) {
+    if (pkb::getDelivery(send) == Delivery::Gather) {
       inFlight = transfers.gather(exchange, round, lastLaunch);
     } else {
-      SmallVector<int64_t> bounds = send.getPieceBounds();
+      SmallVector<int64_t> bounds = pkb::getPieceBounds(send);
       for (auto [begin, end] : llvm::zip(bounds, llvm::drop_begin(bounds))) {
         if (isStreamed)
           launchUpTo(order->countItemsToWrite(send, exchange.getMemberAt(round),
@@ -191,10 +191,10 @@ void NcclPlanner::plan(PhaseItems phaseItems) {
 
   // The tiles' order follows the first scatter, so nothing may hold that up.
   for (SendOp send : items.phase.getOps<SendOp>())
-    if (send.getDelivery() == Delivery::Scatter)
+    if (pkb::getDelivery(send) == Delivery::Scatter)
       startExchange(send);
   for (SendOp send : items.phase.getOps<SendOp>())
-    if (send.getDelivery() != Delivery::Scatter && !send.isLocal())
+    if (pkb::getDelivery(send) != Delivery::Scatter && !send.isLocal())
       startExchange(send);
   launchUpTo(countItems());
 }

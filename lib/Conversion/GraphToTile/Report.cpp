@@ -53,7 +53,7 @@ static std::string describeFusion(ArrayRef<SendOp> sends) {
     StringRef work = describeWork(phase);
     if (work.empty())
       continue;
-    bool needsAllParts = last.getDelivery() == Delivery::Gather &&
+    bool needsAllParts = pkb::getDelivery(last) == Delivery::Gather &&
                          !getArrivalAxis(phase, receive);
     halves.push_back(("read by " + work +
                       (needsAllParts ? ", each tile waiting for all its parts"

@@ -6,7 +6,7 @@ using namespace mlir;
 using namespace mlir::pkb;
 
 Exchange::Exchange(SendOp send, int64_t rank)
-    : send(send), me(send.getMembers()[rank]) {
+    : send(send), me(pkb::getMembers(send)[rank]) {
   for (ArrayRef<int64_t> ranks : resolveGroups(send, send.getGroupsAttr()))
     if (llvm::is_contained(ranks, rank))
       group.assign(ranks);
@@ -29,7 +29,7 @@ struct TransferEmitter::Runs {
 TransferEmitter::Runs TransferEmitter::getPart(SendOp send, int64_t member) {
   auto [buffer, shape, strides, offset] = memory.getChannel(send).getStorage();
   auto name = FlatSymbolRefAttr::get(buffer);
-  int64_t axis = send.getAxisAttr().getInt(), part = send.getPartSize();
+  int64_t axis = *getAxis(send), part = send.getPartSize();
   int64_t size = std::min(part, shape[axis] - member * part);
   int64_t start = member * part * strides[axis];
   if (axis == 0 && shape.size() == 2)

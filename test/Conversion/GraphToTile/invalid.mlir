@@ -57,7 +57,7 @@ module attributes {pkb.world_size = 2 : i32} {
     %y = pkb.kernel -> !t {
       %channel = pkb.phase map -> !pkb.channel<!t> {
         // expected-error @below {{was fused for the transport 'nccl', not for 'peer'}}
-        %sent = pkb.send %x all via nccl {id = 0, kind = "all_reduce"} : !t -> <!t>
+        %sent = pkb.send %x by sum via nccl {id = 0, kind = "all_reduce"} : !t -> <!t>
         pkb.yield %sent : !pkb.channel<!t>
       }
       %sum = pkb.phase map -> !t {

@@ -9,9 +9,9 @@ module attributes {pkb.world_size = 2 : i32} {
       // CHECK: %[[CHANNEL:.*]] = pkb.phase relay -> !pkb.channel<tensor<8x8xbf16>> attributes {tile = array<i64: 4, 8>} {
       %channel = pkb.phase relay -> !pkb.channel<tensor<8x8xbf16>>
           attributes {tile = array<i64: 4, 8>} {
-        // CHECK: %[[SENT:.*]] = pkb.send %[[X]] gather axis 0 groups {{\[}}[1, 0]] via peer skip_self {id = 0 : i64, kind = "all_gather"} : tensor<4x8xbf16> -> <tensor<8x8xbf16>>
+        // CHECK: %[[SENT:.*]] = pkb.send %[[X]] concat 0 groups {{\[}}[1, 0]] via peer skip_self {id = 0 : i64, kind = "all_gather"} : tensor<4x8xbf16> -> <tensor<8x8xbf16>>
         // CHECK: pkb.yield %[[SENT]] : !pkb.channel<tensor<8x8xbf16>>
-        %sent = pkb.send %x gather axis 0 groups [[1, 0]] via peer skip_self
+        %sent = pkb.send %x concat 0 groups [[1, 0]] via peer skip_self
             {id = 0, kind = "all_gather"} : tensor<4x8xbf16> -> <tensor<8x8xbf16>>
         pkb.yield %sent : !pkb.channel<tensor<8x8xbf16>>
       }

@@ -3,7 +3,7 @@
 module attributes {pkb.world_size = 2 : i32} {
   func.func @f(%x: tensor<8xf32>, %y: tensor<8xf32>) {
     // expected-error @below {{expected a route, a kind and an id exactly if it crosses ranks}}
-    %c = pkb.send %x all : tensor<8xf32> -> <tensor<8xf32>>
+    %c = pkb.send %x by sum : tensor<8xf32> -> <tensor<8xf32>>
     return
   }
 }
@@ -12,8 +12,8 @@ module attributes {pkb.world_size = 2 : i32} {
 
 module attributes {pkb.world_size = 2 : i32} {
   func.func @f(%x: tensor<8xf32>, %y: tensor<8xf32>) {
-    // expected-error @below {{expected an axis of the tensor exactly if it gathers or scatters}}
-    %c = pkb.send %x scatter axis 1 via peer {id = 0, kind = "all_reduce"} : tensor<8xf32> -> <tensor<8xf32>>
+    // expected-error @below {{expected to split and concat along axes below 1}}
+    %c = pkb.send %x split 1 by sum via peer {id = 0, kind = "all_reduce"} : tensor<8xf32> -> <tensor<8xf32>>
     return
   }
 }
@@ -23,7 +23,7 @@ module attributes {pkb.world_size = 2 : i32} {
 module attributes {pkb.world_size = 2 : i32} {
   func.func @f(%x: tensor<8xf32>, %y: tensor<8xf32>) {
     // expected-error @below {{expected a member's part to be 'tensor<4xf32>', found 'tensor<8xf32>'}}
-    %c = pkb.send %x scatter axis 0 via peer {id = 0, kind = "all_reduce"} : tensor<8xf32> -> <tensor<8xf32>>
+    %c = pkb.send %x split 0 by sum via peer {id = 0, kind = "all_reduce"} : tensor<8xf32> -> <tensor<8xf32>>
     return
   }
 }
@@ -32,8 +32,8 @@ module attributes {pkb.world_size = 2 : i32} {
 
 module attributes {pkb.world_size = 2 : i32} {
   func.func @f(%x: tensor<8xf32>) {
-    // expected-error @below {{expected cuts only on a scatter via nccl}}
-    %c = pkb.send %x scatter axis 0 via peer {cuts = array<i64: 2>, id = 0, kind = "all_reduce"} : tensor<8xf32> -> <tensor<4xf32>>
+    // expected-error @below {{expected cuts only in even parts that go via nccl}}
+    %c = pkb.send %x split 0 by sum via peer {cuts = array<i64: 2>, id = 0, kind = "all_reduce"} : tensor<8xf32> -> <tensor<4xf32>>
     return
   }
 }
@@ -43,7 +43,7 @@ module attributes {pkb.world_size = 2 : i32} {
 module attributes {pkb.world_size = 2 : i32} {
   func.func @f(%x: tensor<8xf32>) {
     // expected-error @below {{expected cuts that rise strictly between 0 and 4}}
-    %c = pkb.send %x scatter axis 0 via nccl {cuts = array<i64: 2, 4>, id = 0, kind = "all_reduce"} : tensor<8xf32> -> <tensor<4xf32>>
+    %c = pkb.send %x split 0 by sum via nccl {cuts = array<i64: 2, 4>, id = 0, kind = "all_reduce"} : tensor<8xf32> -> <tensor<4xf32>>
     return
   }
 }

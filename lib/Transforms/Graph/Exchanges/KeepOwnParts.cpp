@@ -27,7 +27,7 @@ static void keepOwnPart(PhaseOp relay) {
   auto local = send.getInput().getDefiningOp<ReceiveOp>();
   ArrayRef<int64_t> shape = send.getInput().getType().getShape();
   bool isPadded = send.getPartSize() * send.getGroupSize() !=
-                  send.getType().getTensor().getDimSize(*send.getAxis());
+                  send.getType().getTensor().getDimSize(static_cast<unsigned>(*getAxis(send)));
   if (isPadded || (!local && shape.back() % hopper::kVectorElements != 0))
     return;
   for (ReceiveOp receive : receivers) {

@@ -22,8 +22,8 @@ static int64_t roundUp(int64_t value, int64_t unit) {
 /// chunk.
 static std::optional<std::pair<SendOp, int64_t>> findExchange(PhaseOp phase) {
   for (SendOp send : phase.getOps<SendOp>())
-    if (send.getDelivery() == Delivery::Scatter)
-      return std::pair(send, send.getAxisAttr().getInt());
+    if (pkb::getDelivery(send) == Delivery::Scatter)
+      return std::pair(send, *getAxis(send));
   for (ReceiveOp receive : phase.getOps<ReceiveOp>())
     if (std::optional<int64_t> axis = getArrivalAxis(phase, receive))
       return std::pair(receive.getSender(), *axis);
@@ -51,7 +51,7 @@ static int64_t chooseRun(PhaseOp phase, int64_t tiles, int64_t sms) {
 static void cutParts(PhaseOp phase, SendOp send, int64_t sms) {
   constexpr int64_t kPiecesInAll = 8;
   TileGrid grid(phase);
-  int64_t axis = send.getAxisAttr().getInt(), members = send.getGroupSize();
+  int64_t axis = *getAxis(send), members = send.getGroupSize();
   int64_t part = send.getPartSize(), tile = grid.tile[axis];
   auto isEarly = [&](int64_t items) { return 4 * items < grid.getItems(); };
 
@@ -111,18 +111,18 @@ static void orderTiles(PhaseOp phase, int64_t sms) {
     // A tile that spans two parts is sent as early, and read as late, as can
     // be.
     auto getStart = [&](int64_t member) {
-      int64_t start = send.getDelivery() == Delivery::Scatter
+      int64_t start = pkb::getDelivery(send) == Delivery::Scatter
                           ? (member + 1) % send.getGroupSize() * part / tile
                           : divideCeilSigned(member * part, tile);
       return static_cast<int32_t>(start % grid.counts[axis]);
     };
-    phase.setOrderStarts(llvm::map_to_vector(send.getMembers(), getStart));
+    phase.setOrderStarts(llvm::map_to_vector(pkb::getMembers(send), getStart));
   }
   phase.setOrderAxis(axis);
   if (phase.getAnchor() != Anchor::Gemm)
     return;
   phase.setOrderRun(chooseRun(phase, tilesPerPart, sms));
-  if (exchange && exchange->first.getDelivery() == Delivery::Scatter &&
+  if (exchange && pkb::getDelivery(exchange->first) == Delivery::Scatter &&
       exchange->first.getRoute() == Route::Nccl)
     cutParts(phase, exchange->first, sms);
 }

@@ -1,5 +1,6 @@
 //===- RelayGathers.cpp - Moves gathers onto warps beside a GEMM ----------===//
 
+#include "pkb/Arrival.h"
 #include "pkb/Passes.h"
 
 namespace mlir::pkb {
@@ -31,7 +32,7 @@ static void splitOffRelay(PhaseOp phase, OpResult result, SendOp send) {
 static void relayGathers(PhaseOp phase) {
   for (OpResult result : phase.getResults()) {
     auto send = getYieldedValue(result).getDefiningOp<SendOp>();
-    if (!send || send.getDelivery() != Delivery::Gather ||
+    if (!send || pkb::getDelivery(send) != Delivery::Gather ||
         send.getRoute() != Route::Peer)
       continue;
     if (isa<BlockArgument>(send.getInput()) && phase.getNumResults() == 1)

@@ -1,5 +1,6 @@
 //===- SplitCollectives.cpp - Collectives into sends and receives ---------===//
 
+#include "pkb/Arrival.h"
 #include "pkb/Passes.h"
 
 #include "mlir/Transforms/RegionUtils.h"
@@ -42,12 +43,19 @@ struct Splitter {
   Value exchange(Value input, Delivery delivery, std::optional<int64_t> axis,
                  RankedTensorType received) {
     OpBuilder builder(op);
-    Value channel = SendOp::create(
-        builder, op->getLoc(), ChannelType::get(op->getContext(), received),
-        input, delivery, axis ? builder.getI64IntegerAttr(*axis) : nullptr,
-        groups, RouteAttr::get(op->getContext(), route), /*skip_self=*/false,
-        /*in_place=*/false, builder.getStringAttr(op->getName().stripDialect()),
-        builder.getI64IntegerAttr(id), /*cuts=*/nullptr);
+    auto send = SendOp::create(builder, op->getLoc(), input);
+    Value channel = send;
+    channel.setType(ChannelType::get(op->getContext(), received));
+    if (delivery == Delivery::Gather) {
+      send.setConcat(axis);
+    } else {
+      send.setSplit(axis);
+      send.setReduction(Reduction::Sum);
+    }
+    send.setGroupsAttr(groups);
+    send.setRoute(route);
+    send.setKind(op->getName().stripDialect());
+    send.setId(id);
     return ReceiveOp::create(builder, op->getLoc(), channel);
   }
 

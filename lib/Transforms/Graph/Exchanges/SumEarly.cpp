@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "pkb/Arrival.h"
 #include "pkb/Passes.h"
 #include "pkb/TileGrid.h"
 #include "pkb/Traffic.h"
@@ -88,12 +89,12 @@ static void sumEarly(PhaseOp gemm, PhaseOp map, int64_t sms) {
   // A sum of everything arrives row by row as it is. A scatter's parts do only
   // if the slabs cut across them.
   TileGrid grid(gemm);
-  int64_t axis = send.getAxis() == 0U ? 1 : 0;
+  int64_t axis = pkb::getAxis(send) == 0U ? 1 : 0;
   int64_t slabs = countSlabs(grid, axis, sms), slab = grid.counts[axis] / slabs;
   double share = estimateShare(gemm, map);
   if (grid.getItems() < slabs * sms || share < kLeastShare || slab == 0 ||
-      gemm.getOrderAxis() != send.getAxis().value_or(0) ||
-      (send.getAxis() && grid.counts[axis] % slabs != 0))
+      gemm.getOrderAxis() != pkb::getAxis(send).value_or(0) ||
+      (pkb::getAxis(send) && grid.counts[axis] % slabs != 0))
     return;
 
   int64_t extent = slab * grid.tile[axis];
@@ -111,7 +112,7 @@ static void sumEarly(PhaseOp gemm, PhaseOp map, int64_t sms) {
   if (early == 0)
     return;
 
-  if (send.getAxis())
+  if (pkb::getAxis(send))
     gemm.setOrderSlab(slab);
   map.setOrderAxis(axis);
   map.setOrderStartsAttr(nullptr);

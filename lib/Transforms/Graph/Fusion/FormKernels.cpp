@@ -37,7 +37,7 @@ static std::optional<Phases::iterator> findSplit(Phases &open, PhaseOp next,
     return std::nullopt;
   return std::find_if(gemm + 1, open.end(), [&](PhaseOp phase) {
     return feeds(phase, next, [](SendOp send) {
-      return send.getDelivery() == Delivery::Gather;
+      return send.gathers();
     });
   });
 }

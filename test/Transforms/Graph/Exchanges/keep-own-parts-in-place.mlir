@@ -5,7 +5,7 @@
 // NCCL-NOT: in_place
 
 // CHECK-LABEL: @returned
-// CHECK: pkb.send {{.*}} gather axis 0 via peer in_place
+// CHECK: pkb.send {{.*}} concat 0 via peer in_place
 // TILE-LABEL: @returned
 // TILE:      scf.if
 // TILE:        pkb_tile.store %[[PART:.*]], @result0

@@ -9,7 +9,7 @@
 module attributes {pkb.world_size = 2 : i32} {
   // CHECK-LABEL: @argument
   // CHECK-SAME: (%[[X:.*]]: tensor<128x64xbf16>,
-  // CHECK: pkb.send %[[X]] gather axis 0 via peer skip_self
+  // CHECK: pkb.send %[[X]] concat 0 via peer skip_self
   // CHECK: pkb.receive %{{.*}} own(%[[X]] :
   func.func @argument(%x: !part, %w: !w) -> !whole {
     %whole = pkb.all_gather %x axis 0 : !part -> !whole

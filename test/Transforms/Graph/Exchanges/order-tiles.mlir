@@ -14,7 +14,7 @@ module attributes {pkb.world_size = 4 : i32} {
   // CHECK: order_axis = 0 : i64, order_starts = array<i32: 2, 4, 6, 0>
   func.func @scatter_starts_at_the_next_part(%x: !whole) -> !pkb.channel<!part> {
     %channel = pkb.phase map -> !pkb.channel<!part> attributes {tile = array<i64: 128, 64>} {
-      %sent = pkb.send %x scatter axis 0 via peer {id = 0, kind = "sum"} : !whole -> <!part>
+      %sent = pkb.send %x split 0 by sum via peer {id = 0, kind = "sum"} : !whole -> <!part>
       pkb.yield %sent : !pkb.channel<!part>
     }
     return %channel : !pkb.channel<!part>
@@ -24,7 +24,7 @@ module attributes {pkb.world_size = 4 : i32} {
   // CHECK-LABEL: @gather_starts_at_its_own_part
   // CHECK: order_axis = 1 : i64, order_run = 4 : i64, order_starts = array<i32: 4, 0, 0, 4>
   func.func @gather_starts_at_its_own_part(%x: !w, %w: !part) -> tensor<64x512xbf16> {
-    %channel = pkb.send %w gather axis 0 groups [[2, 0], [1, 3]] via peer {id = 0, kind = "gather"}
+    %channel = pkb.send %w concat 0 groups [[2, 0], [1, 3]] via peer {id = 0, kind = "gather"}
         : !part -> <tensor<512x64xbf16>>
     %y = pkb.phase gemm -> tensor<64x512xbf16> attributes {tile = array<i64: 64, 64>} {
       %whole = pkb.receive %channel : tensor<512x64xbf16>
@@ -40,7 +40,7 @@ module attributes {pkb.world_size = 4 : i32} {
   // CHECK: order_starts = array<i32: 0, 3, 6, 8>
   // CHECK: order_starts = array<i32: 2, 5, 8, 0>
   func.func @tiles_that_span_parts(%x: !part) -> (!whole, !pkb.channel<!part>) {
-    %gather = pkb.send %x gather axis 0 via peer {id = 0, kind = "gather"} : !part -> <!whole>
+    %gather = pkb.send %x concat 0 via peer {id = 0, kind = "gather"} : !part -> <!whole>
     %y = pkb.phase map -> !whole attributes {tile = array<i64: 96, 64>} {
       %whole = pkb.receive %gather : !whole
       %negative = arith.negf %whole : !whole
@@ -48,7 +48,7 @@ module attributes {pkb.world_size = 4 : i32} {
     }
     %scatter = pkb.phase map -> !pkb.channel<!part> attributes {tile = array<i64: 96, 64>} {
       %whole = pkb.receive %gather : !whole
-      %sent = pkb.send %whole scatter axis 0 via peer {id = 1, kind = "sum"} : !whole -> <!part>
+      %sent = pkb.send %whole split 0 by sum via peer {id = 1, kind = "sum"} : !whole -> <!part>
       pkb.yield %sent : !pkb.channel<!part>
     }
     return %y, %scatter : !whole, !pkb.channel<!part>
@@ -59,7 +59,7 @@ module attributes {pkb.world_size = 4 : i32} {
   // CHECK-NOT: order_starts
   // CHECK: return
   func.func @gathered_along_k(%x: !part, %w: !whole) -> !w {
-    %channel = pkb.send %x gather axis 0 via peer {id = 0, kind = "gather"} : !part -> <!whole>
+    %channel = pkb.send %x concat 0 via peer {id = 0, kind = "gather"} : !part -> <!whole>
     %y = pkb.phase gemm -> !w attributes {tile = array<i64: 64, 64>} {
       %whole = pkb.receive %channel : !whole
       %h = pkb.gemm %whole transposed, %w : !whole, !whole -> !w
@@ -89,12 +89,12 @@ module attributes {pkb.world_size = 4 : i32} {
   func.func @pieces(%x: !whole, %w: !w) -> (!pkb.channel<!part>, !pkb.channel<!part>) {
     %nccl = pkb.phase gemm -> !pkb.channel<!part> attributes {tile = array<i64: 64, 64>} {
       %h = pkb.gemm %x, %w : !whole, !w -> !whole
-      %sent = pkb.send %h scatter axis 0 via nccl {id = 0, kind = "sum"} : !whole -> <!part>
+      %sent = pkb.send %h split 0 by sum via nccl {id = 0, kind = "sum"} : !whole -> <!part>
       pkb.yield %sent : !pkb.channel<!part>
     }
     %peer = pkb.phase gemm -> !pkb.channel<!part> attributes {tile = array<i64: 64, 64>} {
       %h = pkb.gemm %x, %w : !whole, !w -> !whole
-      %sent = pkb.send %h scatter axis 0 via peer {id = 1, kind = "sum"} : !whole -> <!part>
+      %sent = pkb.send %h split 0 by sum via peer {id = 1, kind = "sum"} : !whole -> <!part>
       pkb.yield %sent : !pkb.channel<!part>
     }
     return %nccl, %peer : !pkb.channel<!part>, !pkb.channel<!part>
@@ -105,7 +105,7 @@ module attributes {pkb.world_size = 4 : i32} {
   func.func @one_row_of_tiles_in_a_part(%x: !part, %w: !w) -> !pkb.channel<!w> {
     %channel = pkb.phase gemm -> !pkb.channel<!w> attributes {tile = array<i64: 64, 64>} {
       %h = pkb.gemm %x, %w : !part, !w -> !part
-      %sent = pkb.send %h scatter axis 0 via nccl {id = 0, kind = "sum"} : !part -> <!w>
+      %sent = pkb.send %h split 0 by sum via nccl {id = 0, kind = "sum"} : !part -> <!w>
       pkb.yield %sent : !pkb.channel<!w>
     }
     return %channel : !pkb.channel<!w>

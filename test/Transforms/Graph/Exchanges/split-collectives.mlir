@@ -9,9 +9,9 @@
 module attributes {pkb.world_size = 4 : i32} {
   // CHECK-LABEL: @gather_and_scatter
   // CHECK-SAME: (%[[X:.*]]: tensor<4x8xf32>)
-  // CHECK: %[[GATHER:.*]] = pkb.send %[[X]] gather axis 1 groups {{\[}}[0, 2], [3, 1]] via [[ROUTE]] {id = 0 : i64, kind = "all_gather"}
+  // CHECK: %[[GATHER:.*]] = pkb.send %[[X]] concat 1 groups {{\[}}[0, 2], [3, 1]] via [[ROUTE]] {id = 0 : i64, kind = "all_gather"}
   // CHECK: %[[WHOLE:.*]] = pkb.receive %[[GATHER]] : tensor<4x16xf32>
-  // CHECK: %[[SCATTER:.*]] = pkb.send %[[WHOLE]] scatter axis 0 via [[ROUTE]] {id = 1 : i64, kind = "reduce_scatter"}
+  // CHECK: %[[SCATTER:.*]] = pkb.send %[[WHOLE]] split 0 by sum via [[ROUTE]] {id = 1 : i64, kind = "reduce_scatter"}
   // CHECK: %[[PART:.*]] = pkb.receive %[[SCATTER]] : tensor<1x16xf32>
   // CHECK: return %[[PART]]
   func.func @gather_and_scatter(%x: tensor<4x8xf32>) -> tensor<1x16xf32> {
@@ -31,7 +31,7 @@ module attributes {pkb.world_size = 4 : i32} {
   }
 
   // CHECK-LABEL: @sum_of_256_KiB
-  // CHECK: pkb.send %{{.*}} all via [[ROUTE]] {id = 0 : i64, kind = "all_reduce"}
+  // CHECK: pkb.send %{{.*}} by sum via [[ROUTE]] {id = 0 : i64, kind = "all_reduce"}
   func.func @sum_of_256_KiB(%x: tensor<65536xf32>) -> tensor<65536xf32> {
     %sum = pkb.all_reduce %x : tensor<65536xf32>
     return %sum : tensor<65536xf32>
@@ -39,9 +39,9 @@ module attributes {pkb.world_size = 4 : i32} {
 
   // Both exchanges name one collective, and the parts are rounded up.
   // CHECK-LABEL: @sum_of_one_element_more
-  // CHECK: %[[SCATTER:.*]] = pkb.send %{{.*}} scatter axis 0 via [[ROUTE]] {id = 0 : i64, kind = "all_reduce"}
+  // CHECK: %[[SCATTER:.*]] = pkb.send %{{.*}} split 0 by sum via [[ROUTE]] {id = 0 : i64, kind = "all_reduce"}
   // CHECK: %[[PART:.*]] = pkb.receive %[[SCATTER]] : tensor<16385xf32>
-  // CHECK: %[[GATHER:.*]] = pkb.send %[[PART]] gather axis 0 via [[ROUTE]] {id = 0 : i64, kind = "all_reduce"}
+  // CHECK: %[[GATHER:.*]] = pkb.send %[[PART]] concat 0 via [[ROUTE]] {id = 0 : i64, kind = "all_reduce"}
   // CHECK: %[[SUM:.*]] = pkb.receive %[[GATHER]] : tensor<65537xf32>
   // CHECK: return %[[SUM]]
   func.func @sum_of_one_element_more(%x: tensor<65537xf32>) -> tensor<65537xf32> {
@@ -50,9 +50,9 @@ module attributes {pkb.world_size = 4 : i32} {
   }
 
   // CHECK-LABEL: @sum_of_two_ranks
-  // PEER: pkb.send %{{.*}} all groups
-  // NCCL: pkb.send %{{.*}} scatter axis 0 groups
-  // NCCL: pkb.send %{{.*}} gather axis 0 groups
+  // PEER: pkb.send %{{.*}} by sum groups
+  // NCCL: pkb.send %{{.*}} split 0 by sum groups
+  // NCCL: pkb.send %{{.*}} concat 0 groups
   func.func @sum_of_two_ranks(%x: tensor<1024x1024xf32>) -> tensor<1024x1024xf32> {
     %sum = pkb.all_reduce %x groups [[0, 1], [2, 3]] : tensor<1024x1024xf32>
     return %sum : tensor<1024x1024xf32>
@@ -60,15 +60,15 @@ module attributes {pkb.world_size = 4 : i32} {
 
   // Axis 0 would leave a member nothing, and axis 1 would pad 7 to 8.
   // CHECK-LABEL: @first_axis_that_divides_well
-  // CHECK: pkb.send %{{.*}} scatter axis 2
-  // CHECK: pkb.send %{{.*}} gather axis 2
+  // CHECK: pkb.send %{{.*}} split 2 by sum
+  // CHECK: pkb.send %{{.*}} concat 2
   func.func @first_axis_that_divides_well(%x: !uneven) -> !uneven {
     %sum = pkb.all_reduce %x : !uneven
     return %sum : !uneven
   }
 
   // CHECK-LABEL: @no_axis_to_divide
-  // CHECK: pkb.send %{{.*}} all via
+  // CHECK: pkb.send %{{.*}} by sum via
   func.func @no_axis_to_divide(%x: !fives) -> !fives {
     %sum = pkb.all_reduce %x : !fives
     return %sum : !fives
