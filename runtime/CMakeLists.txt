@@ -39,6 +39,7 @@ add_library(pkb_runtime SHARED
   src/Interface.cpp
   src/Launcher.cpp
   src/Nccl.cpp
+  src/Operands.cpp
   src/Program.cpp
   src/Rank.cpp
   src/Rendezvous.cpp

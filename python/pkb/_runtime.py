@@ -20,6 +20,11 @@ DTYPES = {
     "bf16": torch.bfloat16,
     "f16": torch.float16,
     "f32": torch.float32,
+    "f64": torch.float64,
+    "f8E4M3FN": torch.float8_e4m3fn,
+    "f8E5M2": torch.float8_e5m2,
+    "i8": torch.int8,
+    "i16": torch.int16,
     "i32": torch.int32,
     "i64": torch.int64,
     "i1": torch.bool,
@@ -169,7 +174,11 @@ class TensorType:
 
 
 class Program(_Handle):
-    """An artifact, loaded into a group. Every rank loads the same ones in the same order."""
+    """An artifact, loaded into a group. Every rank loads the same ones in the same order.
+
+    `arguments` and `results` describe this rank's tensors, which may differ from its peers'. A
+    tensor must be contiguous, but may start at any element of its storage.
+    """
 
     def __init__(self, group: Group, path: Path) -> None:
         super().__init__(_library().pkb_program_destroy)

@@ -165,13 +165,25 @@ void Communicator::connect(const artifact::PlanT &plan, const char *step) {
       step);
 }
 
-void Communicator::enqueue(const TransferT &transfer, CUdeviceptr workspace,
-                           CUstream stream) {
-  std::scoped_lock lock(inUse);
+NcclComm *Communicator::getSoundComm() const {
   NcclComm *current = comm;
   if (broken || !current)
     fail("the NCCL communicator was aborted");
-  enqueueGroup(current, transfer, workspace, stream);
+  return current;
+}
+
+void Communicator::enqueue(const TransferT &transfer, CUdeviceptr workspace,
+                           CUstream stream) {
+  std::scoped_lock lock(inUse);
+  enqueueGroup(getSoundComm(), transfer, workspace, stream);
+}
+
+void Communicator::enqueueAllGather(CUdeviceptr own, CUdeviceptr all,
+                                    size_t bytes, CUstream stream) {
+  std::scoped_lock lock(inUse);
+  checkNccl(nccl.allGather(toPointer(own), toPointer(all), bytes, Nccl::kBytes,
+                           getSoundComm(), stream),
+            "an all-gather");
 }
 
 } // namespace pkb::runtime

@@ -50,6 +50,13 @@ public:
   void enqueue(const artifact::TransferT &transfer, CUdeviceptr workspace,
                CUstream stream);
 
+  /// Enqueues a gather of `bytes` from every rank on `stream`.
+  void enqueueAllGather(CUdeviceptr own, CUdeviceptr all, size_t bytes,
+                        CUstream stream);
+
+  /// As in "rank 1".
+  std::string describeOthers() const;
+
   /// Makes NCCL's kernels end. Any thread may call this.
   void abort();
 
@@ -63,7 +70,9 @@ private:
   void complete(std::function<void()> enqueue, const char *step);
 
   [[noreturn]] void failAtDeadline(const char *step) const;
-  std::string describeOthers() const;
+
+  /// Fails if it is broken. Hold `inUse` for as long as the result is used.
+  NcclComm *getSoundComm() const;
 
   /// Gives `comm` to `function`, ncclCommDestroy or ncclCommAbort.
   void end(int (*function)(NcclComm *));

@@ -65,10 +65,15 @@ private:
   X(cuIpcOpenMemHandle)                                                        \
   X(cuLaunchKernel)                                                            \
   X(cuMemAlloc)                                                                \
+  X(cuMemAllocFromPoolAsync)                                                   \
   X(cuMemFree)                                                                 \
+  X(cuMemFreeAsync)                                                            \
   X(cuMemFreeHost)                                                             \
   X(cuMemHostAlloc)                                                            \
   X(cuMemHostGetDevicePointer)                                                 \
+  X(cuMemPoolCreate)                                                           \
+  X(cuMemPoolDestroy)                                                          \
+  X(cuMemPoolSetAttribute)                                                     \
   X(cuMemcpy2DAsync)                                                           \
   X(cuMemcpyAsync)                                                             \
   X(cuMemsetD32Async)                                                          \

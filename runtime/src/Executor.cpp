@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <optional>
 #include <set>
 
@@ -31,11 +32,14 @@ static bool isLaunch(const StepT &step) {
 Executor::Executor(Group &group, Rank &rank, const ProgramT &program,
                    const VariantT &variant)
     : group(group), rank(rank), program(program), variant(variant),
-      plan(*variant.plans[rank.index]), resources(rank.context.handle) {
+      plan(*variant.plans[rank.index]), resources(rank.context.handle),
+      arguments(Operands::Kind::Argument, program.arguments, rank),
+      results(Operands::Kind::Result, program.results, rank) {
   ContextScope scope = rank.enter();
   context.resize(abi::getContextBytes(group.worldSize) / sizeof(uint64_t));
   loadKernels();
   prepareSteps();
+  prepareAbortExchange();
 }
 
 void Executor::loadKernels() {
@@ -50,18 +54,26 @@ void Executor::loadKernels() {
          "', which was compiled for ", program.target, ": ", describe(result));
   resources.own(getDriver().cuModuleUnload, module);
 
-  kernels.reserve(variant.kernels.size());
-  for (const auto &source : variant.kernels) {
-    Kernel &kernel = kernels.emplace_back();
+  kernels.resize(variant.kernels.size());
+  // Kernels that share a symbol share its attributes.
+  std::map<CUfunction, uint32_t> sharedBytes;
+  for (const auto &step : plan.steps) {
+    const LaunchT *launch = step->action.AsLaunch();
+    if (!launch || kernels[launch->kernel].function)
+      continue;
+    Kernel &kernel = kernels[launch->kernel];
+    const auto &source = variant.kernels[launch->kernel];
     if (CUresult result = getDriver().cuModuleGetFunction(
             &kernel.function, module, source->symbol.c_str()))
       fail("cannot find kernel '", source->symbol, "': ", describe(result));
     // Loading at the first launch would wait for a peer's kernel, which is
     // waiting for this one.
     PKB_CUDA(cuFuncLoad, kernel.function);
+    uint32_t &most = sharedBytes[kernel.function];
+    most = std::max(most, source->shared_bytes);
     PKB_CUDA(cuFuncSetAttribute, kernel.function,
              CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-             static_cast<int>(source->shared_bytes));
+             static_cast<int>(most));
 
     kernel.slots.resize(source->parameters.size());
     kernel.parameters.push_back(context.data());
@@ -69,7 +81,7 @@ void Executor::loadKernels() {
       if (source->parameters[i]->tensor_map)
         kernel.parameters.push_back(&kernel.slots[i].tensorMap);
       else
-        kernel.parameters.push_back(&kernel.slots[i].address);
+        kernel.parameters.push_back(&kernel.slots[i].value);
     }
   }
 }
@@ -116,6 +128,24 @@ uint32_t Executor::registerTransfer(const TransferT &transfer) {
        *peers.begin()});
 }
 
+void Executor::prepareAbortExchange() {
+  // Every rank must decide alike, so this looks at all plans.
+  auto transfers = [](const auto &plan) {
+    return std::ranges::any_of(plan->steps, [](const auto &step) {
+      return step->action.type == Action::Transfer;
+    });
+  };
+  if (variant.checks.empty() || !group.communicator ||
+      std::ranges::none_of(variant.plans, transfers))
+    return;
+  abortExchange = {group.getWatchdog().add(
+                       {describeWait(group.communicator->describeOthers(),
+                                     "the check of indices", program),
+                        rank.index == 0 ? 1U : 0U}),
+                   resources.allocate(group.worldSize * sizeof(uint32_t)),
+                   resources.allocateMapped<uint32_t>(group.worldSize)};
+}
+
 void Executor::bind(const Symmetric &workspaces, const Symmetric &states) {
   ContextScope scope = rank.enter();
   workspace = workspaces[rank.index];
@@ -127,7 +157,8 @@ void Executor::bind(const Symmetric &workspaces, const Symmetric &states) {
   }
 
   Mapped<abi::Fault> fault = resources.allocateMapped<abi::Fault>();
-  group.faults.watch({fault.host, rank.index, &program, &variant});
+  group.faults.watch(
+      {fault.host, rank.index, &program, &variant, abortExchange.copy.host});
   header.timeoutNs =
       std::chrono::round<std::chrono::nanoseconds>(group.options.timeout)
           .count();
@@ -147,33 +178,39 @@ void Executor::bind(const Symmetric &workspaces, const Symmetric &states) {
 
 static void encode(CUtensorMap &encoded, const TensorMapT &map,
                    CUdeviceptr address) {
-  std::array<cuuint64_t, 2> extents = {map.columns, map.rows};
-  std::array<cuuint64_t, 1> strides = {map.pitch};
-  std::array<cuuint32_t, 2> box = {map.box_columns, map.box_rows};
-  std::array<cuuint32_t, 2> steps = {1, 1};
+  std::array<cuuint64_t, 3> extents = {map.columns, map.rows, map.batches};
+  std::array<cuuint64_t, 2> strides = {map.pitch, map.batch_pitch};
+  std::array<cuuint32_t, 3> box = {map.box_columns, map.box_rows, 1};
+  std::array<cuuint32_t, 3> steps = {1, 1, 1};
   // Loads and stores only move the bits, so one type serves bf16 and f16.
   PKB_CUDA(cuTensorMapEncodeTiled, &encoded, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
-           2, toPointer(address), extents.data(), strides.data(), box.data(),
-           steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-           CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+           map.batches == 0 ? 2 : 3, toPointer(address), extents.data(),
+           strides.data(), box.data(), steps.data(),
+           CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+           CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
            CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
-void Executor::setParameters(const Operands &operands) {
+uint64_t Executor::getValue(const ParameterT &parameter) const {
+  if (parameter.space == Space::Constant)
+    return parameter.value;
+  if (parameter.space == Space::Workspace)
+    return workspace + parameter.offset;
+  CUdeviceptr address =
+      (parameter.space == Space::Argument ? arguments : results)
+          .getAddress(parameter.index);
+  return address ? address + parameter.offset : 0;
+}
+
+void Executor::setParameters() {
   for (size_t k = 0; k < kernels.size(); ++k) {
     for (size_t i = 0; i < kernels[k].slots.size(); ++i) {
       const ParameterT &parameter = *variant.kernels[k]->parameters[i];
-      CUdeviceptr address = workspace;
-      if (parameter.space == Space::Argument)
-        address = toAddress(operands.arguments[parameter.index]);
-      else if (parameter.space == Space::Result)
-        address = toAddress(operands.results[parameter.index]);
-      address += parameter.offset;
-
+      uint64_t value = getValue(parameter);
       Slot &slot = kernels[k].slots[i];
-      if (parameter.tensor_map && address != slot.address)
-        encode(slot.tensorMap, *parameter.tensor_map, address);
-      slot.address = address;
+      if (parameter.tensor_map && value != slot.value)
+        encode(slot.tensorMap, *parameter.tensor_map, value);
+      slot.value = value;
     }
   }
 }
@@ -189,9 +226,13 @@ void Executor::enqueue(const LaunchT &launch, CUstream stream) {
   if (group.smLimit != 0)
     sms = std::min(sms, group.smLimit);
   const KernelT &source = *variant.kernels[launch.kernel];
+  // The GPU deals blocks out to all its SMs before it doubles any up, so only a
+  // grid of one block for each keeps to fewer.
+  unsigned blocks =
+      sms < rank.context.smCount ? sms : sms * source.blocks_per_sm;
   Kernel &kernel = kernels[launch.kernel];
-  PKB_CUDA(cuLaunchKernel, kernel.function, std::min(launch.max_blocks, sms), 1,
-           1, source.threads, 1, 1, source.shared_bytes, stream,
+  PKB_CUDA(cuLaunchKernel, kernel.function, std::min(launch.max_blocks, blocks),
+           1, 1, source.threads, 1, 1, source.shared_bytes, stream,
            kernel.parameters.data(), nullptr);
 }
 
@@ -215,6 +256,16 @@ void Executor::enqueue(const CopyT &copy) const {
                         .WidthInBytes = copy.width,
                         .Height = copy.height};
   PKB_CUDA(cuMemcpy2DAsync, &rows, secondStream);
+}
+
+void Executor::enqueueAbortExchange(CUstream stream) {
+  group.getWatchdog().markStart(abortExchange.ticket, stream);
+  group.communicator->enqueueAllGather(group.abortWord[rank.index],
+                                       abortExchange.gathered, sizeof(uint32_t),
+                                       stream);
+  group.getWatchdog().markEnd(stream);
+  PKB_CUDA(cuMemcpyAsync, abortExchange.copy.device, abortExchange.gathered,
+           group.worldSize * sizeof(uint32_t), stream);
 }
 
 void Executor::enqueuePlan(CUstream stream) {
@@ -245,11 +296,16 @@ void Executor::enqueuePlan(CUstream stream) {
     PKB_CUDA(cuEventRecord, join, secondStream);
     PKB_CUDA(cuStreamWaitEvent, stream, join, 0);
   }
+  if (abortExchange.ticket != 0)
+    enqueueAbortExchange(stream);
 }
 
-void Executor::call(const Operands &operands, CUstream stream) {
+void Executor::call(std::span<const void *const> argumentPointers,
+                    std::span<const void *const> resultPointers,
+                    CUstream stream) {
+  arguments.set(argumentPointers);
+  results.set(resultPointers);
   ContextScope scope = rank.enter();
-  setParameters(operands);
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
   PKB_CUDA(cuStreamIsCapturing, stream, &capture);
 
@@ -259,7 +315,12 @@ void Executor::call(const Operands &operands, CUstream stream) {
     bool isOrdered = capture == CU_STREAM_CAPTURE_STATUS_NONE;
     if (isOrdered && stream != rank.lastStream)
       PKB_CUDA(cuStreamWaitEvent, stream, rank.lastCall, 0);
+    arguments.stage(stream);
+    results.stage(stream);
+    setParameters();
     enqueuePlan(stream);
+    results.unstage(stream);
+    arguments.unstage(stream);
     if (isOrdered) {
       PKB_CUDA(cuEventRecord, rank.lastCall, stream);
       rank.lastStream = stream;

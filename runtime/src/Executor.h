@@ -9,16 +9,11 @@
 #define PKB_RUNTIME_EXECUTOR_H
 
 #include "Group.h"
+#include "Operands.h"
 
 #include <span>
 
 namespace pkb::runtime {
-
-/// The addresses of one call's tensors.
-struct Operands {
-  std::span<const void *const> arguments;
-  std::span<void *const> results;
-};
 
 class Executor {
 public:
@@ -30,7 +25,8 @@ public:
   void bind(const Symmetric &workspaces, const Symmetric &states);
 
   /// Enqueues the plan. If that fails half way, so does the group.
-  void call(const Operands &operands, CUstream stream);
+  void call(std::span<const void *const> argumentPointers,
+            std::span<const void *const> resultPointers, CUstream stream);
 
   void abandon() { resources.abandon(); }
 
@@ -38,9 +34,11 @@ private:
   /// The value of one parameter.
   struct Slot {
     CUtensorMap tensorMap = {};
-    CUdeviceptr address = 0;
+    /// An address or a constant.
+    uint64_t value = 0;
   };
 
+  /// Empty if the rank's plan never launches it.
   struct Kernel {
     CUfunction function = nullptr;
     std::vector<Slot> slots;
@@ -60,11 +58,14 @@ private:
   void loadKernels();
   void prepareSteps();
   uint32_t registerTransfer(const artifact::TransferT &transfer);
+  void prepareAbortExchange();
 
-  void setParameters(const Operands &operands);
+  uint64_t getValue(const artifact::ParameterT &parameter) const;
+  void setParameters();
   void enqueuePlan(CUstream stream);
   void enqueue(const artifact::LaunchT &launch, CUstream stream);
   void enqueue(const artifact::CopyT &copy) const;
+  void enqueueAbortExchange(CUstream stream);
 
   Group &group;
   Rank &rank;
@@ -72,6 +73,7 @@ private:
   const artifact::VariantT &variant;
   const artifact::PlanT &plan;
   Resources resources;
+  Operands arguments, results;
 
   abi::LaunchHeader header = {};
   /// Parameter 0.
@@ -84,6 +86,16 @@ private:
   CUstream secondStream = nullptr;
   CUevent fork = nullptr;
   CUevent join = nullptr;
+
+  /// Through NCCL a kernel cannot tell its peers of a bad index, and they would
+  /// take what it sent for good. So such a call ends by gathering all ranks'
+  /// abort words.
+  struct AbortExchange {
+    /// The watchdog's name for it, or 0 if there is none.
+    uint32_t ticket = 0;
+    CUdeviceptr gathered = 0;
+    Mapped<uint32_t> copy;
+  } abortExchange;
 };
 
 } // namespace pkb::runtime

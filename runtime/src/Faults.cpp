@@ -40,22 +40,59 @@ void Faults::forget(const artifact::ProgramT &program) {
 
 void Faults::record(std::string message) {
   std::scoped_lock lock(mutex);
-  if (error.empty())
-    error = std::move(message);
+  if (recorded.empty())
+    recorded = std::move(message);
+}
+
+static std::string describeBadIndex(const FaultSource &source) {
+  const std::vector<std::string> &checks = source.variant->checks;
+  size_t index = source.fault->check - 1;
+  return concat("index out of range in ",
+                index < checks.size() ? checks[index] : "a call", " on rank ",
+                source.rank);
+}
+
+/// Returns the abort word that `source` has seen, or 0.
+static uint32_t getAbortWord(const FaultSource &source) {
+  uint32_t word = source.fault->abort;
+  if (source.gatheredAborts)
+    for (uint32_t rank = 0; rank < source.program->world_size && !word; ++rank)
+      word = source.gatheredAborts[rank];
+  return word;
+}
+
+static std::string describeAbort(const FaultSource &source, uint32_t word) {
+  return concat("rank ", source.rank, " abandoned a call of program '",
+                source.program->name, "' because rank ",
+                abi::getAbortWaiter(word),
+                abi::isIndexAbort(word) ? " found an index out of range"
+                                        : concat(" timed out waiting for rank ",
+                                                 abi::getAbortSender(word)));
+}
+
+std::string Faults::findCause() {
+  // A rank with a bad index stops calling, so a timeout may follow from it. And
+  // a rank's own record names the op, so it goes before a peer's word of it.
+  for (const FaultSource &source : sources)
+    if (source.fault->check != 0)
+      return describeBadIndex(source);
+  for (const FaultSource &source : sources)
+    if (uint32_t word = getAbortWord(source); abi::isIndexAbort(word))
+      return describeAbort(source, word);
+  if (std::scoped_lock lock(mutex); !recorded.empty())
+    return recorded;
+  for (const FaultSource &source : sources)
+    if (source.fault->flag != 0)
+      return describeTimeout(source.rank, timeout, describeMissedFlag(source));
+  for (const FaultSource &source : sources)
+    if (uint32_t word = getAbortWord(source))
+      return describeAbort(source, word);
+  return "";
 }
 
 bool Faults::hasFailed() {
-  // A missed flag names the op, so it goes before a peer's word of it.
-  for (const FaultSource &source : sources)
-    if (source.fault->flag != 0)
-      record(describeTimeout(source.rank, timeout, describeMissedFlag(source)));
-  for (const FaultSource &source : sources)
-    if (uint32_t word = source.fault->abort)
-      record(concat("rank ", source.rank, " abandoned a call of program '",
-                    source.program->name, "' because rank ",
-                    abi::getAbortWaiter(word), " timed out waiting for rank ",
-                    abi::getAbortSender(word)));
-  std::scoped_lock lock(mutex);
+  if (error.empty())
+    error = findCause();
   return !error.empty();
 }
 

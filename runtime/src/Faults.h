@@ -23,6 +23,8 @@ struct FaultSource {
   int rank;
   const artifact::ProgramT *program;
   const artifact::VariantT *variant;
+  /// The abort word of every rank, if the program's calls gather them.
+  const volatile uint32_t *gatheredAborts;
 };
 
 /// "rank 1 in all_gather of program 'mlp'".
@@ -38,7 +40,7 @@ public:
   /// Reads the sources of `program` for the last time.
   void forget(const artifact::ProgramT &program);
 
-  /// Makes this the group's error, unless it has one. Any thread may call this.
+  /// Fails the group, if nothing else has. Any thread may call this.
   void record(std::string message);
 
   bool hasFailed();
@@ -49,10 +51,16 @@ public:
 private:
   std::string describeMissedFlag(const FaultSource &source) const;
 
+  /// Returns the best account of what has gone wrong, if anything has.
+  std::string findCause();
+
   Seconds timeout;
   std::vector<FaultSource> sources;
-  std::mutex mutex;
+  /// Once set, it never changes.
   std::string error;
+
+  std::mutex mutex;
+  std::string recorded;
 };
 
 } // namespace pkb::runtime

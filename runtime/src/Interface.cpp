@@ -173,14 +173,30 @@ pkb_status *pkb_program_load(pkb_group *group, const void *artifact,
 
 const pkb_tensor_info *pkb_program_argument(const pkb_program *program,
                                             size_t index) {
-  const auto &infos = program->program->arguments;
-  return index < infos.size() ? &infos[index] : nullptr;
+  return pkb_program_rank_argument(program,
+                                   program->program->getFirstHeldRank(), index);
 }
 
 const pkb_tensor_info *pkb_program_result(const pkb_program *program,
                                           size_t index) {
-  const auto &infos = program->program->results;
-  return index < infos.size() ? &infos[index] : nullptr;
+  return pkb_program_rank_result(program, program->program->getFirstHeldRank(),
+                                 index);
+}
+
+const pkb_tensor_info *pkb_program_rank_argument(const pkb_program *program,
+                                                 int32_t rank, size_t index) {
+  const Program::Signature *signature = program->program->getSignature(rank);
+  return signature && index < signature->arguments.size()
+             ? &signature->arguments[index]
+             : nullptr;
+}
+
+const pkb_tensor_info *pkb_program_rank_result(const pkb_program *program,
+                                               int32_t rank, size_t index) {
+  const Program::Signature *signature = program->program->getSignature(rank);
+  return signature && index < signature->results.size()
+             ? &signature->results[index]
+             : nullptr;
 }
 
 pkb_status *pkb_program_call(pkb_program *program, int32_t rank,
@@ -188,10 +204,10 @@ pkb_status *pkb_program_call(pkb_program *program, int32_t rank,
                              void *const *results, size_t numResults,
                              void *stream) {
   return guard([&] {
-    Operands operands = {getSpan(arguments, numArguments, "arguments"),
-                         getSpan(results, numResults, "results")};
     require(program, "program")
-        .program->call(rank, operands, static_cast<CUstream>(stream));
+        .program->call(rank, getSpan(arguments, numArguments, "arguments"),
+                       getSpan(results, numResults, "results"),
+                       static_cast<CUstream>(stream));
   });
 }
 

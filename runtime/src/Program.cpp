@@ -13,14 +13,13 @@
 namespace pkb::runtime {
 
 using artifact::Transport;
-using Tensors = std::vector<std::unique_ptr<artifact::TensorT>>;
 
-static std::vector<pkb_tensor_info> getInfos(const Tensors &tensors) {
+static std::vector<pkb_tensor_info> getInfos(const Tensors &tensors, int rank) {
   std::vector<pkb_tensor_info> infos;
-  infos.reserve(tensors.size());
   for (const auto &tensor : tensors)
-    infos.push_back({tensor->name.c_str(), artifact::getName(tensor->dtype),
-                     tensor->shape.data(), tensor->shape.size()});
+    if (artifact::isOnRank(*tensor, rank))
+      infos.push_back({tensor->name.c_str(), artifact::getName(tensor->dtype),
+                       tensor->shape.data(), tensor->shape.size()});
   return infos;
 }
 
@@ -72,8 +71,9 @@ void Program::prepare(std::span<const uint8_t> bytes, Vote &vote) {
                       describeTypes(program.arguments), " -> ",
                       describeTypes(program.results)));
 
-  arguments = getInfos(program.arguments);
-  results = getInfos(program.results);
+  for (int rank = 0; rank < group->worldSize; ++rank)
+    signatures.push_back(
+        {getInfos(program.arguments, rank), getInfos(program.results, rank)});
   variant = &chooseVariant();
   for (const auto &rank : group->ranks)
     executors.push_back(
@@ -109,30 +109,19 @@ Program::~Program() {
       executor->abandon();
 }
 
-static void checkPointers(const char *noun, const Tensors &tensors,
-                          std::span<const void *const> pointers) {
-  if (pointers.size() != tensors.size())
-    fail("expected ", tensors.size(), " ", noun, "s, but got ",
-         pointers.size());
-  for (size_t i = 0; i < pointers.size(); ++i) {
-    if (!pointers[i] && artifact::getByteSize(*tensors[i]) != 0)
-      fail(noun, " ", i, " ('", tensors[i]->name, "') is null");
-    if (toAddress(pointers[i]) % abi::kTensorAlignment != 0)
-      fail(noun, " ", i, " ('", tensors[i]->name, "') must be aligned to ",
-           abi::kTensorAlignment, " bytes, but is at ", pointers[i]);
-  }
+const Program::Signature *Program::getSignature(int rank) const {
+  return rank >= 0 && rank < group->worldSize ? &signatures[rank] : nullptr;
 }
 
-void Program::call(int rank, const Operands &operands, CUstream stream) {
+void Program::call(int rank, std::span<const void *const> arguments,
+                   std::span<const void *const> results, CUstream stream) {
   group->faults.check();
   const Rank &held = group->getRank(rank);
-  checkPointers("argument", program.arguments, operands.arguments);
-  checkPointers("result", program.results, operands.results);
   if (group->isLocal && !stream)
     stream = held.stream;
   if (held.context.green && stream != held.stream)
     fail("rank ", rank, " shares a GPU, so it runs only on its own stream");
-  executors[rank - group->ranks.front()->index]->call(operands, stream);
+  executors[rank - getFirstHeldRank()]->call(arguments, results, stream);
 }
 
 } // namespace pkb::runtime

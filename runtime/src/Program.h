@@ -22,10 +22,17 @@ public:
   Program &operator=(const Program &) = delete;
   ~Program();
 
-  void call(int rank, const Operands &operands, CUstream stream);
+  void call(int rank, std::span<const void *const> arguments,
+            std::span<const void *const> results, CUstream stream);
 
-  std::vector<pkb_tensor_info> arguments;
-  std::vector<pkb_tensor_info> results;
+  struct Signature {
+    std::vector<pkb_tensor_info> arguments, results;
+  };
+
+  /// Returns null if the world has no such rank.
+  const Signature *getSignature(int rank) const;
+
+  int getFirstHeldRank() const { return group->ranks.front()->index; }
 
 private:
   /// The part of loading that involves no other process.
@@ -36,6 +43,8 @@ private:
   std::shared_ptr<Group> group;
   artifact::ProgramT program;
   const artifact::VariantT *variant = nullptr;
+  /// One for each rank of the world.
+  std::vector<Signature> signatures;
   /// One for each rank that the group holds.
   std::vector<std::unique_ptr<Executor>> executors;
 };

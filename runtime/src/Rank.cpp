@@ -41,9 +41,28 @@ Context::~Context() {
   driver.cuDevicePrimaryCtxRelease(device);
 }
 
+/// Each rank has a pool of its own. In a shared one, the driver may make a
+/// rank's allocation wait for a peer's free, which is behind a kernel that
+/// waits for this rank.
+static CUmemoryPool createPool(CUdevice device, Resources &resources) {
+  CUmemPoolProps properties = {
+      .allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+      .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}};
+  CUmemoryPool pool = nullptr;
+  if (getDriver().cuMemPoolCreate(&pool, &properties) != CUDA_SUCCESS)
+    return nullptr;
+  resources.own(getDriver().cuMemPoolDestroy, pool);
+  // It keeps what it has, so only the first staged call maps memory.
+  cuuint64_t kept = UINT64_MAX;
+  PKB_CUDA(cuMemPoolSetAttribute, pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+           &kept);
+  return pool;
+}
+
 Rank::Rank(int index, int ordinal, CUdevResource *share)
     : index(index), context(ordinal, share), resources(context.handle) {
   ContextScope scope = enter();
+  stagingPool = createPool(context.device, resources);
   stream = lastStream = createStream(/*priority=*/0);
   timerStart = resources.createEvent(CU_EVENT_DEFAULT);
   timerStop = resources.createEvent(CU_EVENT_DEFAULT);

@@ -70,6 +70,9 @@ public:
   /// What pkb_memory_allocate handed out.
   std::map<CUdeviceptr, std::unique_ptr<Resources>> allocations;
 
+  /// For aligned copies of a call's tensors. Null if the GPU has no pools.
+  CUmemoryPool stagingPool = nullptr;
+
   CUstream stream = nullptr;
   CUevent timerStart = nullptr;
   CUevent timerStop = nullptr;

@@ -35,11 +35,12 @@ public:
   CUevent createEvent(unsigned flags = CU_EVENT_DISABLE_TIMING);
 
   template <typename T>
-  Mapped<T> allocateMapped() {
+  Mapped<T> allocateMapped(size_t count = 1) {
     void *host = nullptr;
-    PKB_CUDA(cuMemHostAlloc, &host, sizeof(T), CU_MEMHOSTALLOC_DEVICEMAP);
+    PKB_CUDA(cuMemHostAlloc, &host, count * sizeof(T),
+             CU_MEMHOSTALLOC_DEVICEMAP);
     own(driver.cuMemFreeHost, host);
-    Mapped<T> mapped{new (host) T()};
+    Mapped<T> mapped{new (host) T[count]()};
     PKB_CUDA(cuMemHostGetDevicePointer, &mapped.device, host, 0);
     return mapped;
   }

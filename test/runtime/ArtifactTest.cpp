@@ -68,8 +68,8 @@ TEST(Artifact, RefusesANewerVersionBeforeReadingItsPayload) {
   FinishEnvelopeBuffer(
       builder, CreateEnvelopeDirect(builder, kFormatVersion + 1, 0, &payload));
   EXPECT_THAT(getError({builder.GetBufferPointer(), builder.GetSize()}),
-              HasSubstr("has format version 2, but this release reads only up "
-                        "to version 1"));
+              HasSubstr("has format version 3, but this release reads only up "
+                        "to version 2"));
 }
 
 TEST(Artifact, RefusesEachIndexOrRangeThatIsWrong) {
@@ -90,7 +90,18 @@ TEST(Artifact, RefusesEachIndexOrRangeThatIsWrong) {
        [&] { program.arguments[0]->shape = {-1}; }},
       {"result 0: an extent",
        [&] { program.results[0]->shape = {4, INT64_MAX}; }},
-      {"unknown element type", [&] { program.results[0]->dtype = DType{9}; }},
+      {"unknown element type", [&] { program.results[0]->dtype = DType{11}; }},
+      {"not in rising order", [&] { program.results[0]->ranks = {1, 1}; }},
+      {"result 0: there is no rank 2",
+       [&] { program.results[0]->ranks = {2}; }},
+      {"0 blocks for each SM",
+       [&] { variant().kernels[0]->blocks_per_sm = 0; }},
+      {"over a constant", [&] { parameter(0).space = Space::Constant; }},
+      {"2 matrices does not fit",
+       [&] {
+         parameter(0).tensor_map->batches = 2;
+         parameter(0).tensor_map->batch_pitch = 16;
+       }},
       {"1 plans for 2 ranks", [&] { variant().plans.pop_back(); }},
       {"neither a cubin nor PTX", [&] { variant().cubin.clear(); }},
       {"a row of senders", [&] { flags().senders.pop_back(); }},

@@ -254,6 +254,33 @@ TEST_F(JoinedGroup, AbortsATransferAtTheDeadline) {
   EXPECT_EQ(machine.aborts, 1);
 }
 
+TEST_F(JoinedGroup, TellsPeersOfABadIndexThroughNccl) {
+  options.transport = PKB_TRANSPORT_NCCL;
+  ASSERT_THAT(joinAll(2), Each(""));
+  ASSERT_THAT(loadAll([](int, ProgramT &source) {
+                source.variants[1]->checks = {"take at a.mlir:3:8"};
+              }),
+              Each(""));
+  std::array<CUstream_st, 2> streams;
+  for (int rank : {0, 1})
+    ASSERT_EQ(call(programs[rank], rank, &streams[rank]), "");
+  ASSERT_EQ(check(groups[0]), "");
+
+  machine.kernel = [](const mock::Work &launch) {
+    if (launch.header.rank != 1)
+      return;
+    at<abi::Fault>(launch.header.fault)->check = 1;
+    *at<uint32_t>(launch.peers[1].abort) = abi::encodeIndexAbort(1);
+  };
+  for (int rank : {0, 1})
+    ASSERT_EQ(call(programs[rank], rank, &streams[rank]), "");
+  EXPECT_EQ(check(groups[1]),
+            "index out of range in take at a.mlir:3:8 on rank 1");
+  EXPECT_EQ(check(groups[0]),
+            "rank 0 abandoned a call of program 'mlp' because "
+            "rank 1 found an index out of range");
+}
+
 TEST_F(JoinedGroup, RefusesAPlaceOutsideTheWorld) {
   pkb_group *group = nullptr;
   EXPECT_EQ(take(pkb_group_create(&id, 2, 2, 0, nullptr, &group)),

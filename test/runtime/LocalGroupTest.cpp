@@ -7,6 +7,9 @@
 #include "MockFixture.h"
 
 #include <cmath>
+#include <cstring>
+#include <fstream>
+#include <numeric>
 #include <set>
 
 namespace pkb::test {
@@ -54,7 +57,7 @@ TEST_F(LocalGroup, PacksTheParameters) {
                                                   rank, rank, 9U, 0U));
     EXPECT_THAT(launch.maps,
                 ElementsAre(testing::FieldsAre(addressOf(argument) + 32, 16U,
-                                               4U, 64U, 64U, 128U)));
+                                               4U, 64U, 64U, 128U, 0U, 0U)));
     const abi::PeerMemory &own = launch.peers[rank];
     EXPECT_THAT(launch.pointers,
                 ElementsAre(addressOf(result) + 8, own.workspace + 256));
@@ -147,6 +150,155 @@ TEST_F(LocalGroup, LimitsTheSmsOfLaterCalls) {
               HasSubstr("but got -1"));
 }
 
+TEST_F(LocalGroup, StacksBlocksOnlyIfItMayUseEverySm) {
+  ASSERT_EQ(create(1), "");
+  ProgramT source = makeProgram(1);
+  source.variants[0]->kernels[0]->blocks_per_sm = 4;
+  ASSERT_EQ(load(group, source, program), "");
+  for (auto [limit, blocks] : {std::pair{0, 528U}, {132, 528U}, {131, 131U}}) {
+    EXPECT_EQ(take(pkb_group_limit_sms(group.get(), limit)), "");
+    EXPECT_EQ(call(program, 0), "");
+    EXPECT_EQ(machine.work.back().blocks, blocks);
+  }
+}
+
+TEST_F(LocalGroup, PassesConstantsAndBatchesToKernelsOfOneSymbol) {
+  ASSERT_EQ(create(1), "");
+  ProgramT source = makeProgram(1);
+  VariantT &variant = *source.variants[0];
+  KernelT &twin = append(variant.kernels, KernelT(*variant.kernels[0]));
+  twin.shared_bytes = 100;
+  *twin.parameters[2] = ParameterT();
+  twin.parameters[2]->space = Space::Constant;
+  twin.parameters[2]->value = -(int64_t{5} << 32);
+  TensorMapT &map = *twin.parameters[0]->tensor_map;
+  map.rows = map.batches = 2;
+  map.batch_pitch = 128;
+  addStep(*variant.plans[0], LaunchT{.kernel = 1, .max_blocks = 1});
+  ASSERT_EQ(load(group, source, program), "");
+
+  ASSERT_EQ(call(program, 0), "");
+  EXPECT_EQ(machine.work.at(0).sharedBytes, 200000U);
+  EXPECT_EQ(machine.work.at(1).name, machine.work[0].name);
+  EXPECT_EQ(machine.work[1].pointers[1], -(uint64_t{5} << 32));
+  EXPECT_THAT(machine.work[1].maps[0],
+              testing::FieldsAre(addressOf(argument) + 32, 16U, 2U, 64U, 64U,
+                                 128U, 2U, 128U));
+}
+
+TEST_F(LocalGroup, GivesEachRankItsOwnSignature) {
+  ASSERT_EQ(create(3), "");
+  ProgramT source = makeProgram(3);
+  source.arguments[0]->ranks = {0};
+  source.results[0]->ranks = {0, 1};
+  append(source.arguments,
+         {.name = "i", .dtype = DType::I16, .shape = {9}, .ranks = {1}});
+  source.variants[0]->kernels[0]->parameters[2]->space = Space::Argument;
+  source.variants[0]->kernels[0]->parameters[2]->index = 1;
+  source.variants[0]->kernels[0]->parameters[2]->offset = 2;
+  ASSERT_EQ(load(group, source, program), "");
+
+  EXPECT_STREQ(pkb_program_argument(program.get(), 0)->name, "x");
+  EXPECT_EQ(pkb_program_argument(program.get(), 1), nullptr);
+  EXPECT_STREQ(pkb_program_rank_argument(program.get(), 1, 0)->dtype, "i16");
+  EXPECT_STREQ(pkb_program_rank_result(program.get(), 1, 0)->name, "y");
+  for (int rank : {-1, 2, 3})
+    EXPECT_EQ(pkb_program_rank_result(program.get(), rank, 0), nullptr);
+
+  ASSERT_EQ(call(program, 0), "");
+  ASSERT_EQ(call(program, 1), "");
+  EXPECT_EQ(call(program, 2), "expected 0 arguments, but got 1");
+  ASSERT_EQ(
+      take(pkb_program_call(program.get(), 2, nullptr, 0, nullptr, 0, nullptr)),
+      "");
+  uint64_t y = addressOf(result) + 8;
+  EXPECT_THAT(machine.work[0].pointers, ElementsAre(y, 0U));
+  EXPECT_THAT(machine.work[1].pointers,
+              ElementsAre(y, addressOf(argument) + 2));
+  EXPECT_EQ(machine.work[1].maps[0].address, 0U);
+  EXPECT_THAT(machine.work[2].pointers, ElementsAre(0U, 0U));
+}
+
+TEST_F(LocalGroup, StagesTensorsThatAreAlignedOnlyToTheirElements) {
+  // Copies the end of the argument to the result.
+  machine.kernel = [](const mock::Work &launch) {
+    uint64_t x = launch.maps[0].address - 32, y = launch.pointers[0] - 8;
+    EXPECT_EQ((x | y) % 16, 0U);
+    std::memcpy(at<char>(y), at<char>(x + 224), 32);
+  };
+  std::iota(memory.begin(), memory.begin() + 300, 1);
+  result = &memory[320];
+  ASSERT_NO_FATAL_FAILURE(run(2));
+  EXPECT_THAT(machine.pooled, ElementsAre());
+
+  argument = &memory[2];
+  result = &memory[404];
+  int waits = machine.waits, alive = machine.created - machine.destroyed;
+  for (int rank : {0, 1})
+    ASSERT_EQ(call(program, rank), "");
+  EXPECT_EQ(std::memcmp(result, &memory[226], 32), 0);
+  EXPECT_THAT((std::array{memory[403], memory[436]}), Each(0));
+  EXPECT_EQ(machine.waits, waits);
+  EXPECT_EQ(machine.created - machine.destroyed, alive);
+  ASSERT_EQ(machine.pooled.size(), 4U);
+  EXPECT_NE(machine.pooled[0].first, machine.pooled[2].first);
+  EXPECT_EQ(machine.pooled[2].second, pkb_group_stream(group.get(), 1));
+
+  argument = &memory[16];
+  ASSERT_EQ(call(program, 0), "");
+  EXPECT_EQ(std::memcmp(result, &memory[240], 32), 0);
+  EXPECT_EQ(machine.pooled.size(), 5U);
+}
+
+TEST_F(LocalGroup, StagesOnAStreamThatIsCaptured) {
+  ASSERT_NO_FATAL_FAILURE(run(1));
+  CUstream_st captured = {.capturing = true};
+  argument = &memory[2];
+  ASSERT_EQ(call(program, 0, &captured), "");
+  EXPECT_THAT(machine.pooled,
+              ElementsAre(testing::Pair(testing::_, &captured)));
+}
+
+TEST_F(LocalGroup, NeedsAlignedTensorsOnAGpuWithoutPools) {
+  machine.hasPools = false;
+  ASSERT_NO_FATAL_FAILURE(run(1));
+  argument = &memory[2];
+  EXPECT_THAT(call(program, 0), HasSubstr("must be aligned to 16 bytes"));
+}
+
+TEST_F(LocalGroup, NamesTheOpThatFoundABadIndex) {
+  ASSERT_EQ(create(3), "");
+  ProgramT source = makeProgram(3);
+  source.variants[0]->checks = {"put at a.mlir:2:8", "take at a.mlir:3:8"};
+  ASSERT_EQ(load(group, source, program), "");
+  for (int rank = 0; rank < 3; ++rank)
+    ASSERT_EQ(call(program, rank), "");
+  getFault(0).abort = abi::encodeIndexAbort(2);
+  getFault(1).flag = 11;
+  getFault(2).check = 2;
+  const char *error = "index out of range in take at a.mlir:3:8 on rank 2";
+  EXPECT_EQ(call(program, 0), error);
+  EXPECT_EQ(check(group), error);
+}
+
+TEST_F(LocalGroup, CallsAnArtifactOfFormatVersion1) {
+  std::ifstream file(PKB_TEST_INPUTS "/version1.pkb", std::ios::binary);
+  std::string bytes(std::istreambuf_iterator<char>(file), {});
+  ASSERT_EQ(GetEnvelope(bytes.data())->format_version(), 1U);
+  ASSERT_EQ(create(2), "");
+  pkb_program *loaded = nullptr;
+  ASSERT_EQ(
+      take(pkb_program_load(group.get(), bytes.data(), bytes.size(), &loaded)),
+      "");
+  program.reset(loaded);
+  machine.parameters = "pp";
+  ASSERT_EQ(call(program, 1), "");
+  EXPECT_THAT(
+      machine.work.at(0).pointers,
+      testing::UnorderedElementsAre(addressOf(argument), addressOf(result)));
+  EXPECT_GT(machine.work[0].blocks, 0U);
+}
+
 TEST_F(LocalGroup, OrdersCallsOnDifferentStreamsUnlessCaptured) {
   ASSERT_NO_FATAL_FAILURE(run(1));
   CUstream_st other;
@@ -208,7 +360,7 @@ TEST_F(LocalGroup, RefusesBadCallsAndStaysUsable) {
             "expected 1 results, but got 0");
   result = &memory[258];
   EXPECT_THAT(call(program, 0),
-              HasSubstr("result 0 ('y') must be aligned to 16 bytes"));
+              HasSubstr("result 0 ('y') must be aligned to 4 bytes"));
   argument = nullptr;
   EXPECT_EQ(call(program, 0), "argument 0 ('x') is null");
   EXPECT_EQ(machine.work.size(), 2U);

@@ -39,6 +39,8 @@ namespace mock {
 /// What a CUtensorMap holds here.
 struct TensorMap {
   uint64_t address, columns, rows, pitch, boxColumns, boxRows;
+  /// Zero in a map of two dimensions.
+  uint64_t batches, batchPitch;
 };
 
 /// A launch, a copy or a transfer.
@@ -71,6 +73,9 @@ struct Machine {
   int ipcFailsOn = -1;
   bool transfersHang = false;
   bool launchesFail = false;
+  bool hasPools = true;
+  /// Plays the kernel of each launch, if set.
+  std::function<void(const Work &)> kernel;
   int ncclVersion = 22809;
   /// How to read a launch: the world size, and then a letter for each later
   /// parameter, 'p' for a pointer or 'm' for a tensor map.
@@ -82,6 +87,8 @@ struct Machine {
   int created = 0;
   int destroyed = 0;
   int waits = 0;
+  /// The pool and the stream of each stream-ordered allocation.
+  std::vector<std::pair<CUmemoryPool, CUstream>> pooled;
   int aborts = 0;
   int peerLinks = 0;
   int ncclMaxBlocks = 0;

@@ -12,7 +12,6 @@
 #include <array>
 #include <cstdlib>
 #include <cstring>
-#include <list>
 #include <set>
 
 struct CUevent_st {
@@ -24,8 +23,9 @@ struct CUfunc_st {
   unsigned maxSharedBytes = 48 << 10;
 };
 struct CUmod_st {
-  std::list<CUfunc_st> functions;
+  std::map<std::string, CUfunc_st> functions;
 };
+struct CUmemPoolHandle_st {};
 struct CUgreenCtx_st {
   CUctx_st context;
 };
@@ -85,6 +85,15 @@ static CUresult inContext(const std::function<void()> &body) {
   std::scoped_lock lock(mutex);
   body();
   return CUDA_SUCCESS;
+}
+
+static CUresult inOrder(CUstream stream, const std::function<void()> &effect) {
+  return inContext([&] {
+    if (resolve(stream)->stuck)
+      resolve(stream)->queued.push_back(effect);
+    else
+      effect();
+  });
 }
 
 template <typename T>
@@ -264,14 +273,8 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
 
 CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr address,
                               cuuint32_t value, unsigned) {
-  return inContext([&] {
-    auto write = [=] {
-      __atomic_store_n(at<uint32_t>(address), value, __ATOMIC_SEQ_CST);
-    };
-    if (stream->stuck)
-      stream->queued.emplace_back(write);
-    else
-      write();
+  return inOrder(stream, [=] {
+    __atomic_store_n(at<uint32_t>(address), value, __ATOMIC_SEQ_CST);
   });
 }
 
@@ -320,6 +323,29 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
 
 CUresult cuMemFree(CUdeviceptr address) { return cuMemFreeHost(at(address)); }
 
+CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *) {
+  return machine.hasPools ? create(pool) : CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult cuMemPoolDestroy(CUmemoryPool pool) { return destroy(pool); }
+
+CUresult cuMemPoolSetAttribute(CUmemoryPool, CUmemPool_attribute, void *) {
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t bytes,
+                                 CUmemoryPool pool, CUstream stream) {
+  machine.pooled.emplace_back(pool, stream);
+  return cuMemAlloc(address, bytes);
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+  return inOrder(stream, [=] {
+    std::free(at(address));
+    ++machine.destroyed;
+  });
+}
+
 CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *host, unsigned) {
   return inContext([&] { *address = reinterpret_cast<CUdeviceptr>(host); });
 }
@@ -353,8 +379,8 @@ CUresult cuMemsetD32Async(CUdeviceptr address, unsigned value, size_t count,
 }
 
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes,
-                       CUstream) {
-  return inContext([&] { std::memcpy(at(to), at(from), bytes); });
+                       CUstream stream) {
+  return inOrder(stream, [=] { std::memcpy(at(to), at(from), bytes); });
 }
 
 CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *copy, CUstream stream) {
@@ -372,7 +398,8 @@ CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *copy, CUstream stream) {
 //===----------------------------------------------------------------------===//
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
-  if (std::memcmp(image, "good", 4) != 0)
+  if (std::memcmp(image, "good", 4) != 0 &&
+      std::memcmp(image, "\177ELF", 4) != 0)
     return CUDA_ERROR_NO_BINARY_FOR_GPU;
   return create(module);
 }
@@ -381,7 +408,7 @@ CUresult cuModuleUnload(CUmodule module) { return destroy(module); }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module,
                              const char *symbol) {
-  *function = &module->functions.emplace_back(CUfunc_st{symbol});
+  *function = &module->functions.try_emplace(symbol, symbol).first->second;
   return CUDA_SUCCESS;
 }
 
@@ -401,7 +428,9 @@ CUresult cuTensorMapEncodeTiled(
     const cuuint64_t *extents, const cuuint64_t *strides, const cuuint32_t *box,
     const cuuint32_t *, CUtensorMapInterleave, CUtensorMapSwizzle swizzle,
     CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
-  if (rank != 2 || swizzle != CU_TENSOR_MAP_SWIZZLE_128B ||
+  if (rank < 2 || rank > 3 || (rank == 3 && box[2] != 1) || !address ||
+      reinterpret_cast<uintptr_t>(address) % 16 != 0 ||
+      swizzle != CU_TENSOR_MAP_SWIZZLE_128B ||
       reinterpret_cast<uintptr_t>(encoded) % 64 != 0)
     return CUDA_ERROR_INVALID_VALUE;
   TensorMap map = {reinterpret_cast<uint64_t>(address),
@@ -409,7 +438,9 @@ CUresult cuTensorMapEncodeTiled(
                    extents[1],
                    strides[0],
                    box[0],
-                   box[1]};
+                   box[1],
+                   rank == 3 ? extents[2] : 0,
+                   rank == 3 ? strides[1] : 0};
   return inContext([&] { std::memcpy(encoded, &map, sizeof(map)); });
 }
 
@@ -436,5 +467,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned,
       else
         work.maps.push_back(*static_cast<TensorMap *>(*values++));
     }
+    if (machine.kernel)
+      machine.kernel(work);
   });
 }

@@ -117,7 +117,8 @@ typedef struct pkb_program pkb_program;
 /// An argument or a result on one rank: dense, in row-major order.
 typedef struct pkb_tensor_info {
   const char *name;
-  /// "bf16", "f16", "f32", "i32", "i64", or "i1", which takes a byte.
+  /// "f64", "f32", "bf16", "f16", "f8E4M3FN", "f8E5M2", "i64", "i32", "i16",
+  /// "i8", or "i1", which takes a byte that is 0 or 1.
   const char *dtype;
   const int64_t *shape;
   size_t num_dimensions;
@@ -128,20 +129,31 @@ typedef struct pkb_tensor_info {
 PKB_API pkb_status *pkb_program_load(pkb_group *group, const void *artifact,
                                      size_t size, pkb_program **program);
 
-/// These describe a tensor for as long as `program` lives, and return NULL for
-/// an index past the last.
+/// These describe a tensor of the first rank that the group holds, for as long
+/// as `program` lives. They return NULL for an index past the last.
 PKB_API const pkb_tensor_info *pkb_program_argument(const pkb_program *program,
                                                     size_t index);
 PKB_API const pkb_tensor_info *pkb_program_result(const pkb_program *program,
                                                   size_t index);
 
-/// Enqueues one call for `rank`, which the group must hold. It allocates
-/// nothing, does not wait for the GPU, and can be captured in a CUDA graph. A
-/// failure on the GPU is reported by a later call or by pkb_group_check.
+/// The same for any rank of the world: ranks that run different functions have
+/// different tensors.
+PKB_API const pkb_tensor_info *
+pkb_program_rank_argument(const pkb_program *program, int32_t rank,
+                          size_t index);
+PKB_API const pkb_tensor_info *
+pkb_program_rank_result(const pkb_program *program, int32_t rank, size_t index);
+
+/// Enqueues one call for `rank`, which the group must hold. It does not wait
+/// for the GPU, and can be captured in a CUDA graph. A failure on the GPU, such
+/// as an index out of range, is reported by a later call or by pkb_group_check.
 ///
-/// Arguments and results are device pointers, aligned to 16 bytes. `stream` is
-/// a CUstream. In a local group it must be the rank's own, or NULL for the
-/// same; make each call for all ranks before the next call or any wait.
+/// Arguments and results are device pointers to that rank's tensors, aligned to
+/// their elements. One that is not aligned to 16 bytes costs a copy; otherwise
+/// the call allocates nothing.
+///
+/// `stream` is a CUstream. In a local group it must be the rank's own, or NULL
+/// for the same; make each call for all ranks before the next call or any wait.
 PKB_API pkb_status *pkb_program_call(pkb_program *program, int32_t rank,
                                      const void *const *arguments,
                                      size_t num_arguments, void *const *results,
