@@ -1,6 +1,10 @@
 """The accuracy rule of include/pkb/Accuracy.h, for PyTorch tensors with finite truths."""
 
+import math
+from collections import defaultdict
+
 import torch
+from torch import Tensor
 
 _RMS_FACTOR = 1.5
 _LARGEST_FACTOR = 2.0
@@ -8,34 +12,81 @@ _LEAST_VALUES = 256
 _EXPONENT_BITS = 0x7FF << 52
 
 
-def _rms(errors: torch.Tensor) -> float:
-    return float(errors.square().mean().sqrt())
+class _Magnitude:
+    """The size of a set of errors."""
+
+    def __init__(self) -> None:
+        self.norm = 0.0
+        self.largest = 0.0
+
+    def add(self, errors: Tensor) -> None:
+        norm, largest = (float(torch.linalg.vector_norm(errors, p)) for p in (2, math.inf))
+        self.norm = math.hypot(self.norm, norm)
+        self.largest = max(self.largest, largest)
 
 
-def _largest(errors: torch.Tensor) -> float:
-    return float(errors.abs().max())
+class Pool:
+    """Applies the rule to one result, given in pieces or over several calls."""
+
+    def __init__(self) -> None:
+        self._size = 0
+        self._flaw: str | None = None
+        self._ours, self._units = _Magnitude(), _Magnitude()
+        self._baselines: defaultdict[int, _Magnitude] = defaultdict(_Magnitude)
+
+    @property
+    def is_full(self) -> bool:
+        """The errors of fewer values vary too much to compare."""
+        return self._size >= _LEAST_VALUES
+
+    def add(self, result: Tensor, truth: Tensor, *baselines: Tensor) -> None:
+        """`truth` is the program evaluated in f64, and a baseline is the same in its own types.
+
+        The least accurate of the baselines sets the limit.
+        """
+        self._size += truth.numel()
+        for index, baseline in enumerate(baselines):
+            self._baselines[index].add(baseline - truth)
+            if not math.isfinite(self._baselines[index].norm):
+                raise ValueError("the truth and the baseline must be finite")
+        expected, found = (f"{t.dtype} {t.shape}" for t in (baselines[0], result))
+        if found != expected:
+            self._flaw = f"expected {expected}, but got {found}"
+        elif count := int((~result.isfinite()).sum()):
+            self._flaw = f"{count} of {result.numel()} values are not finite"
+        else:
+            limits = torch.finfo(result.dtype)
+            binades = (truth.view(torch.int64) & _EXPONENT_BITS).view(torch.float64)
+            self._units.add(binades.clamp_(min=limits.smallest_normal).mul_(limits.eps))
+            self._ours.add(result - truth)
+
+    def add_moved(self, result: Tensor, expected: Tensor) -> None:
+        """Data that was only moved gets no allowance."""
+        self._size += expected.numel()
+        if count := int((result != expected).sum()):
+            self._flaw = f"{count} of {result.numel()} moved values changed"
+
+    def find_violation(self) -> str | None:
+        """Says how the result breaks the rule, if it does."""
+        if not self.is_full:
+            raise ValueError(f"pool calls until there are {_LEAST_VALUES} values")
+        if self._flaw:
+            return self._flaw
+        for name, factor, measure in (
+            ("RMS", _RMS_FACTOR, lambda errors: errors.norm / math.sqrt(self._size)),
+            ("largest", _LARGEST_FACTOR, lambda errors: errors.largest),
+        ):
+            error, unit, *baselines = map(
+                measure, [self._ours, self._units, *self._baselines.values()]
+            )
+            limit = max([unit, *(factor * baseline for baseline in baselines)])
+            if error > limit:
+                return f"the {name} error is {error:.2e}, above the limit of {limit:.2e}"
+        return None
 
 
-def find_violation(result: torch.Tensor, truth: torch.Tensor, baseline: torch.Tensor) -> str | None:
-    """Says how `result` breaks the rule, if it does.
-
-    `truth` is the program evaluated in f64, and `baseline` is eager PyTorch in its own types.
-    """
-    if truth.numel() < _LEAST_VALUES:
-        raise ValueError(f"pool calls until there are {_LEAST_VALUES} values")
-    if not (truth.isfinite().all() and baseline.isfinite().all()):
-        raise ValueError("the truth and the baseline must be finite")
-    if (result.dtype, result.shape) != (baseline.dtype, baseline.shape):
-        return f"expected {baseline.dtype} {baseline.shape}, but got {result.dtype} {result.shape}"
-    if count := int((~result.isfinite()).sum()):
-        return f"{count} of {result.numel()} values are not finite"
-
-    limits = torch.finfo(result.dtype)
-    binades = (truth.view(torch.int64) & _EXPONENT_BITS).view(torch.float64)
-    units = binades.clamp_(min=limits.smallest_normal).mul_(limits.eps)
-    errors, baseline_errors = result - truth, baseline - truth
-    for name, factor, measure in ("RMS", _RMS_FACTOR, _rms), ("largest", _LARGEST_FACTOR, _largest):
-        error, limit = measure(errors), max(factor * measure(baseline_errors), measure(units))
-        if error > limit:
-            return f"the {name} error is {error:.2e}, above the limit of {limit:.2e}"
-    return None
+def find_violation(result: Tensor, truth: Tensor, baseline: Tensor) -> str | None:
+    """Applies the rule to one whole result, with eager PyTorch as the baseline."""
+    pool = Pool()
+    pool.add(result, truth, baseline)
+    return pool.find_violation()

@@ -1,5 +1,7 @@
 """The cases of each group, and how they are compiled."""
 
+import contextlib
+import fcntl
 import itertools
 import os
 import tempfile
@@ -9,23 +11,36 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pkb import _graphs
+from pkb._builder import share
 from pkb._launch import machine_flags, ranks_per_gpu
 from pkb._tools import Artifact, CompileError, compile_graph
 
-Sizes = tuple[int, int, int]
+Sizes = tuple[int, ...]
 
-GROUPS = ("gemm", "overlap", "paced", "mlp")
-DTYPES = ("bf16", "f16")
+NORM_GROUPS = ("norm_forward", "norm_backward")
+GROUPS = ("gemm", "overlap", "paced", "mlp", "collective", *NORM_GROUPS)
+DTYPES = ("bf16", "f16", "f32")
 OURS, UNFUSED = "ours", "no_fuse"
 
 LARGE_GEMMS = [(4096, 4096, 4096), (8192, 8192, 8192), (8192, 3584, 8192), (8192, 8192, 1024)]
 _SMALL_GEMMS = [(1024, 1024, 512), (16, 8192, 8192)]
 _LLAMA_MLP = (8192, 4096, 14336)
+_COLLECTIVES = ("all_reduce", "allreduce_rmsnorm", "reduce_scatter", "all_gather", "all_to_all")
+_MESSAGES = [(1, 8192), (128, 8192), (4096, 8192)]  # 16 KiB, 2 MiB and 64 MiB in bf16.
+_NORMS = [
+    *itertools.product((200, 1000, 6000, 6272), (256, 512, 1024, 1536, 2048, 3072)),
+    *((50432, 384), (50176, 384), (200704, 192), (802816, 64)),
+    *((1 << power, 1 << 28 - power) for power in range(7, 16)),
+]
 
 
 @dataclass(frozen=True)
 class Case:
-    """`sizes` are M, N and K for a lone GEMM, and otherwise an MLP's tokens, hidden and inner."""
+    """`sizes` are M, N and K for a lone GEMM, and for others an MLP's tokens, hidden and inner.
+
+    For a norm they are the rows and their width, and for a lone collective likewise those of the
+    whole tensor: the result of a gather, and the input of the others.
+    """
 
     group: str
     kind: str
@@ -37,12 +52,27 @@ class Case:
     @property
     def name(self) -> str:
         name = f"{self.kind} {'x'.join(map(str, self.sizes))}"
-        return f"{name} {self.dtype} {self.layout}" if self.kind == "gemm" else name
+        if self.kind == "gemm":
+            return f"{name} {self.dtype} {self.layout}"
+        return f"{name} {self.dtype}" if self.group in NORM_GROUPS else name
 
     def graph(self) -> _graphs.Graph:
+        if self.group in ("collective", *NORM_GROUPS):
+            return self._graph_of_matrix(*self.sizes)
+        return self._graph_of_gemms(*self.sizes)
+
+    def _graph_of_matrix(self, rows: int, width: int) -> _graphs.Graph:
+        if self.group in NORM_GROUPS:
+            family = _graphs.norm if self.group == "norm_forward" else _graphs.norm_backward
+            return family(self.kind, rows, width, self.dtype)
+        if self.kind == "allreduce_rmsnorm":
+            return _graphs.allreduce_rmsnorm(self.world, rows, width, self.dtype)
+        size = share(rows * width, self.world if self.kind == "all_gather" else 1)
+        return _graphs.collective(self.kind, self.world, (size,), self.dtype)
+
+    def _graph_of_gemms(self, tokens: int, hidden: int, inner: int) -> _graphs.Graph:
         if self.kind == "gemm":
-            return _graphs.gemm(*self.sizes, self.dtype, self.layout)
-        tokens, hidden, inner = self.sizes
+            return _graphs.gemm(tokens, hidden, inner, self.dtype, self.layout)
         if self.kind == "tp_mlp":
             return _graphs.tp_mlp(self.world, tokens, hidden, inner, self.dtype)
         if self.kind == "ag_gemm":
@@ -55,18 +85,28 @@ def list_cases(
     group: str,
     worlds: Sequence[int] | None,
     shapes: Sequence[Sizes] | None,
-    dtypes: Sequence[str],
+    dtypes: Sequence[str] | None,
     layouts: Sequence[str],
 ) -> Iterator[Case]:
-    """Without `worlds` or `shapes`, the group's own are used."""
+    """Without `worlds`, `shapes` or `dtypes`, the group's own are used."""
+    count = 2 if group in ("collective", *NORM_GROUPS) else 3
+    if any(len(sizes) != count for sizes in shapes or []):
+        raise ValueError(f"a shape of the group {group} has {count} sizes")
     if group == "gemm":
-        for choice in itertools.product(shapes or LARGE_GEMMS + _SMALL_GEMMS, dtypes, layouts):
+        shapes = shapes or LARGE_GEMMS + _SMALL_GEMMS
+        for choice in itertools.product(shapes, dtypes or ("bf16", "f16"), layouts):
             yield Case(group, "gemm", 1, *choice)
-        return
-    kinds = ["tp_mlp"] if group == "mlp" else ["ag_gemm", "gemm_rs", "gemm_ar"]
-    worlds = worlds or ([4] if group == "mlp" else [2, 4, 8])
-    for kind, world, sizes in itertools.product(kinds, worlds, shapes or [_LLAMA_MLP]):
-        yield Case(group, kind, world, sizes)
+    elif group in NORM_GROUPS:
+        norms = "layer_norm", "rms_norm"
+        for dtype, kind, sizes in itertools.product(dtypes or DTYPES, norms, shapes or _NORMS):
+            yield Case(group, kind, 1, sizes, dtype)
+    else:
+        own_kinds = {"mlp": ["tp_mlp"], "collective": _COLLECTIVES}
+        kinds = own_kinds.get(group, ["ag_gemm", "gemm_rs", "gemm_ar"])
+        worlds = worlds or ([4] if group == "mlp" else [2, 4, 8])
+        shapes = shapes or (_MESSAGES if group == "collective" else [_LLAMA_MLP])
+        for kind, world, sizes in itertools.product(kinds, worlds, shapes):
+            yield Case(group, kind, world, sizes)
 
 
 Builds = dict[str, Artifact | CompileError]
@@ -107,6 +147,31 @@ class Compilers:
 
 
 @dataclass(frozen=True)
+class Tickets:
+    """Shares cases out among lone ranks that prepare side by side and take turns on the GPU."""
+
+    folder: Path
+
+    def issue(self, count: int) -> None:
+        for index in range(count):
+            (self.folder / str(index)).touch()
+
+    def claim(self, index: int) -> bool:
+        """Returns whether this process is the first to ask for a case."""
+        try:
+            (self.folder / str(index)).unlink()
+        except FileNotFoundError:
+            return False
+        return True
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        with (self.folder / "gpu.lock").open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+
+@dataclass(frozen=True)
 class Plan:
     """The work of the ranks of one world."""
 
@@ -116,3 +181,4 @@ class Plan:
     samples: int
     skipped_peers: Sequence[str]
     deadline_seconds: float
+    tickets: Tickets | None

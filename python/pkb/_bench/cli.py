@@ -13,14 +13,32 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pkb._bench import rows
-from pkb._bench.cases import DTYPES, GROUPS, OURS, UNFUSED, Case, Compilers, Plan, Sizes, list_cases
+from pkb._bench.cases import (
+    DTYPES,
+    GROUPS,
+    NORM_GROUPS,
+    OURS,
+    UNFUSED,
+    Case,
+    Compilers,
+    Plan,
+    Sizes,
+    Tickets,
+    list_cases,
+)
 from pkb._graphs import LAYOUTS
 from pkb._launch import NCCL_LIBRARY_VARIABLE, LaunchError, find_gpus, ranks_per_gpu, run_ranks
 
-_PEERS = ("cublas", "cublaslt", "cublas+nccl", "async_tp")
+_PEERS = (
+    *("cublas", "cublaslt", "cublas+nccl", "async_tp", "aten", "inductor"),
+    *("nccl", "one_shot", "two_shot", "two_shot_in_place", "pull", "low_contention"),
+)
+_SECONDS_FOR_A_WORLD = 120
+_MOST_JOBS = 16  # Each holds about a gigabyte of the GPU's memory.
 
 
 def positive(text: str) -> int:
@@ -30,8 +48,7 @@ def positive(text: str) -> int:
 
 
 def shape(text: str) -> Sizes:
-    first, second, third = map(positive, text.split("x"))
-    return first, second, third
+    return tuple(map(positive, text.split("x")))
 
 
 def variant(text: str) -> tuple[str, list[str]]:
@@ -47,9 +64,14 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("groups", nargs="+", choices=GROUPS, metavar="GROUP", help=", ".join(GROUPS))
     add("--json", type=Path, metavar="FILE", help="write a row for each case, as it ends")
     add("--case", nargs="+", metavar="TEXT", help="only cases with one of these in their names")
-    add("--world", nargs="+", type=positive, help="numbers of ranks, for all groups but gemm")
-    add("--shape", nargs="+", type=shape, help="MxNxK for gemm, else TOKENSxHIDDENxINNER")
-    add("--dtype", nargs="+", choices=DTYPES, default=DTYPES, help="for gemm")
+    add("--world", nargs="+", type=positive, help="numbers of ranks, where there are collectives")
+    add(
+        "--shape",
+        nargs="+",
+        type=shape,
+        help="MxNxK for gemm, ROWSxWIDTH for norms and collective, else TOKENSxHIDDENxINNER",
+    )
+    add("--dtype", nargs="+", choices=DTYPES, help="for gemm and the norms")
     add("--layout", nargs="+", choices=LAYOUTS, default=LAYOUTS, help="for gemm")
     add(
         "--variant",
@@ -70,9 +92,15 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add(
         "--timeout",
         type=positive,
-        default=120,
         metavar="SECONDS",
-        help="for each world; a wait on a peer gets a tenth (default: %(default)s)",
+        help=f"for each world, of which a wait on a peer gets a tenth"
+        f" (default: {_SECONDS_FOR_A_WORLD}, and 1 more for each case)",
+    )
+    add(
+        "--jobs",
+        type=positive,
+        default=min(len(os.sched_getaffinity(0)), _MOST_JOBS),
+        help="processes that compile Inductor's norms (default: %(default)s)",
     )
     return parser.parse_args(arguments)
 
@@ -96,6 +124,31 @@ def _select(options: argparse.Namespace) -> list[Case]:
     return cases
 
 
+def _run_plan(plan: Plan, world: int, jobs: int, timeout: float, nccl: str | None) -> list[str]:
+    """Starts the ranks of a world `jobs` times, side by side, and returns what went wrong."""
+    plan_file = plan.compilers.folder / "plan.pickle"
+    plan_file.write_bytes(pickle.dumps(plan))
+
+    def run_job() -> list[str]:
+        arguments = ["-m", "pkb._bench.worker", str(plan_file)]
+        try:
+            run_ranks(world, arguments, timeout_seconds=timeout, nccl=nccl)
+        except LaunchError as error:
+            return [str(error)]
+        return []
+
+    if not plan.tickets:
+        return run_job()
+    plan.tickets.issue(len(plan.builds))
+    with ThreadPoolExecutor(jobs) as pool:
+        try:
+            futures = [pool.submit(run_job) for _ in range(jobs)]
+            return [error for future in futures for error in future.result()]
+        finally:  # If this process is interrupted, the jobs find no more work and end.
+            for index in range(len(plan.builds)):
+                plan.tickets.claim(index)
+
+
 def _run(options: argparse.Namespace, cases: Sequence[Case], folder: Path) -> bool:
     output = options.json or folder / "rows.json"
     rows.write(output, [])
@@ -107,15 +160,14 @@ def _run(options: argparse.Namespace, cases: Sequence[Case], folder: Path) -> bo
     finished = True
     for world in sorted({case.world for case in cases}):
         own = {case: built for case, built in builds.items() if case.world == world}
-        deadline = options.timeout / 10
-        plan = Plan(own, compilers, output, options.samples, options.skip_peer, deadline)
-        plan_file = folder / "plan.pickle"
-        plan_file.write_bytes(pickle.dumps(plan))
-        arguments = ["-m", "pkb._bench.worker", str(plan_file)]
+        timeout = options.timeout or _SECONDS_FOR_A_WORLD + len(own)
+        # Inductor takes far longer to compile a norm than it takes to time one.
+        jobs = min(options.jobs, sum(case.group in NORM_GROUPS for case in own))
+        tickets = Tickets(folder) if jobs > 1 and "inductor" not in options.skip_peer else None
+        deadline = timeout / 10
+        plan = Plan(own, compilers, output, options.samples, options.skip_peer, deadline, tickets)
         start = time.monotonic()
-        try:
-            run_ranks(world, arguments, timeout_seconds=options.timeout, nccl=options.nccl)
-        except LaunchError as error:
+        for error in _run_plan(plan, world, jobs, timeout, options.nccl):
             print(f"bench: error: in the world of {world}: {error}", file=sys.stderr)
             finished = False
         seconds = time.monotonic() - start

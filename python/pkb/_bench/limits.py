@@ -8,6 +8,7 @@ timed with several and keeps its best.
 import ctypes
 import functools
 import os
+from collections.abc import Callable
 
 import torch
 
@@ -18,7 +19,7 @@ from pkb._runtime import Group
 _SIXTEENTHS = (16, 15, 14, 13)
 
 
-def list_limits() -> list[int]:
+def _list_limits() -> list[int]:
     """Returns the numbers of SMs to try. They are even, since SMs are handed out in pairs."""
     sms: int = torch.cuda.get_device_properties().multi_processor_count
     if MPS_SHARE_VARIABLE not in os.environ:
@@ -33,21 +34,28 @@ def _find_cublas() -> tuple[ctypes.CDLL, ctypes.c_void_p]:
     return ctypes.CDLL(f"libcublas.so.{torch.version.cuda.split('.')[0]}"), handle
 
 
-def _set_limit(group: Group, sms: int) -> None:
-    group.limit_sms(sms)
+def _limit_cublas(sms: int) -> None:
     cublas, handle = _find_cublas()
     if status := cublas.cublasSetSmCountTarget(handle, sms):
         raise RuntimeError(f"cuBLAS refused a target of {sms} SMs, with status {status}")
 
 
-def limit(run: Run, group: Group, sms: int) -> Run:
-    """Returns `run` with our kernels and cuBLAS's held to `sms`."""
-
-    def limited() -> None:
-        _set_limit(group, sms)
+def _vary(run: Run, set_limit: Callable[[int], None]) -> dict[int, Run]:
+    def limited(sms: int) -> None:
+        set_limit(sms)
         try:
             run()
         finally:
-            _set_limit(group, 0)
+            set_limit(0)
 
-    return limited
+    return {sms: functools.partial(limited, sms) for sms in _list_limits()}
+
+
+def vary_program(run: Run, group: Group) -> dict[int, Run]:
+    """Returns `run` for each limit on the SMs of our kernels."""
+    return _vary(run, group.limit_sms)
+
+
+def vary_peer(run: Run, uses_cublas: bool) -> dict[int, Run]:
+    """The same for a peer. Only cuBLAS takes a limit at each call."""
+    return _vary(run, _limit_cublas) if uses_cublas else {_list_limits()[0]: run}

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from pkb._bench.cases import LARGE_GEMMS, OURS
+from pkb._bench.cases import LARGE_GEMMS, NORM_GROUPS, OURS
 
 Row = dict[str, Any]
 
@@ -54,7 +54,7 @@ def _speed_up(row: Row, name: str) -> float:
 
 def describe(row: Row) -> str:
     """One line for the row, and one more for each thing that went wrong."""
-    cells = [f"{row['group']:7} {row['case']:27} W={row['world']}"]
+    cells = [f"{row['group']:7} {row['case']:28} W={row['world']}"]
     for name, time in _times(row).items():
         cells.append(f"{name} {time:7.1f}")
         cells += [f"{_speed_up(row, name):.3f}x"] if row["peers_us"] else []
@@ -68,19 +68,38 @@ def describe(row: Row) -> str:
     return "\n    ".join([" ".join(cells), *notes])
 
 
-def summarize(rows: Sequence[Row]) -> Iterator[str]:
-    """Yields the geometric mean of the speed-ups for each group and contender."""
+def _split(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    """Returns the rows of each group, and of the parts of it that have a mean of their own."""
     large = {"x".join(map(str, sizes)) for sizes in LARGE_GEMMS}
     parts: dict[str, list[Row]] = {}
     for row in rows:
-        parts.setdefault(row["group"], []).append(row)
-        if row["group"] == "gemm" and row["case"].split()[1] in large:
+        group, (kind, sizes, *_) = row["group"], row["case"].split()
+        parts.setdefault(group, []).append(row)
+        if group == "gemm" and sizes in large:
             parts.setdefault("gemm, large", []).append(row)
-    for title, part in parts.items():
+        elif group in ("collective", *NORM_GROUPS):
+            parts.setdefault(f"{group}, {kind}", []).append(row)
+    return dict(sorted(parts.items()))
+
+
+def _describe_ratios(rows: Sequence[Row], ratios: Sequence[float], word: str, worst: float) -> str:
+    row = rows[ratios.index(worst)]
+    mean = statistics.geometric_mean(ratios)
+    return f"geometric mean {mean:.3f}x, {word} {worst:.3f}x ({row['case']}, W={row['world']})"
+
+
+def summarize(rows: Sequence[Row]) -> Iterator[str]:
+    """Yields the mean and the worst speed-up of each group and contender.
+
+    For norms it also yields their times over the floor's.
+    """
+    for title, part in _split(rows).items():
         for name in dict.fromkeys([OURS, *(name for row in part for name in _times(row))]):
-            counted = [_speed_up(row, name) for row in part if not find_objection(row, name)]
+            counted = [row for row in part if not find_objection(row, name)]
             line = f"{title:12} {name:10} {len(counted)} of {len(part)} rows count"
-            if counted:
-                mean = statistics.geometric_mean(counted)
-                line += f": geometric mean {mean:.3f}x, least {min(counted):.3f}x"
+            if ratios := [_speed_up(row, name) for row in counted]:
+                line += f": {_describe_ratios(counted, ratios, 'least', min(ratios))}"
             yield line
+            norms = [row for row in counted if row["group"] in NORM_GROUPS and row["floor_us"]]
+            if ratios := [_times(row)[name] / row["floor_us"] for row in norms]:
+                yield f"    over the floor: {_describe_ratios(norms, ratios, 'most', max(ratios))}"

@@ -5,45 +5,46 @@ import functools
 import math
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import torch
 
-from pkb._accuracy import find_violation
-from pkb._bench import limits, peers, rows
+from pkb._accuracy import Pool
+from pkb._bench import limits, norms, rows
 from pkb._bench.cases import OURS, UNFUSED, Builds, Case, Plan
+from pkb._bench.collectives import Collective
+from pkb._bench.gemms import Gemms
 from pkb._bench.timing import Run, Stopwatch
+from pkb._bench.workload import Workload
+from pkb._builder import Value
 from pkb._launch import ranks_per_gpu
 from pkb._ranks import barrier, capture, gather, join
 from pkb._runtime import DTYPES, Group, Program
 from pkb._tools import Artifact
 
 _FLOOR = "floor"
+_WORKLOADS: dict[str, type[Workload]] = {
+    "collective": Collective,
+    "norm_forward": norms.Forward,
+    "norm_backward": norms.Backward,
+}
 
 
 class _Field:
     """The contenders of one case, on the same arguments. Every rank keeps the same ones."""
 
-    def __init__(self, case: Case, group: Group, stack: contextlib.ExitStack) -> None:
-        self._case, self._group, self._stack = case, group, stack
-        self.arguments = [
-            torch.empty(value.dims, dtype=DTYPES[value.dtype], device=group.device)
-            for value in case.graph().arguments.values()
-        ]
+    def __init__(self, workload: Workload, group: Group, stack: contextlib.ExitStack) -> None:
+        self._workload, self._case = workload, workload.case
+        self._group, self._stack = group, stack
+        self.arguments = self._allocate(self._case.graph().arguments.values())
         self.runs: dict[str, dict[int, Run]] = {}  # For each name, by limit on SMs.
         self.problems: dict[str, str] = {}
-        self._draw_arguments()
+        workload.draw(self.arguments)
 
-    def _draw_arguments(self) -> None:
-        """Scales the weights as a model does, so that no term of a sum drowns the others."""
-        x, *weights = self.arguments
-        x.normal_()
-        for weight in weights:
-            if weight.dim() == 1:
-                weight.normal_(1, 0.1)
-            else:
-                weight.normal_(0, weight.shape[-1] ** -0.5)
+    def _allocate(self, values: Iterable[Value]) -> list[torch.Tensor]:
+        device = self._group.device
+        return [torch.empty(v.dims, dtype=DTYPES[v.dtype], device=device) for v in values]
 
     def _agree(self, name: str, problem: str | None) -> bool:
         """Returns whether no rank has a problem with a contender, and keeps the first."""
@@ -69,11 +70,13 @@ class _Field:
     def add_torch(self, name: str, run: Run) -> None:
         """Adds a contender as a CUDA graph, or eagerly if it cannot be captured."""
         if self._attempt(name, run):
-            self._capture(name, run)
+            self._capture(name, limits.vary_peer(run, self._workload.uses_cublas))
 
-    def _capture(self, name: str, run: Run) -> None:
-        eager = {sms: limits.limit(run, self._group, sms) for sms in limits.list_limits()}
+    def add_floor(self) -> None:
+        if floor := self._workload.make_floor(self.arguments):
+            self.add_torch(_FLOOR, floor)
 
+    def _capture(self, name: str, eager: dict[int, Run]) -> None:
         def step() -> None:
             for limited in eager.values():
                 limited()  # Whatever a first run sets up must not be captured.
@@ -95,13 +98,12 @@ class _Field:
 
     def add_artifact(self, name: str, artifact: Artifact) -> None:
         """Adds a compiled program, and applies the accuracy rule to the very run that is timed."""
-        [y] = self._case.graph().results.values()
-        result = self.arguments[0].new_empty(y.dims)
+        results = self._allocate(self._case.graph().results.values())
         calls: list[Run] = []
 
         def load() -> None:
             program = self._stack.enter_context(Program(self._group, artifact.path))
-            calls.append(functools.partial(program, self.arguments, [result]))
+            calls.append(functools.partial(program, self.arguments, results))
             calls[0]()
             self._group.check()
 
@@ -111,15 +113,21 @@ class _Field:
 
         if not self._attempt(name, load):
             return
-        self._capture(name, calls[0])
+        self._capture(name, limits.vary_program(calls[0], self._group))
         for run in self.runs[name].values():
-            # On new arguments, what an earlier call left in the workspace is wrong.
-            self._draw_arguments()
-            result.fill_(math.nan)
-            if not self._attempt(name, functools.partial(replay, run)):
-                del self.runs[name]
-                return
-            self._agree(name, find_violation(result, *peers.reference(self._case, self.arguments)))
+            pools = [Pool() for _ in results]
+            while not all(pool.is_full for pool in pools):
+                # On new arguments, what an earlier call left in the workspace is wrong.
+                self._workload.draw(self.arguments)
+                for result in results:
+                    result.fill_(math.nan)
+                if not self._attempt(name, functools.partial(replay, run)):
+                    del self.runs[name]
+                    return
+                self._workload.compare(self.arguments, results, pools)
+            for result_name, pool in zip(self._case.graph().results, pools, strict=True):
+                violation = pool.find_violation()
+                self._agree(name, violation and f"{result_name}: {violation}")
 
 
 class _Worker:
@@ -128,13 +136,23 @@ class _Worker:
 
     def run(self) -> None:
         paced = [case for case in self._plan.builds if case.group == "paced"]
-        for case, builds in self._plan.builds.items():
-            if case not in paced:
-                self._record(self._measure(case, builds, pace=None))
+        tickets = self._plan.tickets
+        for index, (case, builds) in enumerate(self._plan.builds.items()):
+            if case in paced or (tickets and not tickets.claim(index)):
+                continue
+            workload = self._prepare(case)
+            with tickets.turn() if tickets else contextlib.nullcontext():
+                self._record(self._measure(workload, builds, pace=None))
+                torch.cuda.empty_cache()
         paces = {case: self._find_pace(case) for case in paced}
         built = gather(self._plan.compilers.build(paces) if self._group.rank == 0 else {})[0]
         for case, builds in built.items():
-            self._record(self._measure(case, builds, paces[case]))
+            self._record(self._measure(self._prepare(case), builds, paces[case]))
+
+    def _prepare(self, case: Case) -> Workload:
+        workload = _WORKLOADS.get(case.group, Gemms)(case, self._plan.skipped_peers)
+        gather(None)  # Ranks take unequal times to compile, and our waits have a deadline.
+        return workload
 
     def _find_pace(self, case: Case) -> float | None:
         """Returns the GB/s at which the case's transfer takes as long as its floor."""
@@ -142,14 +160,15 @@ class _Worker:
         if not isinstance(unpaced, Artifact):
             return None
         with contextlib.ExitStack() as stack:
-            field = _Field(case, self._group, stack)
-            field.add_torch(_FLOOR, peers.make_floor(case, field.arguments))
+            field = _Field(self._prepare(case), self._group, stack)
+            field.add_floor()
             floor_us = field.time(self._stopwatch)[0][_FLOOR]
         return round(float(unpaced.report["link_bytes"]) / floor_us / 1000, 3)
 
-    def _measure(self, case: Case, builds: Builds, pace: float | None) -> rows.Row:
+    def _measure(self, workload: Workload, builds: Builds, pace: float | None) -> rows.Row:
+        case = workload.case
         with contextlib.ExitStack() as stack:
-            field = _Field(case, self._group, stack)
+            field = _Field(workload, self._group, stack)
             for name, build in builds.items():
                 if isinstance(build, Artifact):
                     field.add_artifact(name, build)
@@ -158,11 +177,10 @@ class _Worker:
             if UNFUSED in field.problems:
                 field.runs.pop(UNFUSED, None)
             has_programs = bool(field.runs)
-            for name, run in peers.list_peers(case, field.arguments).items():
+            for name, run in workload.list_peers(field.arguments).items():
                 if name not in self._plan.skipped_peers:
                     field.add_torch(name, run)
-            if case.world > 1:
-                field.add_torch(_FLOOR, peers.make_floor(case, field.arguments))
+            field.add_floor()
             times, sms = field.time(self._stopwatch)
             if has_programs:  # A call that missed its deadline makes the later ones look fast.
                 self._group.check()

@@ -1,7 +1,7 @@
-"""Each case in PyTorch: the reference, the peers and the floor."""
+"""GEMMs in PyTorch, alone and with collectives."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 import torch.distributed as dist
@@ -9,7 +9,10 @@ import torch.distributed._symmetric_memory  # Defines torch.ops.symm_mem.
 from torch import Tensor
 from torch.nn import functional
 
+from pkb._accuracy import Pool
 from pkb._bench.cases import Case
+from pkb._bench.timing import Run
+from pkb._bench.workload import EPSILON, Workload
 
 
 class _Plain:
@@ -36,7 +39,7 @@ class _Plain:
     def run(self, case: Case, arguments: Sequence[Tensor]) -> Tensor:
         if case.kind == "tp_mlp":
             x, w_norm, w_gate, w_up, w_down = arguments
-            normed = functional.rms_norm(x, w_norm.shape, w_norm, eps=1e-5)
+            normed = functional.rms_norm(x, w_norm.shape, w_norm, eps=EPSILON)
             gate, up = self.ag_gemm(normed, w_gate.T, w_up.T)
             return x + self.gemm_rs(functional.silu(gate) * up, w_down.T)
         operands = [t.T if c == "t" else t for t, c in zip(arguments, case.layout, strict=True)]
@@ -70,25 +73,39 @@ class _CublasLt(_Plain):
             torch.backends.cuda.preferred_blas_library(usual)
 
 
-def reference(case: Case, arguments: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """Returns the truth and the baseline of the accuracy rule."""
-    truth = _Plain().run(case, [argument.double() for argument in arguments])
-    return truth, _Plain().run(case, arguments)
+class Gemms(Workload):
+    uses_cublas = True
 
+    def draw(self, arguments: Sequence[Tensor]) -> None:
+        """Scales the weights as a model does, so that no term of a sum drowns the others."""
+        x, *weights = arguments
+        x.normal_()
+        for weight in weights:
+            if weight.dim() == 1:
+                weight.normal_(1, 0.1)
+            else:
+                weight.normal_(0, weight.shape[-1] ** -0.5)
 
-def list_peers(case: Case, arguments: Sequence[Tensor]) -> dict[str, Callable[[], Tensor]]:
-    peers: dict[str, _Plain] = {}
-    if case.group == "gemm":
-        peers = {"cublas": _Plain(), "cublaslt": _CublasLt()}
-    elif case.group != "paced":
-        peers = {"cublas+nccl": _Plain()}
-        if case.kind != "gemm_ar":
-            peers["async_tp"] = _AsyncTp()
-    return {name: functools.partial(peer.run, case, arguments) for name, peer in peers.items()}
+    def compare(
+        self, arguments: Sequence[Tensor], results: Sequence[Tensor], pools: Sequence[Pool]
+    ) -> None:
+        truth = _Plain().run(self.case, [argument.double() for argument in arguments])
+        pools[0].add(results[0], truth, _Plain().run(self.case, arguments))
 
+    def list_peers(self, arguments: Sequence[Tensor]) -> dict[str, Run]:
+        peers: dict[str, _Plain] = {}
+        if self.case.group == "gemm":
+            peers = {"cublas": _Plain(), "cublaslt": _CublasLt()}
+        elif self.case.group != "paced":
+            peers = {"cublas+nccl": _Plain()}
+            if self.case.kind != "gemm_ar":
+                peers["async_tp"] = _AsyncTp()
+        return {n: functools.partial(peer.run, self.case, arguments) for n, peer in peers.items()}
 
-def make_floor(case: Case, arguments: Sequence[Tensor]) -> Callable[[], list[Tensor]]:
-    """Returns one rank's GEMMs alone, on random operands that are already in place."""
-    weights = [argument for argument in arguments[1:] if argument.dim() == 2]
-    operands = [(w.new_empty(case.sizes[0], w.shape[1]).normal_(), w.T) for w in weights]
-    return lambda: [x @ weight for x, weight in operands]
+    def make_floor(self, arguments: Sequence[Tensor]) -> Run | None:
+        """Returns one rank's GEMMs alone, on random operands that are already in place."""
+        if self.case.world == 1:
+            return None
+        weights = [argument for argument in arguments[1:] if argument.dim() == 2]
+        operands = [(w.new_empty(self.case.sizes[0], w.shape[1]).normal_(), w.T) for w in weights]
+        return lambda: [x @ weight for x, weight in operands]
