@@ -1,14 +1,63 @@
 //===- Gemms.td - Products ------------------------------------------------===//
 
 def ShapeGemmsPass : FunctionPass<"pkb-shape-gemms"> {
-  let summary = "To be written";
+  let summary = "Puts GEMMs in the forms that run fastest";
+  let description = [{
+    Expects the core ops, with collectives still whole. Then:
+
+    - A view that transposes an operand becomes the mark `transposed`.
+    - A tree of `arith.addf` over GEMMs that have no other use becomes a chain
+      of up to 8, joined by `plus`, which is rounded once.
+    - A batch on the left alone becomes more rows, if that saves a quarter of
+      the tiles. Otherwise the reshapes would cost more, in lost fusion.
+    - A GEMM that reads a gather or an all-to-all along K gets `starts`, so
+      that each rank begins with its own part, unless both operands are known
+      to be the same on the group's ranks, which then expect the same bits.
+
+    ```mlir
+    %p = pkb.gemm %a, %b : ...
+    %q = pkb.gemm %c, %d : ...
+    %y = arith.addf %p, %q : tensor<64x32xbf16>
+    // becomes
+    %p = pkb.gemm %a, %b : ...
+    %y = pkb.gemm %c, %d plus %p : ...
+    ```
+  }];
 }
 
 def StageOperandsPass : FunctionPass<"pkb-stage-operands"> {
-  let summary = "To be written";
+  let summary = "Stores the operands that ops fetch from memory";
+  let description = [{
+    GEMMs and the ops that index fetch some operands themselves. Afterwards each
+    of those is an argument or a receive without a sum, under views and reshapes
+    that amount to strides. Any other goes through a local channel, once for all
+    its readers, and under its views if it can. A GEMM that is another's `plus`
+    has no other use.
+
+    TMA feeds the 16-bit GEMMs. It needs contiguous rows, and an offset and
+    strides that are multiples of 16 bytes. A channel pads its rows for that, so
+    one that is also read through a reshape is copied.
+
+    ```mlir
+    %h = math.exp %x : tensor<64x32xbf16>
+    %channel = pkb.send %h local : ...
+    %stored = pkb.receive %channel : tensor<64x32xbf16>
+    %y = pkb.gemm %stored, %w : ...
+    ```
+  }];
 }
 
 def ChooseGemmTilesPass : FunctionPass<"pkb-choose-gemm-tiles"> {
-  let summary = "To be written";
+  let summary = "Chooses the tiles of the phases that multiply";
+  let description = [{
+    Takes the tile that a model of the machine finishes soonest. A `gemm` phase
+    gets `tile`, and as many `stages` as fit in shared memory. A `dot` phase gets
+    `tile` and an equal `step`, and `warps`, `lanes` and `vector` that give each
+    thread a block of up to 8 by 8 sums.
+
+    ```mlir
+    pkb.phase gemm -> ... attributes {stages = 4, tile = array<i64: 128, 256>}
+    ```
+  }];
   let options = [MachineOption];
 }

@@ -1,6 +1,8 @@
-//===- ChooseGemmTiles.cpp - To be written --------------------------------===//
+//===- ChooseGemmTiles.cpp - Sizes the tiles of phases that multiply ------===//
 
+#include "pkb/Access.h"
 #include "pkb/Passes.h"
+#include "pkb/TileGrid.h"
 
 namespace mlir::pkb {
 #define GEN_PASS_DEF_CHOOSEGEMMTILESPASS
@@ -12,18 +14,32 @@ using namespace mlir::pkb;
 using hopper::kSwizzleElements;
 using llvm::divideCeilSigned;
 
+/// Each SM runs its share of the tiles one after another.
+static int64_t countWaves(PhaseOp phase, int64_t rows, int64_t columns,
+                          int64_t sms) {
+  auto [m, n] = getRowsAndColumns(phase.getShape());
+  int64_t tiles = llvm::product_of(phase.getShape().drop_back(2)) *
+                  divideCeilSigned(m, rows) * divideCeilSigned(n, columns);
+  return divideCeilSigned(tiles, sms);
+}
+
 namespace {
-/// The GEMMs of a phase, which share a shape and a loop along K.
-struct GemmShape {
-  explicit GemmShape(PhaseOp phase) {
+/// What the loop along K of a `gemm` phase does.
+struct GemmLoop {
+  explicit GemmLoop(PhaseOp phase) {
+    SmallVector<GemmOp> sums = getProducts(*phase.getBody());
+    products = std::ssize(sums);
+    for (GemmOp term : getTerms(sums.front()))
+      steps += divideCeilSigned(term.getK(), kSwizzleElements);
+
+    // The terms of a sum take turns in a buffer, if they lie the same way
+    // round.
     std::array<DenseSet<std::pair<Value, int>>, 2> operands;
     for (GemmOp gemm : phase.getOps<GemmOp>()) {
-      m = gemm.getM();
-      n = gemm.getN();
-      k = gemm.getK();
-      ++products;
-      operands[0].insert({gemm.getLhs(), gemm.getTransposeLhs()});
-      operands[1].insert({gemm.getRhs(), gemm.getTransposeRhs()});
+      operands[0].insert(
+          {products > 1 ? gemm.getLhs() : Value(), gemm.getTransposeLhs()});
+      operands[1].insert(
+          {products > 1 ? gemm.getRhs() : Value(), gemm.getTransposeRhs()});
     }
     lhsCount = operands[0].size();
     rhsCount = operands[1].size();
@@ -33,48 +49,85 @@ struct GemmShape {
     return (lhsCount * rows + rhsCount * columns) * kSwizzleElements * 2;
   }
 
-  /// Each SM runs its share of the tiles one after another. A step along K is
-  /// bound by the tensor cores or by loads from L2, and then the tile is
-  /// stored.
-  int64_t estimateCycles(int64_t rows, int64_t columns, int64_t sms) const {
+  int64_t countStages(int64_t rows, int64_t columns) const {
+    constexpr int64_t kMaxStages = 8, kBarrierBytes = 4096;
+    int64_t scratchBytes = rows * kSwizzleElements * 2;
+    int64_t room = hopper::kSharedBytes - scratchBytes - kBarrierBytes;
+    return std::min(kMaxStages, room / getStageBytes(rows, columns));
+  }
+
+  /// A step along K is bound by the tensor cores or by loads from L2, and then
+  /// the tile is stored.
+  int64_t estimateCycles(PhaseOp phase, int64_t rows, int64_t columns) const {
     constexpr int64_t kLoadedBytesPerCycle = 48;
     constexpr int64_t kStoredElementsPerCycle = 16, kCyclesPerTile = 500;
+    auto [m, n] = getRowsAndColumns(phase.getShape());
     int64_t step =
         std::max(products * rows * columns * kSwizzleElements /
                      hopper::kProductsPerCycle,
                  getStageBytes(std::min(rows, m), std::min(columns, n)) /
                      kLoadedBytesPerCycle);
-    int64_t tile = divideCeilSigned(k, kSwizzleElements) * step +
-                   rows * columns / kStoredElementsPerCycle + kCyclesPerTile;
-    int64_t tiles = divideCeilSigned(m, rows) * divideCeilSigned(n, columns);
-    return divideCeilSigned(tiles, sms) * tile;
+    return steps * step + rows * columns / kStoredElementsPerCycle +
+           kCyclesPerTile;
   }
 
-  int64_t m = 0, n = 0, k = 0, products = 0, lhsCount, rhsCount;
+  int64_t products, steps = 0, lhsCount, rhsCount;
 };
 } // namespace
 
 static void chooseGemmTile(PhaseOp phase, int64_t sms) {
-  constexpr int64_t kAccumulatorColumns = 256, kMaxStages = 8;
-  constexpr int64_t kBarrierBytes = 4096;
-  GemmShape shape(phase);
+  constexpr int64_t kAccumulatorColumns = 256, kMinStages = 3;
+  GemmLoop loop(phase);
   std::array<int64_t, 2> best{};
   int64_t leastCycles = INT64_MAX;
   for (int64_t rows : {128, 64}) {
     for (int64_t columns : {256, 128, 64}) {
-      int64_t cycles = shape.estimateCycles(rows, columns, sms);
-      if (columns * shape.products <= kAccumulatorColumns &&
+      int64_t cycles = countWaves(phase, rows, columns, sms) *
+                       loop.estimateCycles(phase, rows, columns);
+      if (columns * loop.products <= kAccumulatorColumns &&
+          loop.countStages(rows, columns) >= kMinStages &&
           cycles < leastCycles) {
         best = {rows, columns};
         leastCycles = cycles;
       }
     }
   }
-  int64_t scratchBytes = best[0] * kSwizzleElements * 2;
-  int64_t room = hopper::kSharedBytes - scratchBytes - kBarrierBytes;
   phase.setTile(best);
-  phase.setStages(
-      std::min(kMaxStages, room / shape.getStageBytes(best[0], best[1])));
+  phase.setStages(loop.countStages(best[0], best[1]));
+}
+
+/// A thread loads an element for each of its rows, and vectors of 16 bytes for
+/// its columns. It holds two sums for each pair, in at most 128 registers.
+static void chooseDotTile(PhaseOp phase, int64_t sms) {
+  constexpr std::array<int64_t, 2> kWarps{4, 2}, kLanes{4, 8};
+  constexpr int64_t kSumBytesPerThread = 256, kProductBytesPerCycle = 512;
+  constexpr int64_t kLoadedElementsPerCycle = 4;
+  GemmOp gemm = *phase.getOps<GemmOp>().begin();
+  int64_t bytes = gemm.getType().getElementTypeBitWidth() / 8;
+  int64_t vector = 16 / bytes;
+
+  std::array<int64_t, 2> best{};
+  int64_t leastCycles = INT64_MAX;
+  for (int64_t ownRows : {8, 4, 2, 1}) {
+    for (int64_t ownColumns : {8, 4, 2}) {
+      int64_t rows = ownRows * kWarps[0] * kLanes[0];
+      int64_t columns = ownColumns * kWarps[1] * kLanes[1];
+      int64_t cycles = countWaves(phase, rows, columns, sms) *
+                       (rows * columns * bytes / kProductBytesPerCycle +
+                        (rows + columns) / kLoadedElementsPerCycle);
+      if (ownColumns >= vector &&
+          ownRows * ownColumns * bytes <= kSumBytesPerThread &&
+          cycles < leastCycles) {
+        best = {rows, columns};
+        leastCycles = cycles;
+      }
+    }
+  }
+  phase.setTile(best);
+  phase.setStep(best);
+  phase.setWarps(kWarps);
+  phase.setLanes(kLanes);
+  phase.setVector(vector);
 }
 
 namespace {
@@ -85,9 +138,12 @@ struct ChooseGemmTiles : pkb::impl::ChooseGemmTilesPassBase<ChooseGemmTiles> {
     FailureOr<int64_t> sms = getSMsPerRank(machine, getOperation());
     if (failed(sms))
       return signalPassFailure();
-    for (KernelOp kernel : getOperation().getOps<KernelOp>())
-      if (PhaseOp gemm = kernel.getGemmPhase())
-        chooseGemmTile(gemm, *sms);
+    getOperation().walk([&](PhaseOp phase) {
+      if (phase.getAnchor() == Anchor::Gemm)
+        chooseGemmTile(phase, *sms);
+      else if (phase.getAnchor() == Anchor::Dot)
+        chooseDotTile(phase, *sms);
+    });
   }
 };
 } // namespace

@@ -1,0 +1,47 @@
+//===- IndexingOps.cpp - What sorting and scattering are made of ----------===//
+
+#include "Graph/GraphOps.h"
+
+using namespace mlir;
+using namespace mlir::pkb;
+
+LogicalResult ArgsortOp::verify() {
+  ArrayRef<int64_t> shape = getType().getShape();
+  if (shape.empty() || shape.back() > kMaxColumns)
+    return emitOpError("expected rows of at most ")
+           << kMaxColumns << " keys, but found " << getKeys().getType();
+  return success();
+}
+
+LogicalResult MergeRunsOp::verify() {
+  SmallVector<int64_t> shape(getKeys().getType().getShape());
+  int64_t run = getRunAttr().getInt(), keep = getKeepAttr().getInt();
+  if (shape.empty() || run >= shape.back())
+    return emitOpError("expected rows of more than one run, but found ")
+           << getKeys().getType();
+  if (keep > 2 * run)
+    return emitOpError("expected to keep at most the ")
+           << 2 * run << " keys of a pair of runs, but found " << keep;
+  shape.back() = countKept(shape.back(), 2 * run, keep);
+  if (getType().getShape() != ArrayRef(shape))
+    return emitOpError("expected the result type ")
+           << getType().clone(shape) << ", but found " << getType();
+  return success();
+}
+
+LogicalResult PutSortedOp::verify() {
+  SmallVector<int64_t> shape(getUpdates().getType().getShape());
+  int64_t axis = getAxisAttr().getInt(), rank = getType().getRank();
+  if (axis < 0 || axis >= rank)
+    return emitOpError("expected an axis of ")
+           << getType() << ", but found " << axis;
+  if (std::ssize(shape) == rank)
+    shape[axis] = getType().getDimSize(axis);
+  if (getType().getShape() != ArrayRef(shape))
+    return emitOpError("expected updates that differ from ")
+           << getType() << " only on axis " << axis << ", but found "
+           << getUpdates().getType();
+  if (getKind() == Reduction::Mean)
+    return emitOpError("expected a reduction other than mean");
+  return success();
+}

@@ -1,0 +1,81 @@
+//===- Access.h - How ops reach their operands ------------------*- C++ -*-===//
+//
+// Most ops get their operands in registers, for the tile at hand. Products and
+// ops that index need other elements than their result's, and fetch those from
+// memory themselves. Such an operand is a base, which is an argument or what a
+// channel holds, under views and reshapes that amount to strides:
+//
+//   %qkv : 6x24                       offset 0, strides [24, 1]
+//   its columns 8 to 16               offset 8, strides [24, 1]
+//   those as 2 heads : 2x6x4          offset 8, strides [4, 24, 1]
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef PKB_ACCESS_H
+#define PKB_ACCESS_H
+
+#include "Graph/GraphOps.h"
+
+namespace mlir::pkb {
+
+/// Whether the user fetches any elements of this operand from memory. Its other
+/// operands have the shape of its result, and are read at the same index.
+bool readsFromMemory(OpOperand &use);
+
+/// Whether `op` looks up each element of its result on its own, in any tile.
+bool isIndexed(Operation *op);
+
+/// Whether an element of the result depends on all that its row holds.
+bool needsWholeRows(Operation *op);
+
+/// The tensor under all views and reshapes.
+Value getBase(Value tensor);
+
+/// Where the elements of a tensor lie among those of its base.
+struct Placement {
+  /// A row-major array whose rows start at multiples of `unit` elements.
+  static Placement rowMajor(ArrayRef<int64_t> shape, int64_t unit = 1);
+
+  /// Where `tensor` lies if this is where its base does, unless no strides
+  /// describe that.
+  std::optional<Placement> follow(Value tensor) const;
+  std::optional<Placement> reshape(ArrayRef<int64_t> to) const;
+  Placement view(ViewOp op) const;
+
+  /// The stride is 0 along an axis of size 1, as along one that is broadcast.
+  SmallVector<int64_t> shape, strides;
+  int64_t offset = 0;
+};
+
+//===----------------------------------------------------------------------===//
+// Products
+//===----------------------------------------------------------------------===//
+
+/// Whether it anchors a `gemm` phase, and not a `dot` phase.
+bool usesTensorCores(GemmOp gemm);
+
+/// Whether TMA reads `base`, whose rows must then start on 16 bytes.
+bool feedsTensorCores(Value base);
+
+/// Whether one loop along K can fill an accumulator for each of two GEMMs.
+bool canShareLoop(GemmOp first, GemmOp second);
+
+/// The GEMMs of the sum that ends in `last`, from the first on.
+SmallVector<GemmOp> getTerms(GemmOp last);
+
+/// The GEMMs that no other continues: one for each accumulator.
+SmallVector<GemmOp> getProducts(Block &block);
+
+/// The axis of the left (0) or right (1) operand that runs along K.
+int64_t getInnerAxis(GemmOp gemm, int64_t side);
+
+/// The axis of the product that an operand's `axis` runs along, unless it is K.
+std::optional<int64_t> getProductAxis(GemmOp gemm, int64_t side, int64_t axis);
+
+/// If K runs through all of `axis` of an operand's base, and through no earlier
+/// axis, returns how far along K one index of that axis reaches.
+std::optional<int64_t> measureAlongK(GemmOp gemm, int64_t side, int64_t axis);
+
+} // namespace mlir::pkb
+
+#endif // PKB_ACCESS_H

@@ -1,0 +1,184 @@
+//===- Access.cpp - How ops reach their operands --------------------------===//
+
+#include "pkb/Access.h"
+
+#include "pkb/GraphBuilder.h"
+
+using namespace mlir;
+using namespace mlir::pkb;
+
+bool pkb::readsFromMemory(OpOperand &use) {
+  Operation *user = use.getOwner();
+  unsigned number = use.getOperandNumber();
+  if (isa<GemmOp>(user))
+    return number < 2;
+  if (isa<PutSortedOp>(user))
+    return number > 0;
+  return isa<TakeOp, MergeRunsOp>(user) && number == 0;
+}
+
+bool pkb::isIndexed(Operation *op) {
+  return isa<TakeOp, MergeRunsOp, PutSortedOp>(op);
+}
+
+bool pkb::needsWholeRows(Operation *op) { return isa<ArgsortOp, CumsumOp>(op); }
+
+//===----------------------------------------------------------------------===//
+// Placements
+//===----------------------------------------------------------------------===//
+
+static bool isLayout(Operation *op) {
+  return isa_and_present<ViewOp, ReshapeOp>(op);
+}
+
+Value pkb::getBase(Value tensor) {
+  while (isLayout(tensor.getDefiningOp()))
+    tensor = tensor.getDefiningOp()->getOperand(0);
+  return tensor;
+}
+
+Placement Placement::rowMajor(ArrayRef<int64_t> shape, int64_t unit) {
+  Placement place{llvm::to_vector(shape), SmallVector<int64_t>(shape.size())};
+  int64_t elements = 1;
+  for (auto [size, stride] : llvm::reverse(llvm::zip(shape, place.strides))) {
+    stride = size == 1 ? 0 : elements;
+    elements = llvm::divideCeilSigned(elements * size, unit) * unit;
+  }
+  return place;
+}
+
+std::optional<Placement> Placement::follow(Value tensor) const {
+  SmallVector<Operation *> layouts;
+  for (Operation *op = tensor.getDefiningOp(); isLayout(op);
+       op = op->getOperand(0).getDefiningOp())
+    layouts.push_back(op);
+  std::optional<Placement> place = *this;
+  for (Operation *op : llvm::reverse(layouts)) {
+    if (auto view = dyn_cast<ViewOp>(op))
+      place = place->view(view);
+    else
+      place = place->reshape(getShape(op->getResult(0)));
+    if (!place)
+      break;
+  }
+  return place;
+}
+
+std::optional<Placement> Placement::reshape(ArrayRef<int64_t> to) const {
+  // Neighbouring axes that advance evenly form one run, which any others may
+  // then divide among them.
+  struct Run {
+    int64_t size, stride;
+  };
+  SmallVector<Run> runs;
+  for (auto [size, stride] : llvm::zip_equal(shape, strides)) {
+    if (size == 1)
+      continue;
+    if (!runs.empty() && runs.back().stride == size * stride)
+      runs.back() = {runs.back().size * size, stride};
+    else
+      runs.push_back({size, stride});
+  }
+
+  Placement place{llvm::to_vector(to), SmallVector<int64_t>(to.size()), offset};
+  Run *run = runs.begin();
+  for (auto [size, stride] : llvm::zip_equal(to, place.strides)) {
+    if (size == 1)
+      continue;
+    if (run->size % size != 0)
+      return std::nullopt;
+    run->size /= size;
+    stride = run->size * run->stride;
+    if (run->size == 1)
+      ++run;
+  }
+  return place;
+}
+
+Placement Placement::view(ViewOp op) const {
+  Placement place{llvm::to_vector(op.getType().getShape()), {}, offset};
+  for (auto [index, stride] : llvm::zip_equal(op.getOffsets(), strides))
+    place.offset += index * stride;
+  for (auto [axis, step] : llvm::zip_equal(op.getAxes(), op.getSteps()))
+    place.strides.push_back(axis < 0 ? 0 : step * strides[axis]);
+  return place;
+}
+
+//===----------------------------------------------------------------------===//
+// Products
+//===----------------------------------------------------------------------===//
+
+bool pkb::usesTensorCores(GemmOp gemm) {
+  return gemm.getType().getElementTypeBitWidth() == 16;
+}
+
+bool pkb::feedsTensorCores(Value base) {
+  SmallVector<Value> pending{base};
+  while (!pending.empty()) {
+    for (OpOperand &use : pending.pop_back_val().getUses()) {
+      Operation *user = use.getOwner();
+      auto gemm = dyn_cast<GemmOp>(user);
+      if (gemm && usesTensorCores(gemm) && readsFromMemory(use))
+        return true;
+      // A tensor is an operand of a receive if it stands in for its own part.
+      if (isLayout(user) || isa<ReceiveOp>(user))
+        pending.push_back(user->getResult(0));
+    }
+  }
+  return false;
+}
+
+/// Whether another GEMM goes on with its accumulators.
+static bool isContinued(GemmOp gemm) {
+  return llvm::any_of(gemm->getUses(), [](OpOperand &use) {
+    return isa<GemmOp>(use.getOwner()) && !readsFromMemory(use);
+  });
+}
+
+bool pkb::canShareLoop(GemmOp first, GemmOp second) {
+  auto isAlone = [](GemmOp gemm) {
+    return !gemm.getPlus() && !isContinued(gemm);
+  };
+  return usesTensorCores(first) && first.getType() == second.getType() &&
+         first.getK() == second.getK() &&
+         first.getStartsAttr() == second.getStartsAttr() && isAlone(first) &&
+         isAlone(second);
+}
+
+SmallVector<GemmOp> pkb::getTerms(GemmOp last) {
+  SmallVector<GemmOp> terms{last};
+  while (Value earlier = terms.back().getPlus())
+    terms.push_back(earlier.getDefiningOp<GemmOp>());
+  std::ranges::reverse(terms);
+  return terms;
+}
+
+SmallVector<GemmOp> pkb::getProducts(Block &block) {
+  return llvm::filter_to_vector(block.getOps<GemmOp>(),
+                                [](GemmOp gemm) { return !isContinued(gemm); });
+}
+
+int64_t pkb::getInnerAxis(GemmOp gemm, int64_t side) {
+  bool isLast = side == 0 ? !gemm.getTransposeLhs() : gemm.getTransposeRhs();
+  return std::ssize(getShape(gemm->getOperand(side))) - (isLast ? 1 : 2);
+}
+
+std::optional<int64_t> pkb::getProductAxis(GemmOp gemm, int64_t side,
+                                           int64_t axis) {
+  if (axis == getInnerAxis(gemm, side))
+    return std::nullopt;
+  bool isBatch = axis + 2 < std::ssize(getShape(gemm->getOperand(side)));
+  return isBatch ? axis : gemm.getType().getRank() - 2 + side;
+}
+
+std::optional<int64_t> pkb::measureAlongK(GemmOp gemm, int64_t side,
+                                          int64_t axis) {
+  Value operand = gemm->getOperand(side);
+  Placement base = Placement::rowMajor(getShape(getBase(operand)));
+  std::optional<Placement> place = base.follow(operand);
+  int64_t size = base.shape[axis], k = gemm.getK();
+  if (!place || size == 1 || k % size != 0 ||
+      place->strides[getInnerAxis(gemm, side)] * k != base.strides[axis] * size)
+    return std::nullopt;
+  return k / size;
+}

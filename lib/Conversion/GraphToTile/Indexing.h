@@ -1,0 +1,20 @@
+//===- Indexing.h - Tiles of the ops that index and sort --------*- C++ -*-===//
+
+#ifndef PKB_CONVERSION_GRAPHTOTILE_INDEXING_H
+#define PKB_CONVERSION_GRAPHTOTILE_INDEXING_H
+
+#include "Expression.h"
+
+namespace mlir::pkb {
+
+/// The result of an op that `isIndexed`, on `box`. The bases of its operands in
+/// memory must have arrived whole.
+Value emitIndexed(Expression &expression, Operation *op, const Box &box);
+
+/// The result of `sort` on a box that holds whole rows, from column 0, and has
+/// a power of two of columns.
+Value emitArgsort(Expression &expression, ArgsortOp sort, const Box &box);
+
+} // namespace mlir::pkb
+
+#endif // PKB_CONVERSION_GRAPHTOTILE_INDEXING_H
