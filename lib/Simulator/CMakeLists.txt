@@ -2,20 +2,25 @@ pkb_sources(
   CallHistory.cpp
   Code.cpp
   ItemReader.cpp
+  Lines.cpp
+  Matrix.cpp
   OpError.cpp
   Ordering.cpp
   Outline.cpp
+  Pointwise.cpp
   Program.cpp
   Protocol.cpp
   Races.cpp
   Rectangle.cpp
   Rendezvous.cpp
   Role.cpp
+  RoleTiles.cpp
   Simulator.cpp
   ThreadBlock.cpp
-  TileMath.cpp)
+  Tile.cpp)
 
-# The inner loops, which need no MLIR header.
-set_source_files_properties(Ordering.cpp Races.cpp Rectangle.cpp TileMath.cpp
+# The inner loops, which need no dialect.
+set_source_files_properties(
+  Lines.cpp Matrix.cpp Ordering.cpp Pointwise.cpp Races.cpp Rectangle.cpp Tile.cpp
   TARGET_DIRECTORY pkb-compiler
   PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)

@@ -18,7 +18,7 @@ std::optional<int64_t> Arithmetic::apply(int64_t a, int64_t b,
   auto wrap = [&](uint64_t value) { return llvm::SignExtend64(value, bits); };
   switch (kind) {
   case Kind::Copy:
-    return a;
+    return wrap(x);
   case Kind::Add:
     return wrap(x + y);
   case Kind::Sub:
@@ -45,6 +45,8 @@ std::optional<int64_t> Arithmetic::apply(int64_t a, int64_t b,
         arith::applyCmpPredicate(predicate, APInt(64, a), APInt(64, b)));
   case Kind::Select:
     return a ? b : c;
+  case Kind::Other:
+    return other(a, b, c);
   }
   llvm_unreachable("unknown arithmetic");
 }
@@ -54,6 +56,8 @@ void sim::walk(const Code &code,
   for (const Instruction &instruction : code) {
     visit(instruction);
     if (const auto *loop = instruction.getIf<Loop>()) {
+      walk(loop->body, visit);
+    } else if (const auto *loop = instruction.getIf<While>()) {
       walk(loop->body, visit);
     } else if (const auto *work = instruction.getIf<Work>()) {
       walk(work->body, visit);
@@ -73,36 +77,56 @@ std::vector<int64_t> Kernel::getScalars(int rank, int64_t begin,
   return scalars;
 }
 
-ElementType sim::getStorageType(Type type) {
-  Type element = getElementTypeOrSelf(type);
-  if (element.isBF16())
-    return ElementType::BF16;
-  return element.isF16() ? ElementType::F16 : ElementType::F32;
+static bool isScalar(Type type) { return !isa<TensorType>(type); }
+
+static ArrayRef<int64_t> getShape(Value tile) {
+  return cast<ShapedType>(tile.getType()).getShape();
 }
 
-static bool isScalar(Type type) {
-  return isa<IntegerType, tile::AccumulatorType>(type);
+static Line getLine(Value tile, tile::Lines lines) {
+  auto layout = tile::LayoutAttr::of(tile.getType());
+  bool isRow = lines == tile::Lines::Rows;
+  int64_t size = getShape(tile)[isRow ? 1 : 0];
+  if (size == 1)
+    return {isRow};
+  if (!isRow)
+    return {isRow, size, layout.getWarpRows(), layout.getLaneRows()};
+  return {isRow, size, layout.getWarpColumns(), layout.getLaneColumns(),
+          layout.getVector()};
 }
 
-/// Whether tile registers can hold the elements of `type`.
-static bool fitsTile(Type type) {
-  Type element = getElementTypeOrSelf(type);
-  return element.isBF16() || element.isF16() || element.isF32() ||
-         element.isInteger(32) || element.isInteger(1);
+static PointwiseFunction getCombiner(tile::Combiner combiner, Value tile) {
+  // By combiner, for integers and for floats.
+  static constexpr std::array<std::array<StringLiteral, 2>, 4> kNames = {
+      {{"arith.addi", "arith.addf"},
+       {"arith.muli", "arith.mulf"},
+       {"arith.minsi", "arith.minimumf"},
+       {"arith.maxsi", "arith.maximumf"}}};
+  ElementType type = *toElementType(tile.getType());
+  return *PointwiseFunction::get(
+      kNames[static_cast<size_t>(combiner)][isFloat(type)], {type, type});
 }
 
-static int64_t getSize(Value value) {
-  auto tensor = dyn_cast<RankedTensorType>(value.getType());
-  return tensor ? tensor.getNumElements() : 1;
-}
-
-static std::optional<Arithmetic::Kind> getArithmeticKind(Operation *op) {
-  using Kind = Arithmetic::Kind;
-  if (op->getNumResults() != 1 ||
-      !llvm::all_of(op->getOperandTypes(), llvm::IsaPred<IntegerType>))
+/// The function of a pointwise op, if the simulator knows it and its types.
+static std::optional<PointwiseFunction> getFunction(Operation *op) {
+  if (op->getNumOperands() == 0 || op->getNumResults() != 1)
     return std::nullopt;
-  return llvm::StringSwitch<std::optional<Kind>>(op->getName().getStringRef())
-      .Case("arith.extsi", Kind::Copy)
+  std::optional<ElementType> source = toElementType(op->getOperand(0).getType());
+  std::optional<ElementType> result = toElementType(op->getResult(0).getType());
+  if (!source || !result)
+    return std::nullopt;
+  SmallString<32> name = op->getName().getStringRef();
+  if (auto compare = dyn_cast<arith::CmpFOp>(op))
+    name.append({" ", stringifyEnum(compare.getPredicate())});
+  if (auto compare = dyn_cast<arith::CmpIOp>(op))
+    name.append({" ", stringifyEnum(compare.getPredicate())});
+  return PointwiseFunction::get(name, {*source, *result});
+}
+
+static Arithmetic::Kind getArithmeticKind(Operation *op) {
+  using Kind = Arithmetic::Kind;
+  return llvm::StringSwitch<Kind>(op->getName().getStringRef())
+      .Cases({"arith.extsi", "arith.trunci"}, Kind::Copy)
       .Case("arith.addi", Kind::Add)
       .Case("arith.subi", Kind::Sub)
       .Case("arith.muli", Kind::Mul)
@@ -115,7 +139,7 @@ static std::optional<Arithmetic::Kind> getArithmeticKind(Operation *op) {
       .Case("arith.xori", Kind::Xor)
       .Case("arith.cmpi", Kind::Compare)
       .Case("arith.select", Kind::Select)
-      .Default(std::nullopt);
+      .Default(Kind::Other);
 }
 
 namespace {
@@ -153,6 +177,10 @@ private:
   unsigned get(FlatSymbolRefAttr name) const {
     return symbols.at(name.getAttr());
   }
+  void alias(Value value, Value same) {
+    unsigned index = get(same);
+    indices[value] = index;
+  }
   ScalarRegister getOwner(Value peer) {
     return peer ? get(peer) : Kernel::kRank;
   }
@@ -171,10 +199,12 @@ private:
 
   /// Sets all of `targets` at once, though some may be among `sources`.
   void addMoves(Operation *op, ValueRange targets, ValueRange sources) {
+    SmallVector<unsigned> overwritten = llvm::map_to_vector(
+        targets, [&](Value target) { return get(target); });
     SmallVector<unsigned> staged;
     for (Value source : sources) {
       staged.push_back(get(source));
-      if (!llvm::is_contained(targets, source))
+      if (!llvm::is_contained(overwritten, get(source)))
         continue;
       staged.back() = addRegister(source.getType());
       addMove(op, source.getType(), staged.back(), get(source));
@@ -189,6 +219,8 @@ private:
     for (Operation &op : *block) {
       if (isa<scf::YieldOp, tile::YieldOp>(op))
         addMoves(&op, yielded, op.getOperands());
+      else if (auto condition = dyn_cast<scf::ConditionOp>(op))
+        addMoves(&op, yielded, condition.getArgs());
       else
         dispatch(&op);
     }
@@ -201,10 +233,9 @@ private:
     addMoves(loop, arguments, inits);
     SmallVector<ScalarRegister> scalars;
     for (auto [argument, result] : llvm::zip(arguments, loop->getResults())) {
-      unsigned carried = get(argument);
-      indices[result] = carried;
+      alias(result, argument);
       if (isScalar(argument.getType()))
-        scalars.push_back(carried);
+        scalars.push_back(get(argument));
     }
     return scalars;
   }
@@ -213,16 +244,13 @@ private:
     using namespace tile;
     llvm::TypeSwitch<Operation *>(op)
         .Case<SharedOp, BarriersOp, QueueOp, RoleOp, WorkOp, scf::ForOp,
-              scf::IfOp, arith::ConstantOp, RankOp, LookupOp, ArriveOp, AwaitOp,
-              FenceOp, SignalOp, WaitOp, PaceOp, LoadOp, StoreOp, CopyAsyncOp,
-              MmaOp, MmaWaitOp, MmaResultOp, SliceOp, RelayoutOp, BroadcastOp,
-              RowSumOp>([&](auto known) { decode(known); })
-        .Default([&](Operation *) {
-          if (std::optional<Arithmetic::Kind> kind = getArithmeticKind(op))
-            decodeArithmetic(op, *kind);
-          else
-            decodePointwise(op);
-        });
+              scf::WhileOp, scf::IfOp, arith::ConstantOp, RankOp, LookupOp,
+              ArriveOp, AwaitOp, FenceOp, SignalOp, WaitOp, PaceOp, CheckOp,
+              LoadOp, StoreOp, GatherOp, CopyAsyncOp, MmaOp, MmaWaitOp,
+              MmaResultOp, SliceOp, RelayoutOp, BroadcastOp, ExtractOp, IotaOp,
+              RowSumOp,
+              ReduceOp, ScanOp, ArgsortOp>([&](auto known) { decode(known); })
+        .Default([&](Operation *) { decodePointwise(op); });
   }
 
   //===--------------------------------------------------------------------===//
@@ -260,6 +288,17 @@ private:
                  carry(op, op.getInitArgs()),
                  decodeBlock(op.getBody(), op.getRegionIterArgs())});
   }
+  void decode(scf::WhileOp op) {
+    addMoves(op, op.getBeforeArguments(), op.getInits());
+    Code test = decodeBlock(op.getBeforeBody(), op.getAfterArguments());
+    While loop{get(op.getConditionOp().getCondition()),
+               decodeBlock(op.getAfterBody(), op.getBeforeArguments())};
+    llvm::append_range(code, test);
+    llvm::append_range(loop.body, test);
+    add(op, std::move(loop));
+    for (auto [result, last] : llvm::zip(op.getResults(), op.getAfterArguments()))
+      alias(result, last);
+  }
   void decode(scf::IfOp op) {
     Branch branch{get(op.getCondition()),
                   decodeBlock(op.thenBlock(), op.getResults())};
@@ -273,85 +312,106 @@ private:
   //===--------------------------------------------------------------------===//
 
   void decode(arith::ConstantOp op) {
-    if (isa<IntegerType>(op.getType())) {
-      indices[op] =
-          addScalar(cast<IntegerAttr>(op.getValue()).getValue().getSExtValue());
-    } else if (isa<FloatType>(op.getType()) && fitsTile(op.getType())) {
-      float value = cast<FloatAttr>(op.getValue()).getValue().convertToFloat();
-      add(op, Splat{get(op), addScalar(std::bit_cast<int32_t>(value)), 1});
-    } else {
+    Attribute value = op.getValue();
+    if (auto splat = dyn_cast<SplatElementsAttr>(value))
+      value = splat.getSplatValue<Attribute>();
+    std::optional<ElementType> type = toElementType(op.getType());
+    if (!type || !isa<IntegerAttr, FloatAttr>(value)) {
       unsupported = op;
+      return;
     }
+    APInt bits = isFloat(*type)
+                     ? cast<FloatAttr>(value).getValue().bitcastToAPInt()
+                     : cast<IntegerAttr>(value).getValue();
+    ScalarRegister scalar = addScalar(toElement(*type, bits.getZExtValue()));
+    if (isScalar(op.getType()))
+      indices[op] = scalar;
+    else
+      add(op, Splat{get(op), scalar});
   }
   void decode(tile::RankOp op) { indices[op] = Kernel::kRank; }
   void decode(tile::LookupOp op) {
     add(op, Lookup{get(op), get(op.getIndex()), op.getTable()});
   }
 
-  void decodeArithmetic(Operation *op, Arithmetic::Kind kind) {
+  void decodeArithmetic(Operation *op, PointwiseFunction function) {
     Value result = op->getResult(0);
-    Arithmetic arithmetic{kind, result.getType().getIntOrFloatBitWidth(),
-                          get(result)};
+    unsigned bits = getInfo(*toElementType(result.getType())).bits;
+    Arithmetic arithmetic{getArithmeticKind(op), bits, get(result)};
     arithmetic.operands.fill(get(op->getOperand(0)));
     for (auto [from, to] : llvm::zip(op->getOperands(), arithmetic.operands))
       to = get(from);
     if (auto compare = dyn_cast<arith::CmpIOp>(op))
       arithmetic.predicate = compare.getPredicate();
-    if (arithmetic.bits > 64)
-      unsupported = op;
+    arithmetic.other = function;
     add(op, arithmetic);
   }
 
-  /// A tile register with `value`, repeated `size` times if it is an integer.
-  TileRegister getTile(Operation *user, Value value, int64_t size) {
+  /// A tile register with `value`, which may be a scalar.
+  TileRegister getTile(Operation *user, Value value) {
     if (!isScalar(value.getType()))
       return get(value);
-    add(user, Splat{kernel.numTiles, get(value), size});
+    add(user, Splat{kernel.numTiles, get(value)});
     return kernel.numTiles++;
   }
 
   void decodePointwise(Operation *op) {
-    std::string name = op->getName().getStringRef().str();
-    if (auto compare = dyn_cast<arith::CmpFOp>(op))
-      name += " " + stringifyEnum(compare.getPredicate()).str();
-    if (auto compare = dyn_cast<arith::CmpIOp>(op))
-      name += " " + stringifyEnum(compare.getPredicate()).str();
-    PointwiseFunction function = getPointwiseFunction(name);
-    if (!function || !llvm::all_of(op->getOperandTypes(), fitsTile) ||
-        !llvm::all_of(op->getResultTypes(), fitsTile)) {
+    std::optional<PointwiseFunction> function = getFunction(op);
+    if (!function) {
       unsupported = op;
-      return;
+    } else if (isScalar(op->getResult(0).getType())) {
+      decodeArithmetic(op, *function);
+    } else {
+      Pointwise pointwise{*function, get(op->getResult(0))};
+      for (Value operand : op->getOperands())
+        pointwise.operands.push_back(getTile(op, operand));
+      add(op, std::move(pointwise));
     }
-
-    Value result = op->getResult(0);
-    bool givesScalar = isScalar(result.getType());
-    Pointwise pointwise{function, getStorageType(result.getType()),
-                        givesScalar ? kernel.numTiles++ : get(result)};
-    for (auto [from, to] : llvm::zip(op->getOperands(), pointwise.operands))
-      to = getTile(op, from, getSize(result));
-    add(op, pointwise);
-    if (givesScalar)
-      add(op, Extract{get(result), pointwise.result});
   }
 
-  void decode(tile::SliceOp op) {
-    ArrayRef<int64_t> source = op.getSource().getType().getShape();
-    add(op, Slice{get(op), get(op.getSource()), source[0], source[1],
-                  op.getColumnAttr().getInt(), op.getType().getDimSize(1)});
-  }
-  void decode(tile::RelayoutOp op) {
-    add(op, TileMove{get(op), get(op.getSource())});
-  }
+  /// A register knows neither its layout nor how far its corner repeats.
+  void decode(tile::RelayoutOp op) { alias(op, op.getSource()); }
   void decode(tile::BroadcastOp op) {
-    add(op, Broadcast{get(op), getTile(op, op.getSource(), 1),
-                      getSize(op) / getSize(op.getSource())});
+    TileRegister source = getTile(op, op.getSource());
+    indices[op] = source;
+  }
+  void decode(tile::ExtractOp op) {
+    add(op, Extract{get(op), get(op.getSource())});
+  }
+  void decode(tile::SliceOp op) {
+    add(op, Slice{get(op), get(op.getSource()), op.getColumnAttr().getInt(),
+                  getShape(op)[1]});
+  }
+  void decode(tile::IotaOp op) {
+    add(op, Iota{get(op), getShape(op)[0], getShape(op)[1]});
+  }
+  void decode(tile::ReduceOp op) {
+    add(op, Reduce{get(op), get(op.getSource()),
+                   getLine(op.getSource(), op.getLines()),
+                   getCombiner(op.getCombiner(), op)});
   }
   void decode(tile::RowSumOp op) {
-    RankedTensorType source = op.getSource().getType();
-    auto layout = tile::LayoutAttr::of(source);
-    add(op, RowSum{get(op), get(op.getSource()), get(op.getColumns()),
-                   source.getDimSize(0), source.getDimSize(1),
-                   layout.getLaneColumns(), layout.getVector()});
+    constexpr ElementType kInt = ElementType::I32, kBool = ElementType::I1;
+    TileRegister masked = kernel.numTiles++, zero = kernel.numTiles++;
+    TileRegister columns = kernel.numTiles++, mask = kernel.numTiles++;
+    add(op, Splat{zero, addScalar()});
+    add(op, Iota{columns, 1, getShape(op.getSource())[1]});
+    add(op, Pointwise{*PointwiseFunction::get("arith.cmpi slt", {kInt, kBool}),
+                      mask, {columns, getTile(op, op.getColumns())}});
+    add(op, Pointwise{*PointwiseFunction::get("arith.select", {kBool, kInt}),
+                      masked, {mask, get(op.getSource()), zero}});
+    add(op, Reduce{get(op), masked, getLine(op.getSource(), tile::Lines::Rows),
+                   getCombiner(tile::Combiner::Sum, op)});
+  }
+  void decode(tile::ScanOp op) {
+    add(op, Scan{get(op), get(op.getSource()), getLine(op, tile::Lines::Rows),
+                 getCombiner(tile::Combiner::Sum, op)});
+  }
+  void decode(tile::ArgsortOp op) {
+    add(op, Argsort{get(op), get(op.getKeys()), getShape(op)[1]});
+  }
+  void decode(tile::CheckOp op) {
+    add(op, Check{get(op.getBad()), op.getDescription()});
   }
 
   //===--------------------------------------------------------------------===//
@@ -373,18 +433,27 @@ private:
   void decode(tile::LoadOp op) { decodeAccess(op, nullptr); }
   void decode(tile::StoreOp op) { decodeAccess(op, op.getPeer()); }
 
+  void decode(tile::GatherOp op) {
+    add(op, Gather{get(op.getBufferAttr()), get(op), get(op.getOffsets()),
+                   get(op.getMask()), get(op.getBegin()), get(op.getEnd()),
+                   getShape(op)[1], op.getVectorAttr().getInt()});
+  }
+
   void decode(tile::CopyAsyncOp op) {
-    add(op,
-        AsyncCopy{get(op.getBufferAttr()), get(op.getShared()),
-                  get(op.getBarriers()), op.getRowsAttr().getInt(),
-                  op.getColumnsAttr().getInt(), op.getPitchAttr().getInt(),
-                  get(op.getRow()), get(op.getColumn()), get(op.getSlot())});
+    add(op, AsyncCopy{get(op.getBufferAttr()), get(op.getShared()),
+                      get(op.getBarriers()), static_cast<int64_t>(op.getOffset()),
+                      static_cast<int64_t>(op.getBatches().value_or(1)),
+                      static_cast<int64_t>(op.getBatchPitch().value_or(0)),
+                      op.getRowsAttr().getInt(), op.getColumnsAttr().getInt(),
+                      op.getPitchAttr().getInt(),
+                      op.getBatch() ? get(op.getBatch()) : addScalar(),
+                      get(op.getRow()), get(op.getColumn()), get(op.getSlot())});
   }
   void decode(tile::MmaOp op) {
     tile::AccumulatorType type = op.getType();
     add(op,
         Product{get(op.getLhs()), get(op.getRhs()), op.getTransposeLhs(),
-                op.getTransposeRhs(), type.getRows() * type.getColumns(),
+                op.getTransposeRhs(), type.getRows(), type.getColumns(),
                 get(op), get(op.getSlot()),
                 op.getSum() ? std::optional(get(op.getSum())) : std::nullopt});
   }

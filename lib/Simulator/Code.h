@@ -1,16 +1,15 @@
 //===- Code.h - A kernel's ops, decoded for running -------------*- C++ -*-===//
 //
 // Instructions name values by register and symbols by index, so that running
-// one looks nothing up. Each role has two files of registers: scalars hold
-// integers, sign-extended, and tiles hold the rest. A float is a tile of one
-// element.
+// one looks nothing up. Each role has two files of registers: a scalar holds one
+// Element, and a tile many.
 //
 //===----------------------------------------------------------------------===//
 
 #ifndef PKB_SIMULATOR_CODE_H
 #define PKB_SIMULATOR_CODE_H
 
-#include "TileMath.h"
+#include "Lines.h"
 
 #include "Tile/TileOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -46,6 +45,8 @@ struct Arithmetic {
     Xor,
     Compare,
     Select,
+    /// The proof follows only the kinds above through many steps at once.
+    Other,
   };
 
   /// Gives nothing for a division by zero.
@@ -57,6 +58,7 @@ struct Arithmetic {
   /// Operands that `kind` does not have repeat the first.
   std::array<ScalarRegister, 3> operands;
   arith::CmpIPredicate predicate = {};
+  PointwiseFunction other;
 };
 
 struct Lookup {
@@ -69,6 +71,12 @@ struct Lookup {
 struct Loop {
   ScalarRegister index, begin, end, step;
   SmallVector<ScalarRegister> carried;
+  Code body;
+};
+
+/// The code that sets the condition comes before the loop, and ends its body.
+struct While {
+  ScalarRegister condition;
   Code body;
 };
 
@@ -90,14 +98,11 @@ struct Work {
 // Tiles in registers
 //===----------------------------------------------------------------------===//
 
-/// Fills a tile with the low 32 bits of a scalar.
 struct Splat {
   TileRegister result;
   ScalarRegister source;
-  int64_t size;
 };
 
-/// Reads the integer in a tile of one element.
 struct Extract {
   ScalarRegister result;
   TileRegister source;
@@ -109,27 +114,40 @@ struct TileMove {
 
 struct Pointwise {
   PointwiseFunction function;
-  /// The type that results are rounded to. F32 leaves integers alone.
-  ElementType type;
   TileRegister result;
-  std::array<TileRegister, 3> operands;
-};
-
-/// Repeats each element of the source `copies` times.
-struct Broadcast {
-  TileRegister result, source;
-  int64_t copies;
+  SmallVector<TileRegister, 3> operands;
 };
 
 struct Slice {
   TileRegister result, source;
-  int64_t rows, sourceColumns, first, columns;
+  int64_t first, columns;
 };
 
-struct RowSum {
+struct Iota {
+  TileRegister result;
+  int64_t rows, columns;
+};
+
+struct Reduce {
   TileRegister result, source;
-  ScalarRegister columns;
-  int64_t rows, sourceColumns, lanes, vector;
+  Line line;
+  PointwiseFunction combine;
+};
+
+struct Scan {
+  TileRegister result, source;
+  Line line;
+  PointwiseFunction add;
+};
+
+struct Argsort {
+  TileRegister result, keys;
+  int64_t columns;
+};
+
+struct Check {
+  TileRegister bad;
+  StringRef description;
 };
 
 //===----------------------------------------------------------------------===//
@@ -147,13 +165,20 @@ struct Access {
   ScalarRegister owner;
 };
 
+struct Gather {
+  unsigned buffer;
+  TileRegister result, offsets, mask;
+  ScalarRegister begin, end;
+  int64_t columns, vector;
+};
+
 struct AsyncCopy {
   /// What the column must be a multiple of.
   static constexpr int64_t kAlignment = 8;
 
   unsigned buffer, shared, barriers;
-  int64_t rows, columns, pitch;
-  ScalarRegister row, column, slot;
+  int64_t offset, batches, batchPitch, rows, columns, pitch;
+  ScalarRegister batch, row, column, slot;
 };
 
 /// An accumulator's register holds a handle to sums that products update in
@@ -161,7 +186,7 @@ struct AsyncCopy {
 struct Product {
   unsigned lhs, rhs;
   bool transposeLhs, transposeRhs;
-  int64_t size;
+  int64_t rows, columns;
   ScalarRegister result, slot;
   std::optional<ScalarRegister> sum;
 };
@@ -213,9 +238,10 @@ struct Instruction {
   }
 
   Operation *op;
-  std::variant<Arithmetic, Lookup, Loop, Branch, Work, Splat, Extract, TileMove,
-               Pointwise, Broadcast, Slice, RowSum, Access, AsyncCopy, Product,
-               ProductWait, ProductResult, Arrive, Await, Fence, Signal, Wait>
+  std::variant<Arithmetic, Lookup, Loop, While, Branch, Work, Splat, Extract,
+               TileMove, Pointwise, Slice, Iota, Reduce, Scan, Argsort, Check,
+               Access, Gather, AsyncCopy, Product, ProductWait, ProductResult,
+               Arrive, Await, Fence, Signal, Wait>
       action;
 };
 
@@ -262,9 +288,6 @@ using SymbolIndices = DenseMap<StringAttr, unsigned>;
 
 llvm::Expected<Kernel> decodeKernel(tile::KernelOp op,
                                     const SymbolIndices &symbols);
-
-/// The type of a buffer's or tile's elements, or F32 for integers.
-ElementType getStorageType(Type type);
 
 } // namespace mlir::pkb::sim
 

@@ -82,7 +82,7 @@ struct Grid {
       return machine.workspaces[owner].data() + buffer.position;
     CallTensors &tensors =
         buffer.space == tile::Space::Argument ? call.arguments : call.results;
-    return tensors[owner][buffer.position].getBytes().data();
+    return tensors[owner][buffer.places[owner]].getBytes().data();
   }
 
   Machine &machine;

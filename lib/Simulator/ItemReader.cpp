@@ -122,6 +122,7 @@ int64_t ItemReader::getSlope(const Arithmetic &arithmetic, Affine a, Affine b,
   case Kind::And:
   case Kind::Or:
   case Kind::Xor:
+  case Kind::Other:
     break;
   }
   steps = 1;
@@ -262,7 +263,18 @@ Error ItemReader::execute(Operation *op, const Access &access) {
                scalars[access.columnBegin], scalars[access.columnEnd]});
 }
 
+Error ItemReader::execute(Operation *op, const Gather &gather) {
+  // One row, which only the end of the range clips.
+  Access access{false, gather.buffer, 0, 1, int64_t{1} << 55, 0, 1, 1};
+  access.owner = Kernel::kRank;
+  Affine begin = scalars[gather.begin];
+  return open({op, access}, begin, {{{0}, {1}, {0}, scalars[gather.end] - begin}});
+}
+
 Error ItemReader::execute(Operation *op, const AsyncCopy &copy) {
+  int64_t batch = getConstant(scalars[copy.batch]);
+  if (batch < 0 || batch >= copy.batches)
+    return Error::success();
   Affine row = scalars[copy.row];
   Affine column = scalars[copy.column];
   if (Error error = checkCopyColumn(op, column.base))
@@ -274,7 +286,7 @@ Error ItemReader::execute(Operation *op, const AsyncCopy &copy) {
                 slots.columns, copy.pitch,  1, 1};
   access.owner = Kernel::kRank;
   return open(
-      {op, access, copy.barriers}, (row * copy.pitch) + column,
+      {op, access, copy.barriers}, Affine{copy.offset + (batch * copy.batchPitch)} + (row * copy.pitch) + column,
       {-row, Affine{copy.rows} - row, -column, Affine{copy.columns} - column});
 }
 
@@ -294,7 +306,7 @@ Error ItemReader::open(OpenAccess open, Affine offset,
     return Error::success();
 
   int64_t owner = getConstant(scalars[access.owner]);
-  if (Error error = program.checkOwner(open.op, rank, owner))
+  if (Error error = program.checkBuffer(open.op, access.buffer, rank, owner))
     return error;
   if (offset.slope % access.vector != 0)
     steps = 1;

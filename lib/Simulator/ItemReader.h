@@ -122,6 +122,7 @@ private:
   llvm::Error execute(Operation *op, const Loop &loop);
   llvm::Error execute(Operation *op, const Branch &branch);
   llvm::Error execute(Operation *op, const Access &access);
+  llvm::Error execute(Operation *op, const Gather &gather);
   llvm::Error execute(Operation *op, const AsyncCopy &copy);
   llvm::Error execute(Operation *op, const Arrive &arrive);
   llvm::Error execute(Operation *op, const Await &await);

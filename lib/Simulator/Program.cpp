@@ -28,7 +28,33 @@ static llvm::Expected<Buffer> decodeBuffer(tile::BufferOp op,
                      "multiple of {1}, found {2} bytes at {3}",
                      workspaceBytes, kBufferAlignment, op.getBytes(), position);
   return Buffer{op.getSymName(), op.getSpace(), position,
-                getStorageType(op.getType()), op.getType().getNumElements()};
+                *toElementType(op.getType()), op.getType().getNumElements()};
+}
+
+/// The arguments, or the results, of each rank. Tells their buffers where they
+/// are among them.
+static std::vector<std::vector<TensorSpec>>
+placeTensors(Program &program, tile::Space space, TypeRange types) {
+  std::vector<tile::BufferOp> ops(types.size());
+  for (tile::BufferOp op : program.op.getOps<tile::BufferOp>())
+    if (op.getSpace() == space)
+      ops[*op.getPosition()] = op;
+
+  std::vector<std::vector<TensorSpec>> specs(program.worldSize);
+  std::vector<std::vector<int>> places(types.size());
+  for (auto [type, op, ownPlaces] : llvm::zip(types, ops, places)) {
+    for (auto [rank, own] : llvm::enumerate(specs)) {
+      bool isOn = !op || op.isOn(static_cast<int64_t>(rank));
+      ownPlaces.push_back(isOn ? static_cast<int>(own.size()) : -1);
+      if (isOn)
+        own.push_back({*toElementType(type),
+                       llvm::to_vector<4>(cast<ShapedType>(type).getShape())});
+    }
+  }
+  for (Buffer &buffer : program.buffers)
+    if (buffer.space == space)
+      buffer.places = places[buffer.position];
+  return specs;
 }
 
 static Rectangle getBytes(const Buffer &buffer, int64_t offset, int64_t width,
@@ -107,6 +133,10 @@ llvm::Expected<Program> Program::decode(tile::ProgramOp op) {
                           .moveInto(program.buffers.emplace_back()))
       return error;
   }
+  program.argumentSpecs = placeTensors(program, tile::Space::Argument,
+                                       op.getSignature().getInputs());
+  program.resultSpecs = placeTensors(program, tile::Space::Result,
+                                     op.getSignature().getResults());
   for (tile::FlagsOp flags : op.getOps<tile::FlagsOp>()) {
     symbols[flags.getSymNameAttr()] = program.flags.size();
     program.flags.push_back({flags.getSymName(), flags.getDescription(),
@@ -145,18 +175,45 @@ Error Program::checkOwner(Operation *op, int rank, int64_t owner) const {
   return Error::success();
 }
 
+Error Program::checkBuffer(Operation *op, unsigned buffer, int rank,
+                           int64_t owner) const {
+  if (Error error = checkOwner(op, rank, owner))
+    return error;
+  ArrayRef<int> places = buffers[buffer].places;
+  if (places.empty() || places[owner] >= 0)
+    return Error::success();
+  return makeError(op, "touches @{0}, which rank {1} does not have",
+                   buffers[buffer].name, owner);
+}
+
+Error Program::checkRange(Operation *op, unsigned buffer, int64_t low,
+                          int64_t high) const {
+  if (low >= 0 && high < buffers[buffer].size)
+    return Error::success();
+  return makeError(op, "touches element {0} of @{1}, which has {2}",
+                   low < 0 ? low : high, buffers[buffer].name,
+                   buffers[buffer].size);
+}
+
+Window Window::clip(int64_t offset, int64_t rowBegin, int64_t rowEnd,
+                    int64_t rows, int64_t columnBegin, int64_t columnEnd,
+                    int64_t columns) {
+  rowBegin = std::max<int64_t>(rowBegin, 0);
+  columnBegin = std::max<int64_t>(columnBegin, 0);
+  return {offset, rowBegin, std::min(rowEnd, rows) - rowBegin, columnBegin,
+          std::min(columnEnd, columns) - columnBegin};
+}
+
 Error Program::checkWindow(Operation *op, const Access &access,
                            const Window &window) const {
-  const Buffer &buffer = buffers[access.buffer];
   int64_t low = window.offset + (window.firstRow * access.rowStride) +
                 (window.firstColumn * access.columnStride);
   int64_t high = low;
   for (int64_t reach : {(window.rows - 1) * access.rowStride,
                         (window.columns - 1) * access.columnStride})
     (reach < 0 ? low : high) += reach;
-  if (low < 0 || high >= buffer.size)
-    return makeError(op, "touches element {0} of @{1}, which has {2}",
-                     low < 0 ? low : high, buffer.name, buffer.size);
+  if (Error error = checkRange(op, access.buffer, low, high))
+    return error;
 
   if (window.offset % access.vector != 0 ||
       window.firstColumn % access.vector != 0 ||

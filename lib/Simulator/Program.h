@@ -12,6 +12,8 @@
 #include "OpError.h"
 #include "Rectangle.h"
 
+#include "pkb/HostTensor.h"
+
 namespace mlir::pkb::sim {
 
 struct Buffer {
@@ -26,11 +28,14 @@ struct Buffer {
   int64_t position;
   ElementType type;
   int64_t size;
+  /// For an argument or result, its place among those of each rank, or -1.
+  std::vector<int> places;
 };
 
 struct Flags {
   int getSender(int owner, int64_t index) const {
-    return static_cast<int>(senders[owner][index / perSender]);
+    ArrayRef<int64_t> group = senders[owner];
+    return static_cast<int>(group[group.size() > 1 ? index / perSender : 0]);
   }
 
   StringRef name, description;
@@ -75,6 +80,11 @@ using Plan = std::array<std::vector<Step>, kNumStreams>;
 /// The elements that an access touches, clipped to its tile. `offset` is that
 /// of the tile's corner, which need not be among them.
 struct Window {
+  /// Clips the rows and columns from `begin` up to `end` to a tile.
+  static Window clip(int64_t offset, int64_t rowBegin, int64_t rowEnd,
+                     int64_t rows, int64_t columnBegin, int64_t columnEnd,
+                     int64_t columns);
+
   bool isEmpty() const { return rows <= 0 || columns <= 0; }
 
   int64_t offset, firstRow, rows, firstColumn, columns;
@@ -92,6 +102,14 @@ struct Program {
 
   /// Checks that `rank` can reach the memory of `owner`.
   llvm::Error checkOwner(Operation *op, int rank, int64_t owner) const;
+
+  /// The same, and that `owner` has the buffer.
+  llvm::Error checkBuffer(Operation *op, unsigned buffer, int rank,
+                          int64_t owner) const;
+
+  /// Checks that a buffer has the elements `low` and `high`.
+  llvm::Error checkRange(Operation *op, unsigned buffer, int64_t low,
+                         int64_t high) const;
 
   /// Checks that a window that is not empty lies in its buffer, and is aligned
   /// as its op promises.
@@ -121,6 +139,7 @@ struct Program {
   std::vector<Kernel> kernels;
   /// One for each rank.
   std::vector<Plan> plans;
+  std::vector<std::vector<TensorSpec>> argumentSpecs, resultSpecs;
 };
 
 /// Check what an op requires of one operand.

@@ -8,16 +8,6 @@ using namespace mlir;
 using namespace mlir::pkb;
 using namespace mlir::pkb::sim;
 
-/// Clips the rows and columns from `begin` up to `end` to a tile.
-static Window clip(int64_t offset, int64_t rowBegin, int64_t rowEnd,
-                   int64_t rows, int64_t columnBegin, int64_t columnEnd,
-                   int64_t columns) {
-  rowBegin = std::max<int64_t>(rowBegin, 0);
-  columnBegin = std::max<int64_t>(columnBegin, 0);
-  return {offset, rowBegin, std::min(rowEnd, rows) - rowBegin, columnBegin,
-          std::min(columnEnd, columns) - columnBegin};
-}
-
 bool Role::step() {
   bool hasMoved = false;
   while (!frames.empty()) {
@@ -70,65 +60,12 @@ Role::Outcome Role::execute(const Loop &loop) {
   return index < scalars[loop.end] ? repeat(loop.body) : leaveLoop();
 }
 
+Role::Outcome Role::execute(const While &loop) {
+  return scalars[loop.condition] ? repeat(loop.body) : leaveLoop();
+}
+
 Role::Outcome Role::execute(const Branch &branch) {
   entered = scalars[branch.condition] ? &branch.thenCode : &branch.elseCode;
-  return Outcome::Private;
-}
-
-Role::Outcome Role::execute(const Splat &splat) {
-  auto bits = static_cast<uint32_t>(scalars[splat.source]);
-  fillTile(tiles[splat.result], splat.size, std::bit_cast<float>(bits));
-  return Outcome::Private;
-}
-
-Role::Outcome Role::execute(const Extract &extract) {
-  scalars[extract.result] = std::bit_cast<int32_t>(tiles[extract.source][0]);
-  return Outcome::Private;
-}
-
-Role::Outcome Role::execute(const TileMove &move) {
-  tiles[move.result] = tiles[move.source];
-  return Outcome::Private;
-}
-
-Role::Outcome Role::execute(const Pointwise &pointwise) {
-  auto [a, b, c] = pointwise.operands;
-  Tile &result = tiles[pointwise.result];
-  result.resize(tiles[a].size());
-  pointwise.function(result.data(),
-                     {tiles[a].data(), tiles[b].data(), tiles[c].data()},
-                     std::ssize(result));
-  roundElements(pointwise.type, result);
-  return Outcome::Private;
-}
-
-Role::Outcome Role::execute(const Broadcast &broadcast) {
-  Tile &result = tiles[broadcast.result];
-  result.clear();
-  for (float element : tiles[broadcast.source])
-    result.insert(result.end(), broadcast.copies, element);
-  return Outcome::Private;
-}
-
-Role::Outcome Role::execute(const Slice &slice) {
-  Tile &result = tiles[slice.result];
-  result.clear();
-  for (int64_t row = 0; row < slice.rows; ++row)
-    llvm::append_range(
-        result,
-        ArrayRef(tiles[slice.source])
-            .slice((row * slice.sourceColumns) + slice.first, slice.columns));
-  return Outcome::Private;
-}
-
-Role::Outcome Role::execute(const RowSum &sum) {
-  int64_t columns =
-      std::clamp<int64_t>(scalars[sum.columns], 0, sum.sourceColumns);
-  tiles[sum.result].resize(sum.rows);
-  for (auto [row, result] : llvm::enumerate(tiles[sum.result]))
-    result = sumRow(
-        ArrayRef(tiles[sum.source]).slice(row * sum.sourceColumns, columns),
-        sum.lanes, sum.vector);
   return Outcome::Private;
 }
 
@@ -162,59 +99,27 @@ Role::Outcome Role::execute(const Work &work) {
   return Outcome::Observable;
 }
 
-Role::Outcome Role::execute(const Access &access) {
-  Tile &tile = tiles[access.tile];
-  if (!access.isWrite)
-    fillTile(tile, access.rows * access.columns, 0);
-  Window window =
-      clip(scalars[access.offset], scalars[access.rowBegin],
-           scalars[access.rowEnd], access.rows, scalars[access.columnBegin],
-           scalars[access.columnEnd], access.columns);
-  if (window.isEmpty())
-    return Outcome::Private;
-  int64_t owner = scalars[access.owner];
-  if (!machine.check(program.checkOwner(op, grid.rank, owner)) ||
-      !machine.check(program.checkWindow(op, access, window)))
-    return Outcome::Blocked;
-
-  const Buffer &buffer = program.buffers[access.buffer];
-  uint8_t *memory = grid.getMemory(buffer, owner);
-  for (int64_t row :
-       llvm::seq(window.firstRow, window.firstRow + window.rows)) {
-    int64_t offset = window.offset + (row * access.rowStride) +
-                     (window.firstColumn * access.columnStride);
-    uint8_t *address = memory + (offset * buffer.getElementBytes());
-    float *elements = &tile[(row * access.columns) + window.firstColumn];
-    if (access.isWrite)
-      writeElements(buffer.type, address, access.columnStride, elements,
-                    window.columns);
-    else
-      readElements(buffer.type, address, access.columnStride, elements,
-                   window.columns);
-  }
-  if (owner != grid.rank)
-    machine.notify({SimulatorEvent::Kind::BytesPut, grid.rank, op,
-                    window.rows * window.columns * buffer.getElementBytes()});
-  return Outcome::Observable;
-}
-
 Role::Outcome Role::execute(const AsyncCopy &copy) {
   Slot *slot = getSlot(block.shared[copy.shared], copy.slot);
   Barrier *barrier = getSlot(block.barriers[copy.barriers], copy.slot);
   int64_t row = scalars[copy.row];
   int64_t column = scalars[copy.column];
-  if (!slot || !barrier || !machine.check(checkCopyColumn(op, column)))
+  if (!slot || !barrier || !machine.check(checkCopyColumn(op, column)) ||
+      !machine.check(program.checkBuffer(op, copy.buffer, grid.rank, grid.rank)))
     return Outcome::Blocked;
   if (slot->writer || slot->readers > 0)
     return fail(makeError(op, "overwrites slot {0}, which {1} still uses",
                           scalars[copy.slot],
                           slot->writer ? "another copy" : "a product"));
   slot->writer = op;
-  block.copies.push_back({&copy,
-                          clip((row * copy.pitch) + column, -row,
-                               copy.rows - row, slot->matrix.rows, -column,
-                               copy.columns - column, slot->matrix.columns),
-                          slot, barrier});
+  int64_t batch = scalars[copy.batch];
+  Window window = {};
+  if (batch >= 0 && batch < copy.batches)
+    window = Window::clip(
+        copy.offset + (batch * copy.batchPitch) + (row * copy.pitch) + column,
+        -row, copy.rows - row, slot->matrix.rows, -column,
+        copy.columns - column, slot->matrix.columns);
+  block.copies.push_back({&copy, window, slot, barrier});
   return Outcome::Observable;
 }
 
@@ -230,7 +135,7 @@ Role::Outcome Role::execute(const Product &product) {
   Slot *lhs = getSlot(block.shared[product.lhs], product.slot);
   Slot *rhs = getSlot(block.shared[product.rhs], product.slot);
   if (!product.sum && !sums.contains(&product))
-    sums[&product] = std::make_unique<Sums>();
+    sums[&product] = std::make_unique<Sums>(Sums{{product.rows, product.columns}});
   Sums *target = product.sum ? getSums(*product.sum) : sums[&product].get();
   if (!lhs || !rhs || !target)
     return Outcome::Blocked;
@@ -240,9 +145,12 @@ Role::Outcome Role::execute(const Product &product) {
                               scalars[product.slot]},
                              {slot->writer, "is that copy"}}));
     Matrix &matrix = slot->matrix;
-    if (matrix.elements.empty())
-      fillTile(matrix.elements, matrix.rows * matrix.columns,
-               std::numeric_limits<float>::quiet_NaN());
+    if (matrix.elements.empty()) {
+      matrix.elements.assign(matrix.rows * matrix.columns,
+                             std::numeric_limits<float>::quiet_NaN());
+      matrix.filledRows = matrix.rows;
+      matrix.filledColumns = matrix.columns;
+    }
     ++slot->readers;
   }
   scalars[product.result] = target->handle = ++latestHandle;
@@ -255,14 +163,14 @@ bool Role::stepProduct() {
     return false;
   auto [product, lhs, rhs, target] = products[numComputed++];
   if (!product->sum)
-    fillTile(target->elements, product->size, 0);
+    target->matrix.clear();
   if (product->transposeLhs)
     transpose(lhs->matrix, transposed[0]);
   if (product->transposeRhs)
     transpose(rhs->matrix, transposed[1]);
   addProduct(product->transposeLhs ? transposed[0] : lhs->matrix,
              product->transposeRhs ? transposed[1] : rhs->matrix,
-             target->elements);
+             target->matrix);
   return true;
 }
 
@@ -280,7 +188,7 @@ Role::Outcome Role::execute(const ProductResult &result) {
   Sums *source = getSums(result.sum);
   if (!source || execute(ProductWait{0}) == Outcome::Blocked)
     return Outcome::Blocked;
-  tiles[result.result] = source->elements;
+  source->matrix.copyTo(tiles[result.result]);
   machine.notify(
       {SimulatorEvent::Kind::ProductDone, grid.rank, op, item.value_or(-1)});
   return Outcome::Private;

@@ -9,6 +9,7 @@
 #define PKB_SIMULATOR_ROLE_H
 
 #include "Grid.h"
+#include "Matrix.h"
 
 namespace mlir::pkb::sim {
 
@@ -85,7 +86,7 @@ private:
   };
 
   struct Sums {
-    Tile elements;
+    Matrix matrix;
     /// The handle that the latest product on them gave.
     int64_t handle = 0;
   };
@@ -124,20 +125,25 @@ private:
   Outcome execute(const Arithmetic &arithmetic);
   Outcome execute(const Lookup &lookup);
   Outcome execute(const Loop &loop);
+  Outcome execute(const While &loop);
   Outcome execute(const Branch &branch);
   Outcome execute(const Splat &splat);
   Outcome execute(const Extract &extract);
   Outcome execute(const TileMove &move);
   Outcome execute(const Pointwise &pointwise);
-  Outcome execute(const Broadcast &broadcast);
   Outcome execute(const Slice &slice);
-  Outcome execute(const RowSum &sum);
+  Outcome execute(const Iota &iota);
+  Outcome execute(const Reduce &reduce);
+  Outcome execute(const Scan &scan);
+  Outcome execute(const Argsort &sort);
+  Outcome execute(const Check &check);
 
   /// Writes are seen at once here. Only the protocol check misses a fence.
   static Outcome execute(const Fence &) { return Outcome::Private; }
 
   Outcome execute(const Work &work);
   Outcome execute(const Access &access);
+  Outcome execute(const Gather &gather);
   Outcome execute(const AsyncCopy &copy);
   Outcome execute(const Product &product);
   Outcome execute(const ProductWait &wait);
@@ -155,6 +161,8 @@ private:
   LoadedProgram &program;
   std::vector<int64_t> scalars;
   std::vector<Tile> tiles;
+  /// Copies of operands whose corners are too small for their instruction.
+  std::array<Tile, 3> widened;
 
   std::vector<Frame> frames;
   /// The op that is running, and the code that it enters.

@@ -13,14 +13,6 @@ using namespace mlir::pkb;
 using namespace mlir::pkb::sim;
 using llvm::Error;
 
-static std::vector<TensorSpec> getSpecs(TypeRange types) {
-  std::vector<TensorSpec> specs;
-  for (Type type : types)
-    specs.push_back({getStorageType(type),
-                     llvm::to_vector<4>(cast<ShapedType>(type).getShape())});
-  return specs;
-}
-
 namespace {
 
 struct Rank {
@@ -240,30 +232,29 @@ namespace {
 class Simulator final : public Device {
 public:
   Simulator(std::shared_ptr<Group> group, LoadedProgram &program)
-      : group(std::move(group)), program(program),
-        argumentSpecs(getSpecs(program.op.getSignature().getInputs())),
-        resultSpecs(getSpecs(program.op.getSignature().getResults())) {}
+      : group(std::move(group)), program(program) {}
 
   SmallVector<int> getLocalRanks() const override {
     return llvm::to_vector(llvm::seq(program.worldSize));
   }
 
   Error enqueue(CallTensors arguments) override {
-    auto matches = [&](const RankTensors &tensors) {
+    auto matches = [](const RankTensors &tensors, ArrayRef<TensorSpec> specs) {
       return llvm::equal(
           llvm::map_range(tensors, std::mem_fn(&HostTensor::getSpec)),
-          argumentSpecs);
+          specs);
     };
-    if (std::ssize(arguments) != program.worldSize ||
-        !llvm::all_of(arguments, matches))
+    if (!std::ranges::equal(arguments, program.argumentSpecs, matches))
       return makeError(program.op,
                        "expected the arguments of its signature for each of "
                        "{0} ranks",
                        program.worldSize);
 
-    RankTensors results(resultSpecs.begin(), resultSpecs.end());
+    CallTensors results;
+    for (ArrayRef<TensorSpec> specs : program.resultSpecs)
+      results.emplace_back(specs.begin(), specs.end());
     group->enqueue({&program, ++program.latestEpoch, std::move(arguments),
-                    CallTensors(program.worldSize, results)});
+                    std::move(results)});
     return Error::success();
   }
 
@@ -279,7 +270,6 @@ public:
 private:
   std::shared_ptr<Group> group;
   LoadedProgram &program;
-  std::vector<TensorSpec> argumentSpecs, resultSpecs;
 };
 
 } // namespace

@@ -8,7 +8,7 @@ using namespace mlir::pkb::sim;
 
 ThreadBlock::ThreadBlock(Grid &grid, int64_t index) : state{grid, index} {
   for (auto [slots, rows, columns] : grid.kernel.shared)
-    state.shared.emplace_back(slots, Slot{{{}, rows, columns, rows, columns}});
+    state.shared.emplace_back(slots, Slot{{rows, columns}});
   for (auto [slots, arrivals] : grid.kernel.barriers)
     state.barriers.emplace_back(slots, Barrier{arrivals, arrivals});
   for (const Kernel::Queue &queue : grid.kernel.queues)
@@ -62,16 +62,13 @@ bool ThreadBlock::landCopy() {
   const Buffer &buffer = grid.call.program->buffers[copy->buffer];
   const uint8_t *memory = grid.getMemory(buffer, grid.rank);
   Matrix &matrix = slot->matrix;
-  fillTile(matrix.elements, matrix.rows * matrix.columns, 0);
+  matrix.clear();
   if (window.isEmpty())
     window = {};
-  matrix.filledRows = window.firstRow + window.rows;
-  matrix.filledColumns = window.firstColumn + window.columns;
-  for (int64_t row = window.firstRow; row < matrix.filledRows; ++row) {
+  for (int64_t row : llvm::seq(window.firstRow, window.firstRow + window.rows)) {
     int64_t offset = window.offset + (row * copy->pitch) + window.firstColumn;
-    readElements(buffer.type, memory + (offset * buffer.getElementBytes()), 1,
-                 &matrix.elements[(row * matrix.columns) + window.firstColumn],
-                 window.columns);
+    matrix.read(buffer.type, memory + (offset * buffer.getElementBytes()), row,
+                window.firstColumn, window.columns);
   }
 
   slot->writer = nullptr;

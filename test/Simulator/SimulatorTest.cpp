@@ -2,7 +2,6 @@
 
 #include "Support.h"
 
-#include "Simulator/TileMath.h"
 #include "pkb/Protocol.h"
 
 #include <cmath>
@@ -153,12 +152,3 @@ TEST_F(Simulator, LinkBytesLeaveOutWhatARankKeeps) {
   EXPECT_EQ(verifyProtocol(getProgram(parse(swap)))->linkBytes, 4 * 8 * 2);
 }
 
-TEST(TileMath, RowSumGoesByLaneAndThenInPairs) {
-  // 2^24 swallows a 1 but not a 2, so each order gives its own sum.
-  constexpr float kBig = 0x1p24F;
-  EXPECT_EQ(sim::sumRow({kBig, 1, 1, 1}, /*lanes=*/1, /*vector=*/1), kBig);
-  EXPECT_EQ(sim::sumRow({kBig, 0, 1, 1}, /*lanes=*/4, /*vector=*/1), kBig + 2);
-  EXPECT_EQ(sim::sumRow({kBig, 1, 0, 1}, /*lanes=*/4, /*vector=*/1), kBig);
-  EXPECT_EQ(sim::sumRow({kBig, 1, 0, 1}, /*lanes=*/2, /*vector=*/1), kBig + 2);
-  EXPECT_EQ(sim::sumRow({kBig, 1, 0, 1}, /*lanes=*/2, /*vector=*/2), kBig);
-}

@@ -2,7 +2,6 @@
 
 #include "Support.h"
 
-#include "Simulator/Code.h"
 #include "pkb/Registration.h"
 
 #include "mlir/Parser/Parser.h"
@@ -45,7 +44,7 @@ CallTensors pkb::makeArguments(ModuleOp module, unsigned seed) {
   for (RankTensors &tensors : arguments) {
     for (Type type : program.getSignature().getInputs()) {
       HostTensor &tensor = tensors.emplace_back(
-          TensorSpec{sim::getStorageType(type),
+          TensorSpec{*toElementType(type),
                      llvm::to_vector<4>(cast<ShapedType>(type).getShape())});
       for (int64_t i = 0; i < tensor.getNumElements(); ++i)
         tensor.set(i, static_cast<float>(random() % 7) - 3);

@@ -1,0 +1,102 @@
+//===- Matrix.cpp - Operands and sums of the tensor cores -----------------===//
+
+#include "Matrix.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+using namespace mlir::pkb;
+using namespace mlir::pkb::sim;
+
+// Wider vectors only do more sums at once, so every clone gives the same bits.
+#ifdef __x86_64__
+#define PKB_VECTOR_CLONES [[gnu::target_clones("avx512f", "avx2", "default")]]
+#else
+#define PKB_VECTOR_CLONES
+#endif
+
+void Matrix::clear() {
+  elements.resize(rows * columns);
+  // Products write whole patches of 4 rows.
+  int64_t used = std::min((filledRows + 3) / 4 * 4, rows);
+  std::fill_n(elements.begin(), used * columns, 0.0F);
+  filledRows = filledColumns = 0;
+}
+
+void Matrix::read(ElementType type, const uint8_t *memory, int64_t row,
+                  int64_t column, int64_t count) {
+  float *run = &elements[(row * columns) + column];
+  specialize(type, [=](ElementType known) {
+    for (int64_t i = 0; i < count; ++i)
+      run[i] = loadElement(known, memory + (i * getByteWidth(known)));
+  });
+  filledRows = std::max(filledRows, row + 1);
+  filledColumns = std::max(filledColumns, column + count);
+}
+
+void Matrix::copyTo(Tile &tile) const {
+  tile.fill(std::min(filledRows + 1, rows),
+            std::min(filledColumns + 1, columns), 0);
+  for (int64_t row = 0; row < filledRows; ++row)
+    for (int64_t column = 0; column < filledColumns; ++column)
+      tile.getRow(row)[column] =
+          std::bit_cast<uint32_t>(elements[(row * columns) + column]);
+}
+
+void sim::transpose(const Matrix &source, Matrix &result) {
+  result.clear();
+  result.rows = source.columns;
+  result.columns = source.rows;
+  result.filledRows = source.filledColumns;
+  result.filledColumns = source.filledRows;
+  result.elements.resize(source.elements.size());
+  for (int64_t column = 0; column < source.filledColumns; ++column)
+    for (int64_t row = 0; row < source.filledRows; ++row)
+      result.elements[(column * source.rows) + row] =
+          source.elements[(row * source.columns) + column];
+}
+
+/// Adds to 4 rows by `Width` columns of `sum`, which stay in registers.
+template <int Width>
+[[gnu::always_inline]] static inline void
+addPatch(const float *lhs, int64_t lhsPitch, const float *rhs, float *sum,
+         int64_t pitch, int64_t depth) {
+  using Vector [[gnu::vector_size(Width * sizeof(float))]] = float;
+  std::array<Vector, 4> sums;
+  for (int row = 0; row < 4; ++row)
+    std::memcpy(&sums[row], sum + (row * pitch), sizeof(Vector));
+  for (int64_t k = 0; k < depth; ++k) {
+    Vector factors;
+    std::memcpy(&factors, rhs + (k * pitch), sizeof(Vector));
+    for (int row = 0; row < 4; ++row)
+      sums[row] += lhs[(row * lhsPitch) + k] * factors;
+  }
+  for (int row = 0; row < 4; ++row)
+    std::memcpy(sum + (row * pitch), &sums[row], sizeof(Vector));
+}
+
+PKB_VECTOR_CLONES static void addPatches(const Matrix &lhs, const Matrix &rhs,
+                                         float *sum) {
+  // Zeros in only one operand still meet the other's NaNs.
+  int64_t depth = std::max(lhs.filledColumns, rhs.filledRows);
+  for (int64_t column = 0; column < rhs.filledColumns;) {
+    bool isWide = column + 16 <= rhs.columns;
+    for (int64_t row = 0; row < lhs.filledRows; row += 4) {
+      const float *left = &lhs.elements[row * lhs.columns];
+      const float *right = &rhs.elements[column];
+      float *patch = sum + (row * rhs.columns) + column;
+      if (isWide)
+        addPatch<16>(left, lhs.columns, right, patch, rhs.columns, depth);
+      else
+        addPatch<8>(left, lhs.columns, right, patch, rhs.columns, depth);
+    }
+    column += isWide ? 16 : 8;
+  }
+}
+
+void sim::addProduct(const Matrix &lhs, const Matrix &rhs, Matrix &sum) {
+  addPatches(lhs, rhs, sum.elements.data());
+  sum.filledRows = std::max(sum.filledRows, lhs.filledRows);
+  sum.filledColumns = std::max(sum.filledColumns, rhs.filledColumns);
+}
