@@ -1,0 +1,99 @@
+"""Makes a graph from a seed, step by step.
+
+A step is one op, with the few that give it suitable operands. It draws them from what earlier
+steps made, and whatever no step uses becomes a result.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from pkb._builder import Graph, Module
+from pkb._fuzz import collectives, layouts, pointwise, reductions
+from pkb._fuzz.chance import Chance
+from pkb._fuzz.draft import Draft
+from pkb._fuzz.terms import Error, Term
+
+Step = TypeVar("Step")
+
+_LOCAL_STEPS: dict[Callable[[Draft], None], float] = {
+    **pointwise.STEPS,
+    **layouts.STEPS,
+    **reductions.STEPS,
+}
+_POOLED_VALUES = 256
+"""A check repeats the call until each result has had this many values."""
+_ELEMENTS_TO_CHECK = 100_000
+
+
+@dataclass(frozen=True)
+class Sample:
+    seed: int
+    steps: tuple[int, ...]
+    """The numbers of the steps that it holds."""
+    module: Module
+
+
+def _favor(chance: Chance, weights: Mapping[Step, float]) -> dict[Step, float]:
+    """Lets a few kinds of step fill a graph, so that they meet each other."""
+    return {step: weight * chance.choice([0.1, 1, 4]) for step, weight in weights.items()}
+
+
+def _make_drafts(chance: Chance, name: str) -> list[Draft]:
+    world = chance.world
+    if world == 1 or chance.odds(0.75):
+        return [Draft(Graph(name, world), chance)]
+    parts = chance.partition(chance.shuffled(range(world)), chance.randint(2, min(3, world)))
+    return [Draft(Graph(f"{name}_{i}", world, sorted(r)), chance) for i, r in enumerate(parts)]
+
+
+def _take_steps(chance: Chance, drafts: Sequence[Draft], count: int, kept: Collection[int]) -> None:
+    local, collective = _favor(chance, _LOCAL_STEPS), _favor(chance, collectives.STEPS)
+    share_of_collectives = 0.08 if chance.world == 1 else chance.choice([0.2, 0.3, 0.5])
+    unfinished: deque[tuple[int, collectives.Later]] = deque()
+
+    def begin(number: int) -> None:
+        for f in drafts:
+            f.begin_step(number in kept)
+
+    for number in range(count):
+        begin(number)
+        if not chance.odds(share_of_collectives):
+            chance.weighted(local)(chance.choice(drafts))
+        elif later := chance.weighted(collective)(drafts):
+            unfinished.append((number, later))
+        while unfinished and (number == count - 1 or chance.odds(0.5)):
+            first, later = unfinished.popleft()
+            begin(first)
+            later()
+
+
+def _return(f: Draft, term: Term) -> None:
+    """Returns a tensor in a form that the accuracy rule can judge, and in few calls."""
+    g, value = f.graph, term.value
+    size = math.prod(term.shape)
+    calls = -(-_POOLED_VALUES // size)
+    repeats = calls > 1 and calls * max(f.chance.budget, 1000) * g.world > _ELEMENTS_TO_CHECK
+    if term.error > Error.SHARED and (repeats or not term.averages_out):
+        value = g.cast(value, "f32" if term.error is Error.OWN_F64 else "f16")
+    if repeats and term.error:
+        value = g.broadcast(value, (calls, *term.shape), [0])
+    g.result(value)
+
+
+def generate(seed: int, steps: Collection[int] | None = None) -> Sample:
+    """Returns the graph of a seed, or the part of it that some of its steps make."""
+    chance = Chance(seed)
+    drafts = _make_drafts(chance, f"random_{seed}")
+    count = chance.randint(2, 8 if chance.budget > 100_000 else 18) + 2 * (len(drafts) - 1)
+    kept = tuple(number for number in range(count) if steps is None or number in steps)
+    _take_steps(chance, drafts, count, kept)
+    for f in drafts:
+        for entry in f.entries:
+            if entry.is_written and (entry.is_wanted or not entry.is_spent):
+                _return(f, entry.term)
+    if not any(f.graph.results for f in drafts):
+        drafts[0].graph.result(drafts[0].graph.argument([1], "f32"))
+    return Sample(seed, kept, Module(*(f.graph for f in drafts)))

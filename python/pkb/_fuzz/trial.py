@@ -1,0 +1,105 @@
+"""Runs a random graph, and shrinks one that fails."""
+
+import random
+import re
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pkb._fuzz.generator import Sample, generate
+from pkb._launch import machine_flags
+from pkb._tools import bin_dir
+
+DEVICES = ("sim", "cuda", "none")
+"""On "none" a graph is only compiled, down to the cubins of both transports."""
+
+GRAPH_FILE = "graph.mlir"
+_SECONDS_TO_RUN = 300
+_SECONDS_TO_WAIT = 10
+
+
+@dataclass(frozen=True)
+class Failure:
+    sample: Sample
+    commands: Sequence[Sequence[str]]
+    message: str
+
+    @property
+    def kind(self) -> str:
+        """The message without what changes as a graph shrinks: places, numbers and types."""
+        line = next((line for line in self.message.splitlines() if "error" in line), self.message)
+        words = re.sub(r"\S*\d\S*", "", line.partition("\n")[0].split("error: ", 1)[-1]).split()
+        return " ".join(word for word in words if word not in ("RMS", "largest"))
+
+
+def _list_commands(sample: Sample, device: str) -> list[list[str]]:
+    """Commands that follow the first must give its bits."""
+    rng, world = random.Random(f"flags {sample.seed}"), sample.module.world
+    common = [GRAPH_FILE] + ["--no-fuse"] * (rng.random() < 0.12)
+    shared = ["--machine=h100-shared"] * (rng.random() < 0.5)
+    if device == "none":
+        return [["pkb-compile", *common, *shared, "-o", "graph.pkb"]]
+    run = ["pkb-run", *common, f"--device={device}", f"--seed={sample.seed}"]
+    if device == "cuda":
+        return [[*run, *machine_flags(world), f"--timeout={_SECONDS_TO_WAIT}", "--check"]]
+    commands = []
+    for transport in rng.sample(["peer", "nccl"], 2):
+        schedule = [f"--sim-resident-blocks={rng.randint(1, 3)}"]
+        schedule += [f"--sim-late-rank={rng.randrange(world)}"] * (rng.random() < 0.6)
+        outputs = f"--outputs={transport}"
+        commands.append([*run, *shared, f"--transport={transport}", *schedule, outputs])
+    commands[0].append("--check")
+    return commands
+
+
+def _execute(command: Sequence[str], folder: Path) -> str | None:
+    """Returns what went wrong, if anything did."""
+    try:
+        done = subprocess.run(
+            [bin_dir() / command[0], *command[1:]],
+            cwd=folder,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_SECONDS_TO_RUN,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        return f"{command[0]} ran for over {_SECONDS_TO_RUN} s"
+    if done.returncode or done.stderr:
+        return done.stderr.strip() or f"{command[0]} ended with {done.returncode}"
+    return None
+
+
+def try_sample(sample: Sample, device: str) -> Failure | None:
+    commands = _list_commands(sample, device)
+    with tempfile.TemporaryDirectory(prefix="pkb-fuzz-") as name:
+        folder = Path(name)
+        (folder / GRAPH_FILE).write_text(str(sample.module))
+        for command in commands:
+            if message := _execute(command, folder):
+                return Failure(sample, [command], message)
+        if device == "sim":
+            peer, nccl = (
+                {file.name: file.read_bytes() for file in (folder / transport).iterdir()}
+                for transport in ("peer", "nccl")
+            )
+            if peer != nccl:
+                return Failure(sample, commands, "the two transports give different bits")
+    return None
+
+
+def shrink(failure: Failure, device: str) -> Failure:
+    """Leaves out ever shorter runs of steps, for as long as the graph fails in the same way."""
+    length = (len(failure.sample.steps) + 1) // 2
+    while length:
+        for first in reversed(range(0, len(failure.sample.steps), length)):
+            steps = failure.sample.steps
+            if fewer := steps[:first] + steps[first + length :]:
+                smaller = try_sample(generate(failure.sample.seed, fewer), device)
+                if smaller and smaller.kind == failure.kind:
+                    failure = smaller
+        length //= 2
+    return failure
