@@ -50,5 +50,35 @@ func.func private @f(f32 {pkb.name = "x"}, f32 {pkb.name = "x"})
 
 // -----
 
-// expected-error @below {{result 1 and result 0 are both named "result0"}}
+// expected-error @below {{result 0 and result 1 are both named "result0"}}
 func.func private @f() -> (f32, f32 {pkb.name = "result0"})
+
+// -----
+
+// expected-error @below {{'pkb.ranks' belongs on a function}}
+module attributes {pkb.ranks = [0]} {}
+
+// -----
+
+// expected-error @below {{'pkb.ranks' must be a list of at least one rank}}
+func.func private @f() attributes {pkb.ranks = []}
+
+// -----
+
+// expected-error @below {{'pkb.ranks' must hold ranks from 0 to 0, but holds 1}}
+func.func private @f(f32 {pkb.ranks = array<i32: 1>})
+
+// -----
+
+// expected-error @below {{'pkb.ranks' holds rank 0 twice}}
+func.func private @f() attributes {pkb.ranks = [0, 0]}
+
+// -----
+
+// expected-error @below {{argument 0 must have 'pkb.replicated' without a value}}
+func.func private @f(f32 {pkb.replicated = false})
+
+// -----
+
+// expected-error @below {{result 0 has the unknown attribute 'pkb.replicated'}}
+func.func private @f() -> (f32 {pkb.replicated})

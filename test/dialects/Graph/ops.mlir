@@ -62,4 +62,68 @@ func.func @norms(%x: tensor<2x4x8xbf16>, %w: tensor<8xbf16>, %b: tensor<8xbf16>)
   return
 }
 
+// CHECK-LABEL: @more_collectives
+// CHECK-SAME: {pkb.replicated}) attributes {pkb.ranks = [0, 2]}
+func.func @more_collectives(%short: tensor<3x6xbf16>, %x: tensor<8x6xbf16> {pkb.replicated})
+    attributes {pkb.ranks = [0, 2]} {
+  // CHECK: pkb.all_reduce %{{.*}} by max groups {{\[}}[0, 2]] : tensor<8x6xbf16>
+  %0 = pkb.all_reduce %x by max groups [[0, 2]] : tensor<8x6xbf16>
+  // CHECK: pkb.reduce_scatter %{{.*}} axis 0 by mean : tensor<8x6xbf16> -> tensor<2x6xbf16>
+  %1 = pkb.reduce_scatter %x axis 0 by mean : tensor<8x6xbf16> -> tensor<2x6xbf16>
+  // CHECK: pkb.all_to_all %{{.*}} split 0 concat 1 : tensor<8x6xbf16> -> tensor<2x24xbf16>
+  %2 = pkb.all_to_all %x split 0 concat 1 : tensor<8x6xbf16> -> tensor<2x24xbf16>
+  // CHECK: pkb.all_to_all %{{.*}} split 0 concat 0 sizes {{\[}}[1, 9], [2, 0]] groups {{\[}}[1, 2]] : tensor<8x6xbf16> -> tensor<9x6xbf16>
+  %3 = pkb.all_to_all %x split 0 concat 0 sizes [[1, 9], [2, 0]] groups [[1, 2]] : tensor<8x6xbf16> -> tensor<9x6xbf16>
+  // CHECK: pkb.broadcast %{{.*}} root 3 : tensor<8x6xbf16>
+  %4 = pkb.broadcast %x root 3 : tensor<8x6xbf16>
+  // CHECK: pkb.reduce %{{.*}} root 0 by product : tensor<8x6xbf16>
+  %5 = pkb.reduce %x root 0 by product : tensor<8x6xbf16>
+  // CHECK: pkb.scatter %{{.*}} axis 0 root 1 : tensor<8x6xbf16> -> tensor<2x6xbf16>
+  %6 = pkb.scatter %x axis 0 root 1 : tensor<8x6xbf16> -> tensor<2x6xbf16>
+  // CHECK: pkb.gather %{{.*}} axis 1 root 1 : tensor<8x6xbf16> -> tensor<8x24xbf16>
+  %7 = pkb.gather %x axis 1 root 1 : tensor<8x6xbf16> -> tensor<8x24xbf16>
+  // CHECK: pkb.permute %{{.*}} pairs {{\[}}[0, 1], [2, 2]] : tensor<8x6xbf16>
+  %8 = pkb.permute %x pairs [[0, 1], [2, 2]] : tensor<8x6xbf16>
+  // CHECK: pkb.send_to %{{.*}} pairs {{\[}}[0, 1]] : tensor<8x6xbf16>
+  pkb.send_to %x pairs [[0, 1]] : tensor<8x6xbf16>
+  // CHECK: pkb.receive_from pairs {{\[}}[3, 2]] : tensor<8x6xbf16>
+  %9 = pkb.receive_from pairs [[3, 2]] : tensor<8x6xbf16>
+  // CHECK: pkb.barrier groups {{\[}}[0, 1]]
+  pkb.barrier groups [[0, 1]]
+  // CHECK: pkb.merge %{{.*}}, %{{.*}} ranks {{\[}}[0], [1, 2]] : tensor<8x6xbf16>
+  %10 = pkb.merge %x, %x ranks [[0], [1, 2]] : tensor<8x6xbf16>
+  // CHECK: pkb.merge %{{.*}}, %{{.*}} ranks {{\[}}[0], [1, 2]] : tensor<8x6xbf16>, tensor<3x6xbf16> -> tensor<8x6xbf16>
+  %11 = pkb.merge %x, %short ranks [[0], [1, 2]] : tensor<8x6xbf16>, tensor<3x6xbf16> -> tensor<8x6xbf16>
+  // CHECK: pkb.merge %{{.*}} ranks {{\[}}[1]] : tensor<3x6xbf16> -> tensor<8x6xbf16>
+  %12 = pkb.merge %short ranks [[1]] : tensor<3x6xbf16> -> tensor<8x6xbf16>
+  return
+}
+
+// CHECK-LABEL: @maths
+func.func @maths(%x: tensor<8x6xf32>, %w: tensor<6xf32>, %batch: tensor<2x6x3xf32>) {
+  // CHECK: pkb.iota axis 1 : tensor<8x6xi64>
+  %i = pkb.iota axis 1 : tensor<8x6xi64>
+  // CHECK: pkb.take %{{.*}}[%{{.*}}] axis 0 : tensor<8x6xf32>, tensor<8x6xi64> -> tensor<8x6xf32>
+  %0 = pkb.take %x[%i] axis 0 : tensor<8x6xf32>, tensor<8x6xi64> -> tensor<8x6xf32>
+  // CHECK: pkb.put %{{.*}} into %{{.*}}[%{{.*}}] axis 1 by sum : tensor<8x6xf32>, tensor<8x6xf32>, tensor<8x6xi64>
+  %1 = pkb.put %x into %x[%i] axis 1 by sum : tensor<8x6xf32>, tensor<8x6xf32>, tensor<8x6xi64>
+  // CHECK: pkb.cumsum %{{.*}} axis 1 : tensor<8x6xf32>
+  %2 = pkb.cumsum %x axis 1 : tensor<8x6xf32>
+  // CHECK: pkb.sort %{{.*}} axis 1 descending : tensor<8x6xf32>, tensor<8x6xi32>
+  %3:2 = pkb.sort %x axis 1 descending : tensor<8x6xf32>, tensor<8x6xi32>
+  // CHECK: pkb.top_k %{{.*}} axis 0 : tensor<8x6xf32> -> tensor<2x6xf32>, tensor<2x6xi32>
+  %4:2 = pkb.top_k %x axis 0 : tensor<8x6xf32> -> tensor<2x6xf32>, tensor<2x6xi32>
+  // CHECK: pkb.gemm %{{.*}}, %{{.*}} : tensor<8x6xf32>, tensor<2x6x3xf32> -> tensor<2x8x3xf32>
+  %5 = pkb.gemm %x, %batch : tensor<8x6xf32>, tensor<2x6x3xf32> -> tensor<2x8x3xf32>
+  // CHECK: pkb.gemm %{{.*}}, %{{.*}} plus %{{.*}} : tensor<8x6xf32>, tensor<2x6x3xf32> -> tensor<2x8x3xf32>
+  %6 = pkb.gemm %x, %batch plus %5 : tensor<8x6xf32>, tensor<2x6x3xf32> -> tensor<2x8x3xf32>
+  // CHECK: pkb.layer_norm %{{.*}} weight %{{.*}} bias %{{.*}} epsilon 5.000000e-01 axes 2 : tensor<8x6xf32>
+  %7 = pkb.layer_norm %x weight %x bias %x epsilon 0.5 axes 2 : tensor<8x6xf32>
+  // CHECK: pkb.layer_norm_backward %{{.*}}, %{{.*}} weight %{{.*}} epsilon 5.000000e-01 : tensor<8x6xf32>
+  %8:3 = pkb.layer_norm_backward %x, %x weight %w epsilon 0.5 : tensor<8x6xf32>
+  // CHECK: pkb.rms_norm_backward %{{.*}}, %{{.*}} epsilon 5.000000e-01 axes 2 : tensor<8x6xf32>
+  %9:2 = pkb.rms_norm_backward %x, %x epsilon 0.5 axes 2 : tensor<8x6xf32>
+  return
+}
+
 }

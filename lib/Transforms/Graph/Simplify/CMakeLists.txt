@@ -4,4 +4,5 @@ pkb_sources(
   LowerToCore.cpp
   ShardRowWork.cpp
   ShareExchanges.cpp
+  Simplify.cpp
   SimplifyLayouts.cpp)

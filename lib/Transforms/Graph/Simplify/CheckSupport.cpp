@@ -1,10 +1,14 @@
 //===- CheckSupport.cpp - Refuses what the other passes cannot compile ----===//
 
+#include "Simplify.h"
+
 #include "pkb/Passes.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::pkb {
 #define GEN_PASS_DEF_CHECKSUPPORTPASS
@@ -14,95 +18,262 @@ namespace mlir::pkb {
 using namespace mlir;
 using namespace mlir::pkb;
 
-/// Coordinates are 32-bit, with room to round up to a tile.
-constexpr int64_t kMaxAxisSize = int64_t{1} << 30;
 constexpr int64_t kMaxElements = int64_t{1} << 36;
 
-static bool isFloat(Type type) {
-  return type.isBF16() || type.isF16() || type.isF32();
+static InFlightDiagnostic refuse(Operation *op) {
+  return emitError(op->getLoc()) << "unsupported ";
 }
 
-static bool isSupported(Operation *op) {
-  using namespace arith;
-  using namespace math;
-  return isa<AllGatherOp, AllReduceOp, GemmOp, LayerNormOp, RankOp,
-             ReduceScatterOp, RmsNormOp>(op) ||
-         isa<AddFOp, AddIOp, CmpFOp, CmpIOp, ConstantOp, DivFOp, ExtFOp,
-             MaximumFOp, MaxNumFOp, MinimumFOp, MinNumFOp, MulFOp, MulIOp,
-             NegFOp, SelectOp, SIToFPOp, SubFOp, SubIOp, TruncFOp>(op) ||
-         isa<AbsFOp, CosOp, ErfOp, Exp2Op, ExpOp, Log2Op, LogOp, PowFOp,
-             RsqrtOp, SinOp, SqrtOp, TanhOp>(op) ||
-         isa<func::ReturnOp, linalg::BroadcastOp, tensor::EmptyOp,
-             tensor::SplatOp>(op);
+//===----------------------------------------------------------------------===//
+// Types
+//===----------------------------------------------------------------------===//
+
+static bool isFp8(Type type) {
+  return isa<Float8E4M3FNType, Float8E5M2Type>(getElementTypeOrSelf(type));
 }
 
-static LogicalResult checkType(Location loc, Type type) {
+static bool isBool(Type type) {
+  return getElementTypeOrSelf(type).isInteger(1);
+}
+
+static bool isElement(Type type) {
+  if (type.isSignlessInteger())
+    return llvm::is_contained({1U, 8U, 16U, 32U, 64U},
+                              type.getIntOrFloatBitWidth());
+  return isa<BFloat16Type, Float16Type, Float32Type, Float64Type,
+             Float8E4M3FNType, Float8E5M2Type>(type);
+}
+
+static LogicalResult checkType(Operation *op, Type type) {
   auto tensor = dyn_cast<RankedTensorType>(type);
-  Type element = tensor ? tensor.getElementType() : type;
-  if (!isFloat(element) && !element.isSignlessInteger(1) &&
-      !element.isSignlessInteger(32))
-    return emitError(loc) << "unsupported type " << type
-                          << "; expected bf16, f16, f32, i1, i32, or a ranked "
-                             "tensor of them";
+  if (!isElement(tensor ? tensor.getElementType() : type))
+    return refuse(op) << "type " << type
+                      << "; expected f64, f32, bf16, f16, f8E4M3FN, f8E5M2, "
+                         "i1, i8, i16, i32, i64, or a ranked tensor of them";
   if (!tensor)
     return success();
   if (!tensor.hasStaticShape() || tensor.getEncoding())
-    return emitError(loc) << "unsupported type " << type
-                          << "; expected a static shape and no encoding";
+    return refuse(op) << "type " << type
+                      << "; expected a static shape and no encoding";
   int64_t elements = 1;
   for (int64_t size : tensor.getShape())
     if (size < 1 || size > kMaxAxisSize ||
         llvm::MulOverflow(elements, size, elements) || elements > kMaxElements)
-      return emitError(loc) << "unsupported size of " << type
-                            << "; expected 1 to 2^30 elements along an axis, "
-                               "and at most 2^36 in all";
+      return refuse(op) << "size of " << type
+                        << "; expected 1 to 2^30 elements along an axis, and "
+                           "at most 2^36 in all";
   return success();
 }
 
+//===----------------------------------------------------------------------===//
+// Pointwise ops
+//===----------------------------------------------------------------------===//
+
+static bool isKnownPointwise(Operation *op) {
+  using namespace arith;
+  using namespace math;
+  return isa<AddFOp, CmpFOp, DivFOp, MaximumFOp, MaxNumFOp, MinimumFOp,
+             MinNumFOp, MulFOp, NegFOp, RemFOp, SubFOp>(op) ||
+         isa<AddIOp, AndIOp, CmpIOp, DivSIOp, MaxSIOp, MinSIOp, MulIOp, OrIOp,
+             RemSIOp, SelectOp, ShLIOp, ShRSIOp, ShRUIOp, SubIOp, XOrIOp>(op) ||
+         isa<BitcastOp, ExtFOp, ExtSIOp, ExtUIOp, FPToSIOp, SIToFPOp, TruncFOp,
+             TruncIOp, UIToFPOp>(op) ||
+         isa<AbsFOp, AbsIOp, CeilOp, CopySignOp, FloorOp, FmaOp, IsFiniteOp,
+             IsInfOp, IsNaNOp, RoundEvenOp, RoundOp, TruncOp>(op) ||
+         isa<CosOp, ErfOp, Exp2Op, ExpM1Op, ExpOp, Log10Op, Log1pOp, Log2Op,
+             LogOp, PowFOp, RsqrtOp, SinOp, SqrtOp, TanhOp, TanOp>(op);
+}
+
+/// Whether `op` does not depend on i1's true being upstream's -1.
+static bool takesBools(Operation *op) {
+  using namespace arith;
+  if (auto compare = dyn_cast<CmpIOp>(op))
+    return compare.getPredicate() == CmpIPredicate::eq ||
+           compare.getPredicate() == CmpIPredicate::ne;
+  return isa<AndIOp, BitcastOp, ExtUIOp, OrIOp, SelectOp, UIToFPOp, XOrIOp>(op);
+}
+
+static LogicalResult checkNoFp8(Operation *op) {
+  if (llvm::any_of(op->getOperandTypes(), isFp8) ||
+      llvm::any_of(op->getResultTypes(), isFp8))
+    return refuse(op) << "'" << op->getName()
+                      << "' on 8-bit floats; go through a wider float with "
+                         "arith.extf and arith.truncf";
+  return success();
+}
+
+static LogicalResult checkPointwise(Operation *op) {
+  using namespace arith;
+  if (auto truncate = dyn_cast<TruncFOp>(op);
+      truncate && truncate.getRoundingmode())
+    return refuse(op) << "rounding mode; casts round to the nearest even";
+  if (isBool(op->getOperand(0).getType()) && !takesBools(op))
+    return refuse(op) << "integer maths on i1; widen it with arith.extui or "
+                         "arith.uitofp";
+  if (isa<FPToSIOp>(op) && isBool(op->getResult(0).getType()))
+    return refuse(op) << "cast to i1; compare with arith.cmpf";
+  return isa<BitcastOp, ExtFOp, SelectOp, TruncFOp>(op) ? success()
+                                                        : checkNoFp8(op);
+}
+
+//===----------------------------------------------------------------------===//
+// Other ops
+//===----------------------------------------------------------------------===//
+
+static bool isShape(OpOperand &use) {
+  return isa<tensor::ReshapeOp>(use.getOwner()) && use.getOperandNumber() == 1;
+}
+
+/// Whether `op` is a constant that only says what shape a reshape gives.
+static bool isShapeConstant(Operation *op) {
+  return isa<arith::ConstantOp>(op) && !op->use_empty() &&
+         llvm::all_of(op->getUses(), isShape);
+}
+
+static LogicalResult check(arith::ConstantOp op) {
+  if (!isa<FloatAttr, IntegerAttr, SplatElementsAttr>(op.getValue()))
+    return refuse(op) << "constant with different elements; pass it as an "
+                         "argument";
+  return success();
+}
+
+static LogicalResult check(tensor::EmptyOp op) {
+  for (OpOperand &use : op->getUses())
+    if (!isa<linalg::BroadcastOp, linalg::FillOp, linalg::SoftmaxOp,
+             linalg::TransposeOp>(use.getOwner()) ||
+        use.getOperandNumber() != 1)
+      return emitError(use.getOwner()->getLoc())
+             << "reads a tensor.empty, whose elements are undefined";
+  return success();
+}
+
+static LogicalResult check(tensor::ReshapeOp op) {
+  DenseIntElementsAttr sizes;
+  if (!matchPattern(op.getShape(), m_Constant(&sizes)))
+    return refuse(op) << "reshape to a computed shape; expected a constant";
+  for (auto [size, expected] : llvm::zip_equal(sizes, getShape(op)))
+    if (size.trySExtValue() != expected)
+      return emitError(op.getLoc()) << "expected the shape of " << op.getType()
+                                    << ", but found " << sizes;
+  return success();
+}
+
+static LogicalResult check(tensor::ExtractSliceOp op) {
+  if (llvm::any_of(op.getStaticStrides(), [](int64_t step) {
+        return step < 1 || step > kMaxAxisSize;
+      }))
+    return refuse(op) << "stride; expected 1 to 2^30";
+  return success();
+}
+
+static LogicalResult check(tensor::InsertSliceOp op) {
+  if (!op.hasUnitStride())
+    return refuse(op) << "stride; expected 1";
+  return success();
+}
+
+static LogicalResult check(tensor::PadOp op) {
+  if (llvm::any_of(
+          llvm::concat<const int64_t>(op.getStaticLow(), op.getStaticHigh()),
+          [](int64_t size) { return size < 0; }))
+    return refuse(op) << "negative padding; use tensor.extract_slice";
+  if (!op.getConstantPaddingValue() ||
+      !llvm::all_of(op.getBody()->without_terminator(),
+                    llvm::IsaPred<arith::ConstantOp>))
+    return refuse(op) << "padding that is computed in its body; expected one "
+                         "scalar";
+  return success();
+}
+
+static LogicalResult check(linalg::FillOp op) {
+  if (op.value().getType() != getElementTypeOrSelf(op.result()))
+    return refuse(op) << "fill of " << op.result().getType() << " with "
+                      << op.value().getType();
+  return success();
+}
+
+static LogicalResult check(linalg::ReduceOp op) {
+  if (!getReduction(op))
+    return refuse(op) << "reduction; expected one input, and a body that is "
+                         "one addf, mulf, maximumf, minimumf, addi, muli, "
+                         "maxsi or minsi, or on i1 one andi or ori";
+  return checkNoFp8(op);
+}
+
+static LogicalResult check(linalg::SoftmaxOp op) {
+  Type input = op.getInput().getType();
+  if (!isa<FloatType>(getElementTypeOrSelf(input)) ||
+      op->getResult(0).getType() != input)
+    return refuse(op) << "softmax from " << input << " to "
+                      << op->getResult(0).getType()
+                      << "; expected floats of one type";
+  return checkNoFp8(op);
+}
+
+/// Upstream would convert the elements.
+static LogicalResult checkKeepsElements(Operation *op) {
+  Type from = getElementTypeOrSelf(op->getOperand(0));
+  Type to = getElementTypeOrSelf(op->getResult(0));
+  if (from != to)
+    return refuse(op) << "'" << op->getName() << "' from " << from << " to "
+                      << to << "; cast apart";
+  return success();
+}
+
+static LogicalResult check(GemmOp op) {
+  if (op.getPlus() || op.getStarts())
+    return refuse(op) << "'plus' or 'starts', which only passes write; add "
+                         "products with arith.addf";
+  return success();
+}
+
+static bool isSupported(Operation *op) {
+  return isKnownPointwise(op) || isa<CollectiveOpInterface>(op) ||
+         isa<BarrierOp, CumsumOp, GemmOp, IotaOp, LayerNormBackwardOp,
+             LayerNormOp, PutOp, RankOp, ReceiveFromOp, RmsNormBackwardOp,
+             RmsNormOp, SendToOp, SortOp, TakeOp, TopKOp>(op) ||
+         isa<tensor::CollapseShapeOp, tensor::ConcatOp, tensor::EmptyOp,
+             tensor::ExpandShapeOp, tensor::ExtractSliceOp,
+             tensor::InsertSliceOp, tensor::PadOp, tensor::ReshapeOp,
+             tensor::SplatOp>(op) ||
+         isa<linalg::BroadcastOp, linalg::FillOp, linalg::ReduceOp,
+             linalg::SoftmaxOp, linalg::TransposeOp>(op) ||
+         isa<arith::ConstantOp, func::ReturnOp>(op);
+}
+
+/// An offset or size that is an operand is an `index`, and so is refused where
+/// it is made. The ops here may assume that theirs are static.
 static LogicalResult checkOp(Operation *op) {
   if (!isSupported(op))
-    return emitError(op->getLoc())
-           << "unsupported op '" << op->getName() << "'";
+    return refuse(op) << "op '" << op->getName() << "'";
+  if (isShapeConstant(op))
+    return success();
+  if (isa<linalg::LinalgDialect>(op->getDialect()) && op->getNumResults() == 0)
+    return refuse(op) << "'" << op->getName() << "' without a result";
   for (Type type : op->getResultTypes())
-    if (failed(checkType(op->getLoc(), type)))
+    if (failed(checkType(op, type)))
       return failure();
-
-  if (auto constant = dyn_cast<arith::ConstantOp>(op))
-    if (!isa<FloatAttr, IntegerAttr, SplatElementsAttr>(constant.getValue()))
-      return emitError(op->getLoc())
-             << "unsupported constant with different elements; pass it as an "
-                "argument";
-  if (auto truncate = dyn_cast<arith::TruncFOp>(op))
-    if (truncate.getRoundingmode())
-      return emitError(op->getLoc())
-             << "unsupported rounding mode; casts round to the nearest even";
-  if (isa<arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::CmpIOp,
-          arith::SIToFPOp>(op) &&
-      !getElementTypeOrSelf(op->getOperand(0)).isInteger(32))
-    return emitError(op->getLoc()) << "unsupported integer maths on i1";
-  if (isa<tensor::EmptyOp>(op))
-    for (OpOperand &use : op->getUses())
-      if (!isa<linalg::BroadcastOp>(use.getOwner()) ||
-          use.getOperandNumber() != 1)
-        return emitError(use.getOwner()->getLoc())
-               << "reads a tensor.empty, whose elements are undefined";
-  return success();
+  if (isKnownPointwise(op))
+    return checkPointwise(op);
+  return llvm::TypeSwitch<Operation *, LogicalResult>(op)
+      .Case<arith::ConstantOp, GemmOp, linalg::FillOp, linalg::ReduceOp,
+            linalg::SoftmaxOp, tensor::EmptyOp, tensor::ExtractSliceOp,
+            tensor::InsertSliceOp, tensor::PadOp, tensor::ReshapeOp>(
+          [](auto known) { return check(known); })
+      .Case<linalg::BroadcastOp, linalg::TransposeOp>(checkKeepsElements)
+      .Default(success());
 }
 
 static LogicalResult checkFunction(func::FuncOp function) {
   if (!function.getBody().hasOneBlock())
     return emitError(function.getLoc())
            << "expected a function with a body of one block";
-  if (function.getNumResults() == 0)
-    return emitError(function.getLoc())
-           << "expected a function that returns a tensor";
   for (Type type : llvm::concat<const Type>(function.getArgumentTypes(),
                                             function.getResultTypes())) {
-    if (!isa<RankedTensorType>(type) || !isFloat(getElementTypeOrSelf(type)))
-      return emitError(function.getLoc())
-             << "unsupported argument or result " << type
-             << "; expected a tensor of bf16, f16 or f32";
-    if (failed(checkType(function.getLoc(), type)))
+    if (!isa<RankedTensorType>(type))
+      return refuse(function)
+             << "argument or result " << type << "; expected a ranked tensor";
+    if (failed(checkType(function, type)))
       return failure();
   }
   return success(llvm::all_of(function.getOps(), [](Operation &op) {

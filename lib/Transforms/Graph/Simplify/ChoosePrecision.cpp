@@ -12,10 +12,18 @@ namespace mlir::pkb {
 using namespace mlir;
 using namespace mlir::pkb;
 
-/// Whether `op` is a function that the GPU does not round correctly.
+/// Whether `op` is an f32 function that the GPU does not round correctly.
 static bool isApproximate(Operation *op) {
-  return isa<math::MathDialect>(op->getDialect()) &&
-         !isa<math::AbsFOp, math::SqrtOp>(op);
+  using namespace math;
+  return isa<MathDialect>(op->getDialect()) &&
+         getElementTypeOrSelf(op->getResult(0)).isF32() &&
+         !isa<AbsFOp, CeilOp, CopySignOp, FloorOp, FmaOp, RoundEvenOp, RoundOp,
+              SqrtOp, TruncOp>(op);
+}
+
+/// Whether `value` can hold the last bits of an f32.
+static bool isWide(Value value) {
+  return isa<Float32Type, Float64Type>(getElementTypeOrSelf(value));
 }
 
 namespace {
@@ -26,7 +34,7 @@ struct ChoosePrecision : pkb::impl::ChoosePrecisionPassBase<ChoosePrecision> {
     visible.insert(body.getTerminator());
     for (size_t next = 0; next < visible.size(); ++next)
       for (Value operand : visible[next]->getOperands())
-        if (operand.getDefiningOp() && getElementTypeOrSelf(operand).isF32())
+        if (operand.getDefiningOp() && isWide(operand))
           visible.insert(operand.getDefiningOp());
 
     for (Operation *op : llvm::make_filter_range(visible, isApproximate))

@@ -25,24 +25,9 @@ func.func @two_blocks(%x: tensor<4xf32>) -> tensor<4xf32> {
 
 // -----
 
-// expected-error @below {{expected a function that returns a tensor}}
-func.func @no_result(%x: tensor<4xf32>) {
-  return
-}
-
-// -----
-
-// expected-error @below {{unsupported argument or result 'f32'; expected a tensor of bf16, f16 or f32}}
+// expected-error @below {{unsupported argument or result 'f32'; expected a ranked tensor}}
 func.func @scalar_argument(%x: tensor<4xf32>, %scale: f32) -> tensor<4xf32> {
   return %x : tensor<4xf32>
-}
-
-// -----
-
-// expected-error @below {{unsupported argument or result 'tensor<4xi1>'}}
-func.func @mask_result(%x: tensor<4xf32>) -> tensor<4xi1> {
-  %mask = arith.cmpf uno, %x, %x : tensor<4xf32>
-  return %mask : tensor<4xi1>
 }
 
 // -----
@@ -91,17 +76,17 @@ func.func @overflow(%x: !wraps_to_zero) -> !wraps_to_zero {
 // -----
 
 func.func @only_the_first(%x: tensor<4xf32>) -> tensor<4xf32> {
-  // expected-error @below {{unsupported op 'arith.remf'}}
-  %rest = arith.remf %x, %x : tensor<4xf32>
-  %y = math.floor %rest : tensor<4xf32>
+  // expected-error @below {{unsupported op 'math.atan2'}}
+  %rest = math.atan2 %x, %x : tensor<4xf32>
+  %y = math.cbrt %rest : tensor<4xf32>
   return %y : tensor<4xf32>
 }
 
 // -----
 
-func.func @f64(%x: tensor<4xf32>) -> tensor<4xf32> {
-  // expected-error @below {{unsupported type 'tensor<4xf64>'; expected bf16, f16, f32, i1, i32}}
-  %wide = arith.extf %x : tensor<4xf32> to tensor<4xf64>
+func.func @wide(%x: tensor<4xf32>) -> tensor<4xf32> {
+  // expected-error @below {{unsupported type 'tensor<4xf128>'; expected f64, f32, bf16}}
+  %wide = arith.extf %x : tensor<4xf32> to tensor<4xf128>
   return %x : tensor<4xf32>
 }
 
@@ -138,4 +123,147 @@ func.func @undefined() -> tensor<4x4xf32> {
   // expected-error @below {{reads a tensor.empty, whose elements are undefined}}
   %y = linalg.broadcast ins(%row : tensor<4xf32>) outs(%shape : tensor<4x4xf32>) dimensions = [0]
   return %y : tensor<4x4xf32>
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>) {
+  // expected-error @below {{unsupported op 'pkb.reshape'}}
+  %0 = pkb.reshape %x : tensor<4xf32> -> tensor<2x2xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xi32>) {
+  // expected-error @below {{unsupported op 'arith.divui'}}
+  %0 = arith.divui %x, %x : tensor<4xi32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf8E4M3FN>) {
+  // expected-error @below {{unsupported 'arith.addf' on 8-bit floats}}
+  %0 = arith.addf %x, %x : tensor<4xf8E4M3FN>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xi1>) {
+  // expected-error @below {{unsupported integer maths on i1}}
+  %0 = arith.cmpi slt, %x, %x : tensor<4xi1>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>) {
+  // expected-error @below {{unsupported cast to i1}}
+  %0 = arith.fptosi %x : tensor<4xf32> to tensor<4xi1>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>, %shape: tensor<2xi64>) {
+  // expected-error @below {{unsupported reshape to a computed shape}}
+  %0 = tensor.reshape %x(%shape) : (tensor<4xf32>, tensor<2xi64>) -> tensor<2x2xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>) {
+  %shape = arith.constant dense<[4, 1]> : tensor<2xindex>
+  // expected-error @below {{expected the shape of 'tensor<2x2xf32>'}}
+  %0 = tensor.reshape %x(%shape) : (tensor<4xf32>, tensor<2xindex>) -> tensor<2x2xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>) {
+  // expected-error @below {{unsupported type 'index'}}
+  %at = arith.constant 1 : index
+  %0 = tensor.extract_slice %x[%at] [2] [1] : tensor<4xf32> to tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>) {
+  // expected-error @below {{unsupported stride; expected 1 to 2^30}}
+  %0 = tensor.extract_slice %x[3] [2] [-1] : tensor<4xf32> to tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>, %p: tensor<2xf32>) {
+  // expected-error @below {{unsupported stride; expected 1}}
+  %0 = tensor.insert_slice %p into %x[0] [2] [2] : tensor<2xf32> into tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>) {
+  %zero = arith.constant 0.0 : f32
+  // expected-error @below {{unsupported negative padding}}
+  %0 = tensor.pad %x low[-1] high[2] {
+  ^bb0(%i: index):
+    tensor.yield %zero : f32
+  } : tensor<4xf32> to tensor<5xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xi32>) {
+  // expected-error @below {{unsupported padding that is computed in its body}}
+  %0 = tensor.pad %x low[1] high[0] {
+  ^bb0(%i: index):
+    %n = arith.index_cast %i : index to i32
+    tensor.yield %n : i32
+  } : tensor<4xi32> to tensor<5xi32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>, %init: tensor<f32>) {
+  // expected-error @below {{unsupported reduction; expected one input}}
+  %0 = linalg.reduce { arith.subf } ins(%x : tensor<4xf32>) outs(%init : tensor<f32>) dimensions = [0]
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf32>, %init: tensor<f32>) {
+  // expected-error @below {{unsupported reduction}}
+  %0 = linalg.reduce ins(%x : tensor<4xf32>) outs(%init : tensor<f32>) dimensions = [0]
+    (%in: f32, %sum: f32) {
+      %twice = arith.addf %in, %in : f32
+      linalg.yield %twice : f32
+    }
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xi32>) {
+  // expected-error @below {{expected floats of one type}}
+  %0 = linalg.softmax dimension(0) ins(%x : tensor<4xi32>) outs(%x : tensor<4xi32>) -> tensor<4xi32>
+  return
+}
+
+// -----
+
+func.func @f(%a: tensor<4x4xf16>) {
+  %0 = pkb.gemm %a, %a : tensor<4x4xf16>, tensor<4x4xf16> -> tensor<4x4xf16>
+  // expected-error @below {{unsupported 'plus' or 'starts'}}
+  %1 = pkb.gemm %a, %a plus %0 : tensor<4x4xf16>, tensor<4x4xf16> -> tensor<4x4xf16>
+  return
 }

@@ -1,0 +1,39 @@
+//===- Simplify.h - What the simplifying passes share -----------*- C++ -*-===//
+
+#ifndef PKB_TRANSFORMS_GRAPH_SIMPLIFY_SIMPLIFY_H
+#define PKB_TRANSFORMS_GRAPH_SIMPLIFY_SIMPLIFY_H
+
+#include "pkb/GraphBuilder.h"
+
+namespace mlir::linalg {
+class ReduceOp;
+} // namespace mlir::linalg
+
+namespace mlir::pkb {
+
+/// Coordinates are 32-bit, with room to round up to a tile.
+constexpr int64_t kMaxAxisSize = int64_t{1} << 30;
+
+/// What the body of `op` computes, or nothing if it is not one known combiner.
+std::optional<Reduction> getReduction(linalg::ReduceOp op);
+
+/// Whether each element of `op`'s one tensor depends only on the operands'
+/// elements at the same index.
+bool isPointwise(Operation *op);
+
+/// Whether `op` gives a tensor that is the same everywhere.
+bool isSplat(Operation *op);
+
+/// The bytes that a tensor takes in memory.
+int64_t countBytes(Value tensor);
+
+/// Folds views into the views, concats and collectives next to them, and erases
+/// dead ops.
+void foldViews(Block &body);
+
+/// Erases the ops that nothing depends on.
+void eraseDeadOps(Block &body);
+
+} // namespace mlir::pkb
+
+#endif // PKB_TRANSFORMS_GRAPH_SIMPLIFY_SIMPLIFY_H
