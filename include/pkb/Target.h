@@ -4,9 +4,12 @@
 #define PKB_TARGET_H
 
 #include "mlir/IR/BuiltinOps.h"
+#include "llvm/ADT/StringMap.h"
 #include "llvm/Support/Error.h"
+#include "llvm/Support/ThreadPool.h"
 
 #include <future>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -33,11 +36,37 @@ struct Binary {
 llvm::Expected<Binary> assemble(std::string ptx, StringRef target,
                                 const CudaToolkit &toolkit);
 
-/// Translates a module of LLVM and NVVM ops to LLVM IR, and then optimises and
-/// assembles it on a thread of its own, which touches nothing of MLIR's.
-FailureOr<std::future<llvm::Expected<Binary>>>
-startCodeGeneration(ModuleOp module, StringRef target,
-                    const CudaToolkit &toolkit);
+/// Takes modules of LLVM and NVVM ops to binaries. LLVM compiles each function
+/// apart, on a pool of threads that touch nothing of MLIR's, and nothing is
+/// compiled twice.
+class CodeGenerator {
+public:
+  CodeGenerator(StringRef target, CudaToolkit toolkit)
+      : target(target), toolkit(std::move(toolkit)) {}
+
+  /// What a thread made, unless it has an error to tell.
+  template <typename Product>
+  struct Outcome {
+    Product product;
+    std::string error;
+  };
+  template <typename Product>
+  using Pending = std::shared_future<Outcome<Product>>;
+
+  /// Takes the functions out of `module`.
+  FailureOr<Pending<Binary>> start(ModuleOp module);
+
+private:
+  /// Gives an entry of `functions`, or null.
+  const Pending<std::string> *startFunction(ModuleOp module);
+
+  std::string target;
+  CudaToolkit toolkit;
+  /// The PTX for each module of LLVM IR, and the binary for each list of those.
+  llvm::StringMap<Pending<std::string>> functions;
+  std::map<std::vector<const void *>, Pending<Binary>> binaries;
+  llvm::DefaultThreadPool pool;
+};
 
 } // namespace mlir::pkb
 

@@ -4,9 +4,12 @@
 
 #include "Describe.h"
 #include "Graph/GraphOps.h"
+#include "pkb/KernelInterface.h"
 #include "pkb/Pipelines.h"
 #include "pkb/Protocol.h"
 #include "pkb/Target.h"
+
+#include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
 using namespace mlir::pkb;
@@ -75,15 +78,21 @@ FailureOr<TileModule> mlir::pkb::lowerToTile(ModuleOp graph,
   return tile;
 }
 
-static FailureOr<std::future<llvm::Expected<Binary>>>
-startBinary(const TileModule &tile, StringRef target,
-            const CudaToolkit &toolkit) {
+/// Starts on the code of `variant`, and names the function of each kernel.
+static FailureOr<CodeGenerator::Pending<Binary>>
+startBinary(const TileModule &tile, CodeGenerator &generator,
+            artifact::VariantT &variant) {
   OwningOpRef<ModuleOp> module = tile.module.get().clone();
   PassManager pm(module->getContext());
   buildTileToNVVMPipeline(pm);
   if (failed(pm.run(*module)))
     return failure();
-  return startCodeGeneration(*module, target, toolkit);
+  if (auto shared =
+          (*module)->getAttrOfType<DictionaryAttr>(kSharedFunctionsAttrName))
+    for (auto &kernel : variant.kernels)
+      if (auto function = shared.getAs<StringAttr>(kernel->symbol))
+        kernel->symbol = function.str();
+  return generator.start(*module);
 }
 
 FailureOr<Compilation> mlir::pkb::compile(ModuleOp graph,
@@ -96,29 +105,40 @@ FailureOr<Compilation> mlir::pkb::compile(ModuleOp graph,
   // LLVM and ptxas work on one variant while MLIR lowers the next.
   Compilation compilation;
   std::vector<std::unique_ptr<artifact::VariantT>> variants;
-  SmallVector<std::future<llvm::Expected<Binary>>, 2> binaries;
+  CodeGenerator generator(options.target, *toolkit);
+  SmallVector<CodeGenerator::Pending<Binary>, 2> binaries;
   for (ArtifactTransport transport : options.getTransports(graph)) {
+    // A lone rank has nothing to transport.
+    if (!variants.empty() && variants.front()->plans.size() == 1) {
+      variants.push_back(
+          std::make_unique<artifact::VariantT>(*variants.front()));
+      variants.back()->transport = transport;
+      binaries.push_back(binaries.front());
+      continue;
+    }
     FailureOr<TileModule> tile = lowerToTile(graph, options, transport);
     if (failed(tile))
       return failure();
-    auto binary = startBinary(*tile, options.target, *toolkit);
+    variants.push_back(std::make_unique<artifact::VariantT>(
+        describeVariant(tile->getProgram(), transport)));
+    auto binary = startBinary(*tile, generator, *variants.back());
     if (failed(binary))
       return failure();
     binaries.push_back(std::move(*binary));
-    variants.push_back(std::make_unique<artifact::VariantT>(
-        describeVariant(tile->getProgram(), transport)));
     if (!compilation.tile.module)
       compilation.tile = std::move(*tile);
   }
 
+  llvm::StringSet<> warned;
   for (auto [variant, pending] : llvm::zip_equal(variants, binaries)) {
-    llvm::Expected<Binary> binary = pending.get();
-    if (!binary)
-      return emitError(nowhere, llvm::toString(binary.takeError()));
-    for (const std::string &warning : binary->warnings)
-      emitWarning(nowhere) << "ptxas: " << warning;
-    variant->ptx = std::move(binary->ptx);
-    variant->cubin = std::move(binary->cubin);
+    const auto &[binary, error] = pending.get();
+    if (!error.empty())
+      return emitError(nowhere, error);
+    for (const std::string &warning : binary.warnings)
+      if (warned.insert(warning).second)
+        emitWarning(nowhere) << "ptxas: " << warning;
+    variant->ptx = binary.ptx;
+    variant->cubin = binary.cubin;
   }
 
   compilation.program = describeProgram(graph, options);

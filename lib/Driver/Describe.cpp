@@ -64,6 +64,11 @@ artifact::ProgramT mlir::pkb::describeProgram(ModuleOp graph,
 //===----------------------------------------------------------------------===//
 
 static void describe(KernelParameter source, artifact::ParameterT &parameter) {
+  if (!source.buffer) {
+    parameter.space = artifact::Space::Constant;
+    parameter.value = source.constant;
+    return;
+  }
   uint64_t position = *source.buffer.getPosition();
   switch (source.buffer.getSpace()) {
   case tile::Space::Argument:
@@ -81,30 +86,40 @@ static void describe(KernelParameter source, artifact::ParameterT &parameter) {
   }
   if (!source.matrix)
     return;
+  uint64_t elementBytes = source.buffer.getElementBytes();
+  parameter.offset += source.matrix->offset * elementBytes;
   parameter.tensor_map = std::make_unique<artifact::TensorMapT>();
   artifact::TensorMapT &map = *parameter.tensor_map;
   map.rows = source.matrix->rows;
   map.columns = source.matrix->columns;
-  map.pitch = source.matrix->pitch * source.buffer.getElementBytes();
+  map.pitch = source.matrix->pitch * elementBytes;
+  map.batches = source.matrix->batches;
+  map.batch_pitch = source.matrix->batchPitch * elementBytes;
   map.box_rows = source.matrix->boxRows;
   map.box_columns = source.matrix->boxColumns;
 }
 
-static void describe(tile::KernelOp op, artifact::KernelT &kernel) {
+static void describe(tile::KernelOp op, const ProgramInterface &members,
+                     artifact::KernelT &kernel) {
   kernel.symbol = op.getSymName();
   kernel.threads = *op.getThreads();
   kernel.shared_bytes = *op.getSharedBytes();
-  for (const KernelParameter &parameter : getParameters(op))
+  kernel.blocks_per_sm = op.getBlocks();
+  KernelInterface interface(op, members);
+  for (const KernelParameter &parameter : interface.getParameters())
     describe(parameter, append(kernel.parameters));
 }
 
-static void describe(tile::FlagsOp op, const StateLayout &state,
+static void describe(tile::FlagsOp op, const ProgramInterface &members,
                      artifact::FlagsT &flags) {
   flags.description = op.getDescription();
-  flags.first_word = state.getFirstWord(op);
+  flags.first_word = members.getFirstWord(op);
   flags.words_per_sender = op.getPerSender();
-  for (uint64_t rank : llvm::seq(op.getParentOp().getWorldSize()))
-    llvm::append_range(flags.senders, op.getSenders(rank));
+  for (uint64_t rank : llvm::seq(op.getParentOp().getWorldSize())) {
+    SmallVector<int64_t> senders = op.getSenders(rank);
+    senders.resize(op.getGroupSize(), senders.front());
+    llvm::append_range(flags.senders, senders);
+  }
 }
 
 //===----------------------------------------------------------------------===//
@@ -116,12 +131,11 @@ static uint64_t getByteOffset(tile::BufferOp buffer, uint64_t offset) {
   return *buffer.getPosition() + offset * buffer.getElementBytes();
 }
 
-static artifact::LaunchT describeAction(tile::LaunchOp op) {
-  auto kernels =
-      op->getParentOfType<tile::ProgramOp>().getOps<tile::KernelOp>();
-  auto kernel = tile::lookupMember<tile::KernelOp>(op, op.getKernelAttr());
+static artifact::LaunchT describeAction(tile::LaunchOp op,
+                                        const ProgramInterface &members) {
   artifact::LaunchT launch;
-  launch.kernel = std::distance(kernels.begin(), llvm::find(kernels, kernel));
+  launch.kernel =
+      members.getIndex(members.lookup<tile::KernelOp>(op.getKernelAttr()));
   launch.begin = op.getBegin();
   launch.end = op.getEnd();
   launch.max_blocks = std::max(launch.end - launch.begin, 1U);
@@ -129,11 +143,12 @@ static artifact::LaunchT describeAction(tile::LaunchOp op) {
   return launch;
 }
 
-static artifact::TransferT describeAction(tile::TransferOp op) {
+static artifact::TransferT describeAction(tile::TransferOp op,
+                                          const ProgramInterface &members) {
   auto describeMessages = [&](ArrayAttr attributes) {
     std::vector<artifact::Message> messages;
     for (auto message : attributes.getAsRange<tile::MessageAttr>()) {
-      auto buffer = tile::lookupMember<tile::BufferOp>(op, message.getBuffer());
+      auto buffer = members.lookup<tile::BufferOp>(message.getBuffer());
       messages.emplace_back(message.getPeer(),
                             getByteOffset(buffer, message.getOffset()),
                             message.getLength() * buffer.getElementBytes());
@@ -147,9 +162,10 @@ static artifact::TransferT describeAction(tile::TransferOp op) {
   return transfer;
 }
 
-static artifact::CopyT describeAction(tile::CopyOp op) {
-  auto source = tile::lookupMember<tile::BufferOp>(op, op.getSourceAttr());
-  auto target = tile::lookupMember<tile::BufferOp>(op, op.getTargetAttr());
+static artifact::CopyT describeAction(tile::CopyOp op,
+                                      const ProgramInterface &members) {
+  auto source = members.lookup<tile::BufferOp>(op.getSourceAttr());
+  auto target = members.lookup<tile::BufferOp>(op.getTargetAttr());
   uint64_t elementBytes = source.getElementBytes();
   artifact::CopyT copy;
   copy.source_offset = getByteOffset(source, op.getSourceOffset());
@@ -161,13 +177,14 @@ static artifact::CopyT describeAction(tile::CopyOp op) {
   return copy;
 }
 
-static void describe(tile::PlanOp op, artifact::PlanT &plan) {
+static void describe(tile::PlanOp op, const ProgramInterface &members,
+                     artifact::PlanT &plan) {
   DenseMap<Value, uint32_t> stepOfEvent;
   for (auto [index, action] : llvm::enumerate(op.getOps())) {
     artifact::StepT &step = append(plan.steps);
     TypeSwitch<Operation *>(&action)
         .Case<tile::LaunchOp, tile::TransferOp, tile::CopyOp>([&](auto op) {
-          step.action.Set(describeAction(op));
+          step.action.Set(describeAction(op, members));
           for (Value event : op.getAfter())
             step.after.push_back(stepOfEvent.at(event));
           stepOfEvent[op.getDone()] = index;
@@ -177,17 +194,19 @@ static void describe(tile::PlanOp op, artifact::PlanT &plan) {
 
 artifact::VariantT mlir::pkb::describeVariant(tile::ProgramOp program,
                                               ArtifactTransport transport) {
-  StateLayout state(program);
+  ProgramInterface members(program);
   artifact::VariantT variant;
   variant.transport = transport;
   variant.workspace_bytes = program.getWorkspaceBytes();
-  variant.counter_words = state.getCounterWords();
-  variant.epoch_words = state.getEpochWords();
+  variant.counter_words = members.getCounterWords();
+  variant.epoch_words = members.getEpochWords();
+  for (StringRef description : members.getChecks())
+    variant.checks.push_back(description.str());
   for (auto flags : program.getOps<tile::FlagsOp>())
-    describe(flags, state, append(variant.flags));
+    describe(flags, members, append(variant.flags));
   for (auto kernel : program.getOps<tile::KernelOp>())
-    describe(kernel, append(variant.kernels));
+    describe(kernel, members, append(variant.kernels));
   for (uint64_t rank : llvm::seq(program.getWorldSize()))
-    describe(program.getPlan(rank), append(variant.plans));
+    describe(program.getPlan(rank), members, append(variant.plans));
   return variant;
 }

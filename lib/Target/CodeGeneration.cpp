@@ -54,6 +54,10 @@ static std::unique_ptr<llvm::TargetMachine> createMachine(StringRef target) {
 
 /// Copies in the functions of libdevice that `module` calls, as internal ones.
 static llvm::Error linkLibdevice(llvm::Module &module, StringRef path) {
+  if (llvm::none_of(module, [](const llvm::Function &function) {
+        return function.getName().starts_with("__nv_");
+      }))
+    return llvm::Error::success();
   llvm::SMDiagnostic diagnostic;
   std::unique_ptr<llvm::Module> library =
       llvm::getLazyIRFileModule(path, diagnostic, module.getContext());
@@ -95,48 +99,129 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
       .run(module, modules);
 }
 
-static llvm::Expected<Binary> generate(llvm::Module &module,
-                                       llvm::TargetMachine &machine,
-                                       const CudaToolkit &toolkit) {
+/// Expects a module that defines one kernel, or none.
+static llvm::Expected<std::string>
+printPTX(llvm::Module &module, StringRef target, const CudaToolkit &toolkit) {
   if (llvm::Error error = linkLibdevice(module, toolkit.libdevice))
     return error;
-  optimize(module, machine);
+  std::unique_ptr<llvm::TargetMachine> machine = createMachine(target);
+  optimize(module, *machine);
+
+  // Other kernels have their own copies, which end up in the same file.
+  for (llvm::GlobalValue &value : module.global_values())
+    if (value.hasLocalLinkage())
+      value.setName(value.getName() + "_of_" + module.getName());
 
   SmallString<0> ptx;
   llvm::raw_svector_ostream stream(ptx);
   llvm::legacy::PassManager passes;
-  if (machine.addPassesToEmitFile(passes, stream, nullptr,
-                                  llvm::CodeGenFileType::AssemblyFile))
+  if (machine->addPassesToEmitFile(passes, stream, nullptr,
+                                   llvm::CodeGenFileType::AssemblyFile))
     return llvm::createStringError("this LLVM cannot print PTX");
   passes.run(module);
-  return assemble(std::string(ptx), machine.getTargetCPU(), toolkit);
+  return std::string(ptx);
 }
 
-FailureOr<std::future<llvm::Expected<Binary>>>
-pkb::startCodeGeneration(ModuleOp module, StringRef target,
-                         const CudaToolkit &toolkit) {
+template <typename Product>
+static CodeGenerator::Outcome<Product> settle(llvm::Expected<Product> result) {
+  if (!result)
+    return {{}, llvm::toString(result.takeError())};
+  return {std::move(*result), {}};
+}
+
+const CodeGenerator::Pending<std::string> *
+CodeGenerator::startFunction(ModuleOp module) {
+  auto context = std::make_shared<llvm::LLVMContext>();
+  std::unique_ptr<llvm::Module> translated =
+      translateModuleToLLVMIR(module, *context, module.getName().value_or(""));
+  if (!translated)
+    return nullptr;
+  std::string text;
+  llvm::raw_string_ostream(text) << *translated;
+  auto [entry, isNew] = functions.try_emplace(text);
+  // The LLVM context owns the module from here, and frees it with itself.
+  if (isNew)
+    entry->second =
+        pool.async([this, context, ir = translated.release()]() mutable {
+          auto outcome = settle(printPTX(*ir, target, toolkit));
+          context.reset();
+          return outcome;
+        });
+  return &entry->second;
+}
+
+/// Moves `function` into a module of its own, with copies of what it refers to.
+static OwningOpRef<ModuleOp> isolate(LLVM::LLVMFuncOp function,
+                                     const SymbolTable &symbols) {
+  OwningOpRef<ModuleOp> module =
+      ModuleOp::create(function.getLoc(), function.getSymName());
+  SetVector<StringAttr> names;
+  function.walk([&](Operation *op) {
+    if (auto address = dyn_cast<LLVM::AddressOfOp>(op))
+      names.insert(address.getGlobalNameAttr().getAttr());
+    else if (auto call = dyn_cast<LLVM::CallOp>(op))
+      names.insert(call.getCalleeAttr().getAttr());
+  });
+  for (StringAttr name : names)
+    module->push_back(symbols.lookup(name)->clone());
+  function->moveBefore(module->getBody(), module->getBody()->end());
+  return module;
+}
+
+/// Joins files of PTX, which all start with the same directives.
+static llvm::Expected<std::string>
+join(ArrayRef<CodeGenerator::Pending<std::string>> files) {
+  std::string ptx;
+  for (const auto &file : files) {
+    if (!file.get().error.empty())
+      return llvm::createStringError(file.get().error);
+    StringRef text = file.get().product;
+    ptx += ptx.empty() ? text : text.split(".address_size 64\n").second;
+  }
+  return ptx;
+}
+
+FailureOr<CodeGenerator::Pending<Binary>>
+CodeGenerator::start(ModuleOp module) {
   MLIRContext *context = module.getContext();
   registerBuiltinDialectTranslation(*context);
   registerLLVMDialectTranslation(*context);
   registerNVVMDialectTranslation(*context);
 
-  // The translation takes default alignments from the data layout.
-  std::unique_ptr<llvm::TargetMachine> machine = createMachine(target);
-  module->setAttr(LLVM::LLVMDialect::getTargetTripleAttrName(),
-                  StringAttr::get(context, kTriple));
-  module->setAttr(
-      LLVM::LLVMDialect::getDataLayoutAttrName(),
-      StringAttr::get(context,
-                      machine->createDataLayout().getStringRepresentation()));
+  SymbolTable symbols(module);
+  SmallVector<OwningOpRef<ModuleOp>> parts;
+  for (auto function :
+       llvm::make_early_inc_range(module.getOps<LLVM::LLVMFuncOp>()))
+    if (!function.isExternal())
+      parts.push_back(isolate(function, symbols));
+  if (parts.empty())
+    parts.emplace_back(ModuleOp::create(module.getLoc()));
 
-  auto llvmContext = std::make_unique<llvm::LLVMContext>();
-  std::unique_ptr<llvm::Module> translated =
-      translateModuleToLLVMIR(module, *llvmContext);
-  if (!translated)
-    return failure();
-  // The LLVM context owns the module from here, and frees it with itself.
-  return std::async(std::launch::async,
-                    [owner = std::move(llvmContext), ir = translated.release(),
-                     machine = std::move(machine),
-                     toolkit] { return generate(*ir, *machine, toolkit); });
+  // The translation takes default alignments from the data layout.
+  auto layout = StringAttr::get(
+      context,
+      createMachine(target)->createDataLayout().getStringRepresentation());
+  std::vector<const void *> key;
+  SmallVector<Pending<std::string>> files;
+  for (OwningOpRef<ModuleOp> &part : parts) {
+    (*part)->setAttr(LLVM::LLVMDialect::getTargetTripleAttrName(),
+                     StringAttr::get(context, kTriple));
+    (*part)->setAttr(LLVM::LLVMDialect::getDataLayoutAttrName(), layout);
+    const Pending<std::string> *file = startFunction(*part);
+    if (!file)
+      return failure();
+    key.push_back(file);
+    files.push_back(*file);
+  }
+
+  // The pool starts tasks in order, so this waits only for some that run.
+  auto [entry, isNew] = binaries.try_emplace(key);
+  if (isNew)
+    entry->second = pool.async([this, files] {
+      llvm::Expected<std::string> ptx = join(files);
+      if (!ptx)
+        return settle<Binary>(ptx.takeError());
+      return settle(assemble(std::move(*ptx), target, toolkit));
+    });
+  return entry->second;
 }

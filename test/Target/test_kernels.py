@@ -56,7 +56,9 @@ def check(graph, *flags):
     # Spills, serialised products and an ignored register budget are all warnings.
     assert (done.returncode, done.stderr) == (0, "")
     assert "try_wait" in done.stdout
-    assert unbounded_waits(done.stdout) == []
+    # Each kernel has its own labels.
+    for kernel in done.stdout.split(".entry"):
+        assert unbounded_waits(kernel) == []
     # A sum by atomics would depend on the order of arrival.
     assert re.findall(r"\b(?:atom|red|cp\.reduce)\.\S*f(?:16|32|64)\S*", done.stdout) == []
 

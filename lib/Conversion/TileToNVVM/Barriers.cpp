@@ -1,11 +1,10 @@
-//===- Barriers.cpp - Barriers and work queues inside a block -------------===//
+//===- Barriers.cpp - Barriers between the roles of a block ---------------===//
 
 #include "KernelLowering.h"
 
 #include "pkb/kernel_abi.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 using namespace mlir::pkb;
@@ -15,7 +14,7 @@ constexpr int64_t kBarrierBytes = 8;
 
 namespace {
 /// The byte offsets of one slot of the ring through which a claimed item
-/// reaches all warps that work on it.
+/// reaches the other roles that work on it.
 struct QueueSlot {
   QueueSlot(QueueOp queue, Int slot)
       : full(queue.getOffsetAttr().getInt() +
@@ -36,11 +35,12 @@ void KernelLowering::initializeBarriers() {
                  barriers.getArrivalsAttr().getInt());
 
   for (QueueOp queue : kernel.getOps<QueueOp>()) {
-    if (!queue.isClaimed() || queue.getLoops().empty())
+    if (!isHandedOn(queue))
       continue;
     int64_t warps = 0;
     for (WorkOp loop : queue.getLoops())
-      warps += loop.getParentOp().getWarpsAttr().getInt();
+      if (!claimsItems(loop))
+        warps += loop.getParentOp().getWarpsAttr().getInt();
     for (int64_t index : llvm::seq(QueueOp::kLookahead)) {
       QueueSlot slot(queue, index);
       initialize(getShared(slot.full), 1);
@@ -106,59 +106,23 @@ void KernelLowering::lower(AwaitOp op) {
         getInt(op.getParity()));
 }
 
-/// The block's item number `turn` of a queue, which is past the queue's end if
+/// Hands on the block's item number `turn`, which is past the queue's end if
 /// there is none.
-Int KernelLowering::takeItem(QueueOp queue, Int turn) {
-  Int begin = getInt(queue.getBegin());
-  if (!queue.isClaimed())
-    return begin + wrap(NVVM::BlockIdXOp::create(*this, getI32Type())) +
-           turn * wrap(NVVM::GridDimXOp::create(*this, getI32Type()));
-
+void KernelLowering::sendItem(QueueOp queue, Int turn, Int item) {
   QueueSlot slot(queue, turn % QueueOp::kLookahead);
-  Int parity = turn / QueueOp::kLookahead % 2;
-  if (queue.getLoops().front().getParentOp() == role) {
-    when(equal(warpInRole, 0), [&] {
-      await(getShared(slot.empty), parity ^ 1);
-      onOneLane([&] {
-        Value counter = getStateWord(getRank(), state.getClaimWord(queue));
-        Int claimed = begin + update(LLVM::AtomicBinOp::add, counter, i32(1));
-        LLVM::StoreOp::create(*this, i32(claimed), getShared(slot.item));
-      });
-      arrive(getShared(slot.full));
-    });
-  }
-  await(getShared(slot.full), parity);
+  when(equal(warpInRole, 0), [&] {
+    await(getShared(slot.empty), (turn / QueueOp::kLookahead % 2) ^ 1);
+    onOneLane(
+        [&] { LLVM::StoreOp::create(*this, i32(item), getShared(slot.item)); });
+    arrive(getShared(slot.full));
+  });
+}
+
+Int KernelLowering::receiveItem(QueueOp queue, Int turn) {
+  QueueSlot slot(queue, turn % QueueOp::kLookahead);
+  await(getShared(slot.full), turn / QueueOp::kLookahead % 2);
   Int item = getUniform(
       LLVM::LoadOp::create(*this, getI32Type(), getShared(slot.item)));
   arrive(getShared(slot.empty));
   return item;
-}
-
-void KernelLowering::lower(WorkOp op) {
-  auto queue = op.getQueue().getDefiningOp<QueueOp>();
-  // The loop carries the turn first, and passes the item to its body last.
-  Values inits{i32(0)};
-  for (Value init : op.getInits())
-    inits.push_back(get(init));
-  SmallVector<Type> types(inits.size() + 1, getI32Type());
-
-  auto take = [&](OpBuilder &, Location, ValueRange carried) {
-    Values passed(carried);
-    passed.push_back(i32(takeItem(queue, wrap(carried.front()))));
-    scf::ConditionOp::create(
-        *this, less(wrap(passed.back()), getInt(queue.getEnd())), passed);
-  };
-  auto work = [&](OpBuilder &, Location, ValueRange passed) {
-    Block *body = op.getBody();
-    mapping.map(body->getArgument(0), passed.back());
-    mapping.map(body->getArguments().drop_front(),
-                passed.drop_front().drop_back());
-    lowerOps(*body);
-    Values next{i32(wrap(passed.front()) + 1)};
-    for (Value yielded : body->getTerminator()->getOperands())
-      next.push_back(get(yielded));
-    scf::YieldOp::create(*this, next);
-  };
-  auto loop = scf::WhileOp::create(*this, types, inits, take, work);
-  mapping.map(op.getResults(), loop.getResults().drop_front().drop_back());
 }

@@ -1,9 +1,15 @@
 pkb_sources(
   Barriers.cpp
+  Calls.cpp
   FinalizeNVVM.cpp
   Flags.cpp
+  GlobalMemory.cpp
+  Lines.cpp
+  Pointwise.cpp
   Primitives.cpp
+  Queues.cpp
   Registers.cpp
+  Teams.cpp
   TensorCores.cpp
   TileToNVVM.cpp
 
@@ -12,6 +18,7 @@ pkb_sources(
   MLIRControlFlowToLLVM
   MLIRGPUToNVVMTransforms
   MLIRLLVMCommonConversion
+  MLIRMathToLLVM
   MLIRNVVMDialect
   MLIRNVVMToLLVM
   MLIRSCFToControlFlow)

@@ -13,11 +13,16 @@
 
 #include "pkb/Emitter.h"
 #include "pkb/KernelInterface.h"
+#include "pkb/Scratch.h"
+#include "pkb/ThreadElements.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/IRMapping.h"
 
 namespace mlir::pkb::tile {
+
+/// The widest access of a thread.
+constexpr int64_t kVectorBytes = 16;
 
 /// The globals that the kernels of a module share.
 class Globals {
@@ -38,10 +43,11 @@ enum class Scope : uint8_t { Device, System };
 
 class KernelLowering : public Emitter {
 public:
-  KernelLowering(KernelOp kernel, const StateLayout &state, Globals &globals);
+  KernelLowering(KernelOp kernel, const ProgramInterface &members,
+                 Globals &globals);
 
   /// Builds the kernel's function in front of its program.
-  void run();
+  LLVM::LLVMFuncOp run();
 
 private:
   //===--------------------------------------------------------------------===//
@@ -54,8 +60,7 @@ private:
   void lowerRole(RoleOp op);
   void lowerOps(Block &block);
   void lowerOp(Operation &op);
-  void lowerUpstream(Operation &op);
-  Value computeInF64(Operation *op);
+  Operation *lowerUpstream(Operation &op);
   Type convertType(Type type);
   Value get(Value value) { return mapping.lookup(value); }
   Int getInt(Value value) { return wrap(get(value)); }
@@ -64,13 +69,25 @@ private:
   // Threads and addresses: Primitives.cpp
   //===--------------------------------------------------------------------===//
 
+  /// What another lane has of a scalar of 32 or 64 bits.
+  Value readLane(Value value, Int source);
+  Value readLaneAcross(Value value, int64_t laneMask);
   /// The value of lane 0, which also tells ptxas that all lanes agree.
   Int getUniform(Value value);
   void syncWarp();
+  void syncWarps(Int barrier, int64_t warps);
   void syncRole();
   /// Runs `body` on one lane of each warp, or on one thread of the role.
   void onOneLane(function_ref<void()> body);
   void onLeader(function_ref<void()> body);
+  /// What `body` gives if `condition` holds, or else `otherwise`.
+  Values replaceIf(Value condition, ValueRange otherwise,
+                   function_ref<Values()> body);
+  /// A loop that only a failed call runs, and that is best kept short.
+  void forRangeOnFailure(Int begin, Int end, int64_t step,
+                         function_ref<void(Int)> body);
+  Int getBlock();
+  Int getBlocks();
   Int getTime();
   Int lookUp(ArrayRef<int32_t> table, Int index);
 
@@ -82,68 +99,186 @@ private:
   Value toPointer(Int address);
   Value getPeerPointer(Int rank, size_t offset);
   Value getStateWord(Int rank, Int word);
-  Value getParameter(const KernelParameter &parameter);
-  Value getBuffer(BufferOp buffer, Int rank);
+  /// The kernel's counter of exits at index 0, or that of a queue.
+  Value getCounter(Int index);
+  Value getParameter(size_t index) { return function.getArgument(1 + index); }
+  Value getParameter(Operation *op) {
+    return getParameter(interface.getIndex(op));
+  }
+  /// A constant parameter that fits in 32 bits.
+  Int getSmallConstant(Value parameter);
 
   Int loadWord(Value pointer, LLVM::AtomicOrdering ordering, Scope scope);
   void storeWord(Int word, Value pointer, Scope scope);
   /// Has no ordering, which is all that NVPTX gives an `llvm.atomicrmw`.
   Int update(LLVM::AtomicBinOp op, Value pointer, Value operand);
-  void fence(Scope scope);
+  void fence(Scope scope,
+             LLVM::AtomicOrdering ordering = LLVM::AtomicOrdering::acq_rel);
+  /// Assembly that stays in its place among other such.
+  Value assemble(Type result, ValueRange operands, const Twine &text,
+                 ArrayRef<std::string> constraints);
 
   //===--------------------------------------------------------------------===//
-  // Inside a block: Barriers.cpp
+  // Between the roles of a block: Barriers.cpp
   //===--------------------------------------------------------------------===//
 
   void initializeBarriers();
   Value getBarrier(Value barriers, Int slot);
   void arrive(Value barrier, int64_t bytes = 0);
   void await(Value barrier, Int parity);
-  Int takeItem(QueueOp queue, Int turn);
+  void sendItem(QueueOp queue, Int turn, Int item);
+  Int receiveItem(QueueOp queue, Int turn);
   void lower(ArriveOp op);
   void lower(AwaitOp op);
+
+  //===--------------------------------------------------------------------===//
+  // Work items: Queues.cpp
+  //===--------------------------------------------------------------------===//
+
+  /// Queues that a role claims one after another, from one counter.
+  struct Claims {
+    Int counter;
+    /// The items of the queues so far, and the ticket that the role holds.
+    Int items, ticket;
+  };
+
+  Int getCounterIndex(QueueOp queue);
+  Value getTicketWord(RoleOp owner);
+  WorkOp findLoopToClaimAtStart();
+  Int drawTicket(Int counter);
   void lower(WorkOp op);
 
   //===--------------------------------------------------------------------===//
   // Between blocks and ranks: Flags.cpp
   //===--------------------------------------------------------------------===//
 
-  void initializeFailureState();
-  Value isHealthy();
-  Int getCallNumber();
-  Int loadAbortWord();
-  void awaitFlag(FlagsOp flags, Int index);
-  void giveUp(FlagsOp flags, Int index);
-  void exitRole();
-  void endCall();
-  void poisonResults();
+  void awaitFlag(WaitOp op, Int index);
+  void giveUp(WaitOp op, Int index);
   void lower(FenceOp op);
   void lower(PaceOp op);
   void lower(SignalOp op);
   void lower(WaitOp op);
 
   //===--------------------------------------------------------------------===//
+  // A call's start, failure and end: Calls.cpp
+  //===--------------------------------------------------------------------===//
+
+  void readState();
+  Int getCallNumber();
+  Int loadAbortWord();
+  Value isHealthy();
+  void markUnhealthy(Int abort);
+  void reportFault(size_t field, Int word);
+  void abortGroup(Int abort);
+  void releaseIfUnhealthy();
+  void exitRole();
+  void endCall();
+  void poison(Value result, BufferOp buffer);
+  void lower(CheckOp op);
+
+  //===--------------------------------------------------------------------===//
   // Register tiles: Registers.cpp
   //===--------------------------------------------------------------------===//
 
+  /// Where this thread is in a layout's grids of warps and of lanes.
+  struct Place {
+    Int warpRow, warpColumn, laneRow, laneColumn;
+  };
+
+  Place getPlace(LayoutAttr layout);
   /// The row and column of this thread's first element.
   std::pair<Int, Int> getFirstElement(RankedTensorType tile);
-  /// Runs `body` on each run of elements that this thread accesses at once,
-  /// with its address, whether it is in the window, and its index in the
-  /// thread.
-  template <typename AccessOp>
-  void forEachPiece(AccessOp op, Value buffer,
-                    function_ref<void(Value, Value, int64_t)> body);
+  /// The rows or the columns of all this thread's elements.
+  Value getCoordinates(RankedTensorType tile, Lines lines);
   Value extract(Value vector, int64_t index);
+  Values unpack(Value vector);
   Value pack(ArrayRef<Value> elements);
-  Value concatenate(ArrayRef<Value> vectors);
-  Value slice(Value vector, int64_t first, int64_t size);
+  /// The vector whose element `i` is element `pick(i)` of `vector`.
+  Value rearrange(Value vector, int64_t size,
+                  function_ref<int64_t(int64_t)> pick);
+  Value splat(Value scalar, int64_t size);
+  /// The same bits, as a vector of `element`.
+  Value reinterpret(Value vector, Type element);
   void lower(BroadcastOp op);
-  void lower(LoadOp op);
+  void lower(ExtractOp op);
+  void lower(IotaOp op);
   void lower(RelayoutOp op);
-  void lower(RowSumOp op);
   void lower(SliceOp op);
+
+  //===--------------------------------------------------------------------===//
+  // Loads and stores: GlobalMemory.cpp
+  //===--------------------------------------------------------------------===//
+
+  /// What one instruction reads or writes, if `condition` holds.
+  struct Piece {
+    Value pointer;
+    int64_t offset;
+    Value condition;
+  };
+
+  Value getBuffer(Operation *op, BufferOp buffer, Int rank);
+  template <typename AccessOp>
+  SmallVector<Piece> getPieces(AccessOp op, Int rank, Value condition);
+  Value loadPieces(ArrayRef<Piece> pieces, BufferOp buffer, int64_t vector);
+  void storePieces(ArrayRef<Piece> pieces, Value tile);
+  void lower(GatherOp op);
+  void lower(LoadOp op);
   void lower(StoreOp op);
+
+  //===--------------------------------------------------------------------===//
+  // Upstream maths that LLVM would get wrong or refuse: Pointwise.cpp
+  //===--------------------------------------------------------------------===//
+
+  void lowerPointwise(Operation &op);
+  Value getFilled(Type type, TypedAttr element);
+  Value computeInF64(Operation *op);
+  Value convertFloats(Value vector, Type from, Type to);
+  Value roundToOdd(Value vector);
+  Value encodeFP8(Value vector, Type type);
+  Value decodeFP8(Value vector, Type type);
+
+  //===--------------------------------------------------------------------===//
+  // Between the warps of a role: Teams.cpp
+  //===--------------------------------------------------------------------===//
+
+  /// What a role keeps for its teams of one size.
+  struct Teams {
+    /// This thread's team's first area, and the size of an area.
+    Int offset;
+    int64_t bytes;
+    /// Points to the number of the area whose turn it is.
+    Value turn;
+    /// This thread's team's barrier, unless it uses the role's.
+    std::optional<Int> barrier;
+  };
+  /// Values that are written to scratch and not yet read.
+  struct Round {
+    int64_t teamWarps = 0, bytes = 0;
+    Int offset;
+    SmallVector<std::function<void()>> reads;
+  };
+  /// Reads a thread's share of an exchange, given where the team wrote it.
+  using Reader = std::function<Value(Int)>;
+
+  void formTeams();
+  void share(Sharing sharing, ArrayRef<Value> values, Int writer, Reader read,
+             std::function<void(Values)> finish);
+  void finishRound();
+  Value loadScratch(Type type, Int offset);
+
+  //===--------------------------------------------------------------------===//
+  // Along rows and columns: Lines.cpp
+  //===--------------------------------------------------------------------===//
+
+  Value combine(Combiner combiner, Value lhs, Value rhs);
+  Value combineAll(Combiner combiner, ArrayRef<Value> values);
+  Value combineLanes(Combiner combiner, Value value, int64_t nearest,
+                     int64_t lanes);
+  Values swapColumns(ArgsortOp op, ValueRange tiles, int64_t distance);
+  void lower(ArgsortOp op);
+  void lower(ReduceOp op);
+  void lower(RowSumOp op);
+  void lower(ScanOp op);
 
   //===--------------------------------------------------------------------===//
   // TMA and wgmma: TensorCores.cpp
@@ -157,17 +292,22 @@ private:
 
   KernelOp kernel;
   ProgramOp program;
-  const StateLayout &state;
+  const ProgramInterface &members;
+  KernelInterface interface;
   Globals &globals;
-  SmallVector<KernelParameter> parameters;
-  /// Whether the program claims items or can fail. Its kernels then read the
-  /// state words as they start, and put them in order as they end.
-  bool hasState;
+  SmallVector<RoleOp> roles;
 
   LLVM::LLVMFuncOp function;
   IRMapping mapping;
+  Int lane, warp;
+  /// The first hardware barrier that nobody uses.
+  int64_t freeBarrier;
+
   RoleOp role;
-  Int lane, warp, warpInRole;
+  Int warpInRole;
+  std::optional<Claims> claims;
+  DenseMap<int64_t, Teams> teamsByWarps;
+  Round round;
 };
 
 } // namespace mlir::pkb::tile

@@ -5,6 +5,8 @@
 #include "pkb/kernel_abi.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
 using namespace mlir::pkb;
@@ -55,25 +57,49 @@ Int KernelLowering::lookUp(ArrayRef<int32_t> table, Int index) {
 // Threads
 //===----------------------------------------------------------------------===//
 
-Int KernelLowering::getUniform(Value value) {
-  return wrap(NVVM::ShflOp::create(*this, value.getType(), i32(kAllLanes),
-                                   value, i32(0), i32(kWarpSize - 1),
-                                   NVVM::ShflKind::idx, nullptr));
+/// Lanes pass 32 bits at a time.
+static Value shuffle(Emitter &b, Value value, Int operand,
+                     NVVM::ShflKind kind) {
+  Type type = value.getType();
+  if (type.getIntOrFloatBitWidth() == 32)
+    return NVVM::ShflOp::create(b, type, b.i32(kAllLanes), value,
+                                b.i32(operand), b.i32(kWarpSize - 1), kind,
+                                nullptr);
+  Value halves =
+      LLVM::BitcastOp::create(b, VectorType::get(2, b.getI32Type()), value);
+  for (int64_t index : {0, 1}) {
+    Value half = LLVM::ExtractElementOp::create(b, halves, b.i32(index));
+    halves = LLVM::InsertElementOp::create(
+        b, halves, shuffle(b, half, operand, kind), b.i32(index));
+  }
+  return LLVM::BitcastOp::create(b, type, halves);
 }
+
+Value KernelLowering::readLane(Value value, Int source) {
+  return shuffle(*this, value, source, NVVM::ShflKind::idx);
+}
+
+Value KernelLowering::readLaneAcross(Value value, int64_t laneMask) {
+  return shuffle(*this, value, laneMask, NVVM::ShflKind::bfly);
+}
+
+Int KernelLowering::getUniform(Value value) { return wrap(readLane(value, 0)); }
 
 void KernelLowering::syncWarp() {
   NVVM::SyncWarpOp::create(*this, i32(kAllLanes));
+}
+
+void KernelLowering::syncWarps(Int barrier, int64_t warps) {
+  NVVM::BarrierOp::create(*this, Type(), i32(barrier), i32(warps * kWarpSize),
+                          nullptr, Value());
 }
 
 void KernelLowering::syncRole() {
   if (role.getWarps() == 1)
     return syncWarp();
   // Barrier 0 is the whole block's.
-  auto roles = kernel.getOps<RoleOp>();
-  int64_t id = 1 + std::distance(roles.begin(), llvm::find(roles, role));
-  NVVM::BarrierOp::create(*this, Type(), i32(id),
-                          i32(role.getWarpsAttr().getInt() * kWarpSize),
-                          nullptr, Value());
+  syncWarps(1 + (llvm::find(roles, role) - roles.begin()),
+            role.getWarpsAttr().getInt());
 }
 
 void KernelLowering::onOneLane(function_ref<void()> body) {
@@ -82,6 +108,40 @@ void KernelLowering::onOneLane(function_ref<void()> body) {
 
 void KernelLowering::onLeader(function_ref<void()> body) {
   when(both(equal(warpInRole, 0), equal(lane, 0)), body);
+}
+
+Emitter::Values KernelLowering::replaceIf(Value condition, ValueRange otherwise,
+                                          function_ref<Values()> body) {
+  auto branch = scf::IfOp::create(*this, otherwise.getTypes(), condition,
+                                  /*withElseRegion=*/true);
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(branch.elseBlock());
+  scf::YieldOp::create(*this, otherwise);
+  setInsertionPointToStart(branch.thenBlock());
+  scf::YieldOp::create(*this, body());
+  return branch.getResults();
+}
+
+void KernelLowering::forRangeOnFailure(Int begin, Int end, int64_t step,
+                                       function_ref<void(Int)> body) {
+  Value first = i64(begin), last = i64(end), stride = i64(step);
+  auto loop = scf::ForOp::create(*this, first, last, stride);
+  auto never = LLVM::LoopUnrollAttr::get(getContext(), getBoolAttr(true), {},
+                                         {}, {}, {}, {}, {});
+  loop->setAttr("loop_annotation", LLVM::LoopAnnotationAttr::get(
+                                       getContext(), {}, {}, {}, never, {}, {},
+                                       {}, {}, {}, {}, {}, {}, {}, {}, {}));
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(loop.getBody());
+  body(wrap(loop.getInductionVar()));
+}
+
+Int KernelLowering::getBlock() {
+  return wrap(NVVM::BlockIdXOp::create(*this, getI32Type()));
+}
+
+Int KernelLowering::getBlocks() {
+  return wrap(NVVM::GridDimXOp::create(*this, getI32Type()));
 }
 
 Int KernelLowering::getTime() {
@@ -133,16 +193,13 @@ Value KernelLowering::getStateWord(Int rank, Int word) {
                  getI32Type(), word);
 }
 
-Value KernelLowering::getParameter(const KernelParameter &parameter) {
-  return function.getArgument(1 + llvm::find(parameters, parameter) -
-                              parameters.begin());
+Value KernelLowering::getCounter(Int index) {
+  return getStateWord(getRank(),
+                      wrap(getParameter(interface.getCountersIndex())) + index);
 }
 
-Value KernelLowering::getBuffer(BufferOp buffer, Int rank) {
-  if (buffer.getSpace() != Space::Workspace)
-    return getParameter({buffer, std::nullopt});
-  return advance(getPeerPointer(rank, offsetof(PeerMemory, workspace)),
-                 getI8Type(), buffer.getPositionAttr().getInt());
+Int KernelLowering::getSmallConstant(Value parameter) {
+  return wrap(LLVM::TruncOp::create(*this, getI32Type(), parameter));
 }
 
 //===----------------------------------------------------------------------===//
@@ -175,7 +232,17 @@ Int KernelLowering::update(LLVM::AtomicBinOp op, Value pointer, Value operand) {
                                         getSyncScope(Scope::Device)));
 }
 
-void KernelLowering::fence(Scope scope) {
-  LLVM::FenceOp::create(*this, LLVM::AtomicOrdering::acq_rel,
-                        getSyncScope(scope));
+void KernelLowering::fence(Scope scope, LLVM::AtomicOrdering ordering) {
+  LLVM::FenceOp::create(*this, ordering, getSyncScope(scope));
+}
+
+Value KernelLowering::assemble(Type result, ValueRange operands,
+                               const Twine &text,
+                               ArrayRef<std::string> constraints) {
+  return LLVM::InlineAsmOp::create(
+             *this, result, operands, text.str(), llvm::join(constraints, ","),
+             /*has_side_effects=*/true, /*is_align_stack=*/false,
+             LLVM::TailCallKind::None, /*asm_dialect=*/nullptr,
+             /*operand_attrs=*/nullptr)
+      .getRes();
 }

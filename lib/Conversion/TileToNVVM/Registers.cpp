@@ -2,45 +2,12 @@
 
 #include "KernelLowering.h"
 
-#include "pkb/Machine.h"
-
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
-#include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::pkb;
 using namespace mlir::pkb::tile;
-
-/// The widest access of a thread.
-constexpr int64_t kVectorBytes = 16;
-
-namespace {
-/// Where each element of a thread lies, relative to its first.
-struct ThreadElements {
-  explicit ThreadElements(RankedTensorType tile)
-      : layout(LayoutAttr::of(tile)),
-        rows(tile.getDimSize(0) / layout.getPatternRows()),
-        count(rows * layout.getVector() *
-              (tile.getDimSize(1) / layout.getPatternColumns())) {}
-
-  /// Which of the thread's rows holds element `index`.
-  int64_t getOwnRow(int64_t index) const {
-    return index / layout.getVector() % rows;
-  }
-  int64_t getRow(int64_t index) const {
-    return getOwnRow(index) * layout.getLaneRows();
-  }
-  int64_t getColumn(int64_t index) const {
-    int64_t vector = layout.getVector();
-    return index / (vector * rows) * layout.getPatternColumns() +
-           index % vector;
-  }
-
-  LayoutAttr layout;
-  int64_t rows, count;
-};
-} // namespace
 
 //===----------------------------------------------------------------------===//
 // Vectors
@@ -48,6 +15,14 @@ struct ThreadElements {
 
 Value KernelLowering::extract(Value vector, int64_t index) {
   return LLVM::ExtractElementOp::create(*this, vector, i32(index));
+}
+
+Emitter::Values KernelLowering::unpack(Value vector) {
+  Values elements;
+  for (int64_t index :
+       llvm::seq(cast<VectorType>(vector.getType()).getNumElements()))
+    elements.push_back(extract(vector, index));
+  return elements;
 }
 
 Value KernelLowering::pack(ArrayRef<Value> elements) {
@@ -59,176 +34,94 @@ Value KernelLowering::pack(ArrayRef<Value> elements) {
   return vector;
 }
 
-Value KernelLowering::concatenate(ArrayRef<Value> vectors) {
-  if (vectors.size() == 1)
-    return vectors.front();
-  size_t half = llvm::PowerOf2Ceil(vectors.size()) / 2;
-  Value front = concatenate(vectors.take_front(half));
-  Value back = concatenate(vectors.drop_front(half));
-  int64_t frontSize = cast<VectorType>(front.getType()).getNumElements();
-  int64_t backSize = cast<VectorType>(back.getType()).getNumElements();
-  // Both sides of a shuffle have one type.
-  if (backSize < frontSize)
-    back = slice(back, 0, frontSize);
-  auto mask = llvm::to_vector(llvm::seq<int32_t>(frontSize + backSize));
-  return LLVM::ShuffleVectorOp::create(*this, front, back, mask);
-}
-
-Value KernelLowering::slice(Value vector, int64_t first, int64_t size) {
-  int64_t length = cast<VectorType>(vector.getType()).getNumElements();
-  auto mask =
-      llvm::map_to_vector(llvm::seq(first, first + size), [&](int64_t at) {
-        return static_cast<int32_t>(at < length ? at : -1);
-      });
+Value KernelLowering::rearrange(Value vector, int64_t size,
+                                function_ref<int64_t(int64_t)> pick) {
+  auto mask = llvm::map_to_vector(llvm::seq(size), [&](int64_t index) {
+    return static_cast<int32_t>(pick(index));
+  });
   return LLVM::ShuffleVectorOp::create(*this, vector, vector, mask);
 }
 
+Value KernelLowering::splat(Value scalar, int64_t size) {
+  return rearrange(pack(scalar), size, [](int64_t) { return 0; });
+}
+
+Value KernelLowering::reinterpret(Value vector, Type element) {
+  auto type = cast<VectorType>(vector.getType());
+  if (type.getElementType() == element)
+    return vector;
+  int64_t bits = type.getNumElements() * type.getElementTypeBitWidth();
+  return LLVM::BitcastOp::create(
+      *this, VectorType::get(bits / element.getIntOrFloatBitWidth(), element),
+      vector);
+}
+
 //===----------------------------------------------------------------------===//
-// Global memory
+// Places in a tile
 //===----------------------------------------------------------------------===//
+
+KernelLowering::Place KernelLowering::getPlace(LayoutAttr layout) {
+  return {layout.getWarpRows() == 1 ? 0 : warpInRole / layout.getWarpColumns(),
+          warpInRole % layout.getWarpColumns(),
+          layout.getLaneRows() == 1 ? 0 : lane / layout.getLaneColumns(),
+          lane % layout.getLaneColumns()};
+}
 
 std::pair<Int, Int> KernelLowering::getFirstElement(RankedTensorType tile) {
   LayoutAttr layout = LayoutAttr::of(tile);
-  int64_t band = tile.getDimSize(0) / layout.getWarpRows();
-  Int row = warpInRole / layout.getWarpColumns() * band +
-            lane / layout.getLaneColumns();
-  Int piece = warpInRole % layout.getWarpColumns() * layout.getLaneColumns() +
-              lane % layout.getLaneColumns();
+  Place place = getPlace(layout);
+  Int row = 0, piece = 0;
+  if (tile.getDimSize(0) > 1)
+    row = place.warpRow * (tile.getDimSize(0) / layout.getWarpRows()) +
+          place.laneRow;
+  if (tile.getDimSize(1) > 1)
+    piece = place.warpColumn * layout.getLaneColumns() + place.laneColumn;
   return {row, piece * layout.getVector()};
 }
 
-template <typename AccessOp>
-void KernelLowering::forEachPiece(
-    AccessOp op, Value buffer, function_ref<void(Value, Value, int64_t)> body) {
-  RankedTensorType tile = op.getTile().getType();
-  Type element = tile.getElementType();
-  int64_t rowStride = op.getRowStrideAttr().getInt();
-  int64_t columnStride = op.getColumnStrideAttr().getInt();
+Value KernelLowering::getCoordinates(RankedTensorType tile, Lines lines) {
+  ThreadElements own(tile);
   auto [row, column] = getFirstElement(tile);
-  Value first = advance(buffer, element,
-                        getInt(op.getOffset()) + row.widen() * rowStride +
-                            column.widen() * columnStride);
-
-  // An edge of the window that provably cuts nothing off costs nothing.
-  auto isWithin = [&](Int own, int64_t relative, Value begin, Value end,
-                      int64_t size) {
-    Value inside = equal(0, 0);
-    if (getInt(begin).getConstant().value_or(1) > 0)
-      inside = less(getInt(begin) - own, relative + 1);
-    if (getInt(end).getConstant().value_or(0) < size)
-      inside = both(inside, less(relative, getInt(end) - own));
-    return inside;
-  };
-  ThreadElements elements(tile);
-  for (int64_t index = 0; index < elements.count;
-       index += op.getVectorAttr().getInt()) {
-    int64_t down = elements.getRow(index), along = elements.getColumn(index);
-    Value inRows = isWithin(row, down, op.getRowBegin(), op.getRowEnd(),
-                            tile.getDimSize(0));
-    Value inColumns = isWithin(column, along, op.getColumnBegin(),
-                               op.getColumnEnd(), tile.getDimSize(1));
-    body(advance(first, element, down * rowStride + along * columnStride),
-         both(inRows, inColumns), index);
-  }
+  Values coordinates;
+  for (int64_t index : llvm::seq(own.count))
+    coordinates.push_back(i32(lines == Lines::Rows
+                                  ? row + own.getRow(index)
+                                  : column + own.getColumn(index)));
+  return pack(coordinates);
 }
 
-template <typename AccessOp>
-static unsigned getAlignment(AccessOp op) {
-  int64_t elementBytes = op.getTile().getType().getElementTypeBitWidth() / 8;
-  return std::min(op.getVectorAttr().getInt() * elementBytes, kVectorBytes);
-}
-
-/// A piece outside the window reads the buffer's start and discards it. Without
-/// branches, all loads are in flight before the first is used.
-void KernelLowering::lower(LoadOp op) {
-  auto source = lookupMember<BufferOp>(op, op.getBufferAttr());
-  Value buffer = getBuffer(source, getRank());
-  auto type =
-      VectorType::get(op.getVectorAttr().getInt(), source.getElementType());
-  Values pieces;
-  forEachPiece(op, buffer, [&](Value address, Value isInside, int64_t) {
-    address = createOrFold<arith::SelectOp>(isInside, address, buffer);
-    auto load = LLVM::LoadOp::create(*this, type, address, getAlignment(op));
-    load.setInvariant(source.getSpace() == Space::Argument);
-    pieces.push_back(createOrFold<arith::SelectOp>(
-        isInside, load, LLVM::ZeroOp::create(*this, type)));
-  });
-  mapping.map(op.getTile(), concatenate(pieces));
-}
-
-void KernelLowering::lower(StoreOp op) {
-  auto store = [&](Int rank) {
-    Value buffer =
-        getBuffer(lookupMember<BufferOp>(op, op.getBufferAttr()), rank);
-    forEachPiece(op, buffer, [&](Value address, Value isInside, int64_t index) {
-      Value piece =
-          slice(get(op.getTile()), index, op.getVectorAttr().getInt());
-      when(isInside, [&] {
-        LLVM::StoreOp::create(*this, piece, address, getAlignment(op));
-      });
-    });
-  };
-  // After a failed wait, the peer may still be reading what a put would
-  // replace.
-  if (op.getPeer() && hasState)
-    when(isHealthy(), [&] { store(getInt(op.getPeer())); });
-  else
-    store(op.getPeer() ? getInt(op.getPeer()) : getRank());
+void KernelLowering::lower(IotaOp op) {
+  mapping.map(op.getTile(), getCoordinates(op.getType(), op.getLines()));
 }
 
 //===----------------------------------------------------------------------===//
-// Between threads
+// Other shapes and layouts
 //===----------------------------------------------------------------------===//
 
 void KernelLowering::lower(SliceOp op) {
   RankedTensorType part = op.getType();
   int64_t count = ThreadElements(part).count;
   int64_t first = op.getColumnAttr().getInt() * count / part.getDimSize(1);
-  mapping.map(op.getTile(), slice(get(op.getSource()), first, count));
+  mapping.map(op.getTile(),
+              rearrange(get(op.getSource()), count,
+                        [&](int64_t index) { return first + index; }));
 }
 
 void KernelLowering::lower(BroadcastOp op) {
-  Value source = get(op.getSource());
-  bool isScalar = !isa<VectorType>(source.getType());
-  if (isScalar)
-    source = pack(source);
-  ThreadElements elements(op.getType());
-  SmallVector<int32_t> mask(
-      cast<VectorType>(convertType(op.getType())).getNumElements());
-  for (auto [index, from] : llvm::enumerate(mask))
-    if (!isScalar)
-      from = static_cast<int32_t>(
-          op.getType().getDimSize(1) == 1 ? index : elements.getOwnRow(index));
-  mapping.map(op.getTile(),
-              LLVM::ShuffleVectorOp::create(*this, source, source, mask));
+  ThreadElements wide(op.getType());
+  auto source = dyn_cast<RankedTensorType>(op.getSource().getType());
+  if (!source)
+    return mapping.map(op.getTile(), splat(get(op.getSource()), wide.count));
+  ThreadElements narrow(source);
+  auto pick = [&](int64_t index) {
+    return narrow.getIndex(wide.getOwnRow(index) % narrow.rows,
+                           wide.getOwnColumn(index) % narrow.columns);
+  };
+  mapping.map(op.getTile(), rearrange(get(op.getSource()), wide.count, pick));
 }
 
-void KernelLowering::lower(RowSumOp op) {
-  RankedTensorType tile = op.getSource().getType();
-  ThreadElements elements(tile);
-  Int columns = getInt(op.getColumns());
-  bool isFull = columns.getConstant() >= tile.getDimSize(1);
-  Int left = columns - getFirstElement(tile).second;
-
-  Value zero = LLVM::ZeroOp::create(*this, getF32Type());
-  Values sums(elements.rows, zero);
-  for (int64_t index : llvm::seq(elements.count)) {
-    Value term = extract(get(op.getSource()), index);
-    if (!isFull)
-      term = arith::SelectOp::create(
-          *this, less(elements.getColumn(index), left), term, zero);
-    Value &sum = sums[elements.getOwnRow(index)];
-    sum = arith::AddFOp::create(*this, sum, term);
-  }
-  for (int64_t distance = 1; distance < elements.layout.getLaneColumns();
-       distance *= 2)
-    for (Value &sum : sums)
-      sum = arith::AddFOp::create(
-          *this, sum,
-          NVVM::ShflOp::create(*this, getF32Type(), i32(-1), sum, i32(distance),
-                               i32(kWarpSize - 1), NVVM::ShflKind::bfly,
-                               nullptr));
-  mapping.map(op.getTile(), pack(sums));
+void KernelLowering::lower(ExtractOp op) {
+  mapping.map(op.getResult(), extract(get(op.getSource()), 0));
 }
 
 /// stmatrix writes 16x16 blocks of the accumulators' layout row by row, and
@@ -244,9 +137,7 @@ void KernelLowering::lower(RelayoutOp op) {
                          kVectorBytes);
   };
 
-  Value source = get(op.getSource());
-  Value pairs = LLVM::BitcastOp::create(
-      *this, VectorType::get(kMatrices * kMatrices, getI32Type()), source);
+  Value pairs = reinterpret(get(op.getSource()), getI32Type());
   syncWarp();
   for (int64_t block : llvm::seq(kMatrices)) {
     Values matrices;
@@ -259,12 +150,12 @@ void KernelLowering::lower(RelayoutOp op) {
   }
   syncWarp();
 
-  auto type =
-      VectorType::get(hopper::kVectorElements, op.getType().getElementType());
-  Values pieces;
+  auto type = VectorType::get(kVectorBytes / sizeof(int32_t), getI32Type());
+  Values words;
   for (int64_t row = 0; row < kRows; row += kWarpSize / kPiecesPerRow)
-    pieces.push_back(LLVM::LoadOp::create(
+    words.append(unpack(LLVM::LoadOp::create(
         *this, type, getPiece(row + lane / kPiecesPerRow, lane % kPiecesPerRow),
-        kVectorBytes));
-  mapping.map(op.getTile(), concatenate(pieces));
+        kVectorBytes)));
+  mapping.map(op.getTile(),
+              reinterpret(pack(words), op.getType().getElementType()));
 }

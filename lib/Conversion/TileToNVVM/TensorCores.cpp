@@ -38,11 +38,12 @@ void KernelLowering::lower(CopyAsyncOp op) {
       for (int64_t panel : llvm::seq(panels)) {
         Value target = getShared(getSlotOffset(op.getShared(), slot) +
                                  panel * getPanelBytes(op.getShared()));
-        Value corner[] = {
-            i32(getInt(op.getColumn()) + panel * kSwizzleElements),
-            get(op.getRow())};
+        Values corner{i32(getInt(op.getColumn()) + panel * kSwizzleElements),
+                      get(op.getRow())};
+        if (op.getBatch())
+          corner.push_back(get(op.getBatch()));
         NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
-            *this, target, getParameter(KernelParameter::of(op)), corner,
+            *this, target, getParameter(op), corner,
             getBarrier(op.getBarriers(), slot), /*im2colOffsets=*/ValueRange(),
             /*multicastMask=*/Value(), /*l2CacheHint=*/Value(),
             NVVM::TMALoadMode::TILE, /*isCTAOnly=*/true, /*group=*/nullptr,
@@ -134,12 +135,7 @@ void KernelLowering::lower(MmaResultOp op) {
     constraints.push_back(std::to_string(index));
   constraints.emplace_back("~{memory}");
 
-  auto wait = LLVM::InlineAsmOp::create(
-      *this, sum.getType(), getElements(sum),
-      "wgmma.wait_group.sync.aligned 0;", llvm::join(constraints, ","),
-      /*has_side_effects=*/true,
-      /*is_align_stack=*/false, LLVM::TailCallKind::None,
-      /*asm_dialect=*/nullptr,
-      /*operand_attrs=*/nullptr);
-  mapping.map(op.getTile(), pack(getElements(wait.getRes())));
+  Value done = assemble(sum.getType(), getElements(sum),
+                        "wgmma.wait_group.sync.aligned 0;", constraints);
+  mapping.map(op.getTile(), pack(getElements(done)));
 }

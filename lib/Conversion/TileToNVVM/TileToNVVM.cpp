@@ -18,27 +18,23 @@ using namespace mlir::pkb;
 using namespace mlir::pkb::tile;
 using ::pkb::abi::LaunchHeader;
 
-static bool usesState(ProgramOp program) {
-  WalkResult walk = program.walk([](Operation *op) {
-    auto queue = dyn_cast<QueueOp>(op);
-    return isa<FlagsOp, TransferOp>(op) || (queue && queue.isClaimed())
-               ? WalkResult::interrupt()
-               : WalkResult::advance();
-  });
-  return walk.wasInterrupted();
-}
-
-KernelLowering::KernelLowering(tile::KernelOp kernel, const StateLayout &state,
+KernelLowering::KernelLowering(tile::KernelOp kernel,
+                               const ProgramInterface &members,
                                Globals &globals)
     : Emitter(kernel.getLoc(), kernel.getContext()), kernel(kernel),
-      program(kernel.getParentOp()), state(state), globals(globals),
-      parameters(getParameters(kernel)), hasState(usesState(program)) {}
+      program(kernel.getParentOp()), members(members),
+      interface(kernel, members), globals(globals),
+      roles(kernel.getOps<RoleOp>()), freeBarrier(1 + std::ssize(roles)) {}
 
-void KernelLowering::run() {
+LLVM::LLVMFuncOp KernelLowering::run() {
   createFunction();
   Int thread = wrap(NVVM::ThreadIdXOp::create(*this, getI32Type()));
   lane = thread % kWarpSize;
-  warp = getUniform(i32(thread / kWarpSize));
+  warp = thread / kWarpSize;
+  // ptxas keeps the scalars of a role in uniform registers only if it knows
+  // that whole warps take the branch to it.
+  if (roles.size() > 1)
+    warp = getUniform(i32(warp));
   mapping.map(kernel.getBody()->getArgument(0),
               i32(getHeaderField(offsetof(LaunchHeader, begin), getI32Type())));
   mapping.map(kernel.getBody()->getArgument(1),
@@ -47,6 +43,7 @@ void KernelLowering::run() {
   initializeBlock();
   dispatchRoles();
   LLVM::ReturnOp::create(*this, ValueRange());
+  return function;
 }
 
 void KernelLowering::createFunction() {
@@ -62,12 +59,13 @@ void KernelLowering::createFunction() {
   };
   addByValue(::pkb::abi::getContextBytes(program.getWorldSize()),
              alignof(LaunchHeader));
-  for (const KernelParameter &parameter : parameters) {
+  Type pointer = getType<LLVM::LLVMPointerType>(
+      static_cast<unsigned>(NVVM::NVVMMemorySpace::Global));
+  for (const KernelParameter &parameter : interface.getParameters()) {
     if (parameter.matrix) {
       addByValue(::pkb::abi::kTensorMapBytes, ::pkb::abi::kTensorMapAlignment);
     } else {
-      types.push_back(getType<LLVM::LLVMPointerType>(
-          static_cast<unsigned>(NVVM::NVVMMemorySpace::Global)));
+      types.push_back(parameter.buffer ? pointer : getI64Type());
       attributes.push_back(getDictionaryAttr({}));
     }
   }
@@ -78,7 +76,8 @@ void KernelLowering::createFunction() {
       {NVVM::NVVMDialect::getKernelFuncAttrName(), getUnitAttr()},
       {NVVM::NVVMDialect::getReqntidAttrName(),
        getDenseI32ArrayAttr({threads, 1, 1})},
-      {NVVM::NVVMDialect::getMinctasmAttrName(), getI32IntegerAttr(1)}};
+      {NVVM::NVVMDialect::getMinctasmAttrName(),
+       getI32IntegerAttr(static_cast<int32_t>(kernel.getBlocks()))}};
   setInsertionPoint(program);
   function = LLVM::LLVMFuncOp::create(
       *this, kernel.getSymName(),
@@ -89,20 +88,29 @@ void KernelLowering::createFunction() {
 }
 
 void KernelLowering::initializeBlock() {
-  when(equal(warp, 0), [&] { onOneLane([&] { initializeBarriers(); }); });
-  if (hasState)
-    when(equal(warp, 1), [&] { onOneLane([&] { initializeFailureState(); }); });
-  NVVM::BarrierOp::create(*this, Type(), Value(), Value(), nullptr, Value());
+  bool hasBarriers = !kernel.getOps<BarriersOp>().empty() ||
+                     llvm::any_of(kernel.getOps<QueueOp>(), isHandedOn);
+  if (hasBarriers)
+    when(equal(warp, 0), [&] { onOneLane([&] { initializeBarriers(); }); });
+  if (interface.hasState())
+    when(equal(warp, hasBarriers && kernel.getThreads() > kWarpSize ? 1 : 0),
+         [&] { onOneLane([&] { readState(); }); });
+  if (hasBarriers || interface.hasState())
+    NVVM::BarrierOp::create(*this, Type(), Value(), Value(), nullptr, Value());
 }
 
 /// The warps of a warpgroup must change their registers at one instruction, so
 /// the branch on the warpgroup comes before those on the roles.
 void KernelLowering::dispatchRoles() {
-  auto dispatch = [&](ArrayRef<RoleOp> roles,
+  if (roles.size() == 1 &&
+      kernel.getThreads() == roles.front().getWarps() * kWarpSize)
+    return lowerRole(roles.front());
+
+  auto dispatch = [&](ArrayRef<RoleOp> group,
                       NVVM::SetMaxRegisterAction change) {
-    if (auto registers = RoleOp(roles.front()).getRegisters())
+    if (auto registers = RoleOp(group.front()).getRegisters())
       NVVM::SetMaxRegisterOp::create(*this, *registers, change);
-    for (RoleOp op : roles) {
+    for (RoleOp op : group) {
       int64_t first = op.getFirstWarpAttr().getInt();
       int64_t end = first + op.getWarpsAttr().getInt();
       when(both(less(first - 1, warp), less(warp, end)),
@@ -110,7 +118,7 @@ void KernelLowering::dispatchRoles() {
     }
   };
   SmallVector<RoleOp> helpers, computers;
-  for (RoleOp op : kernel.getOps<RoleOp>())
+  for (RoleOp op : roles)
     (op.getKind() == RoleKind::Compute ? computers : helpers).push_back(op);
   auto help = [&] { dispatch(helpers, NVVM::SetMaxRegisterAction::decrease); };
   auto compute = [&] {
@@ -127,8 +135,11 @@ void KernelLowering::dispatchRoles() {
 void KernelLowering::lowerRole(RoleOp op) {
   role = op;
   warpInRole = op.getWarps() == 1 ? 0 : warp - op.getFirstWarpAttr().getInt();
+  claims.reset();
+  formTeams();
   lowerOps(*op.getBody());
-  if (hasState)
+  finishRound();
+  if (interface.hasState())
     exitRole();
 }
 
@@ -136,6 +147,16 @@ void KernelLowering::lowerOps(Block &block) {
   for (Operation &op : block) {
     Location outer = getLoc();
     setLoc(op.getLoc());
+    // A tile without a value is the result of the round under way.
+    auto isPending = [&](Value operand) {
+      return isRegisterTile(operand.getType()) && !mapping.contains(operand);
+    };
+    if (op.getNumRegions() > 0 || op.hasTrait<OpTrait::IsTerminator>() ||
+        llvm::any_of(op.getOperands(), isPending))
+      finishRound();
+    // A role holds no ticket across what it does between its loops.
+    if (isa<RoleOp>(block.getParentOp()) && !isa<WorkOp>(op) && !isPure(&op))
+      claims.reset();
     lowerOp(op);
     setLoc(outer);
   }
@@ -143,8 +164,9 @@ void KernelLowering::lowerOps(Block &block) {
 
 void KernelLowering::lowerOp(Operation &op) {
   llvm::TypeSwitch<Operation *>(&op)
-      .Case<ArriveOp, AwaitOp, BroadcastOp, CopyAsyncOp, FenceOp, LoadOp, MmaOp,
-            MmaResultOp, MmaWaitOp, PaceOp, RelayoutOp, RowSumOp, SignalOp,
+      .Case<ArgsortOp, ArriveOp, AwaitOp, BroadcastOp, CheckOp, CopyAsyncOp,
+            ExtractOp, FenceOp, GatherOp, IotaOp, LoadOp, MmaOp, MmaResultOp,
+            MmaWaitOp, PaceOp, ReduceOp, RelayoutOp, RowSumOp, ScanOp, SignalOp,
             SliceOp, StoreOp, WaitOp, WorkOp>([&](auto op) { lower(op); })
       // Their users read these ops' attributes.
       .Case<BarriersOp, QueueOp, RoleOp, SharedOp, tile::YieldOp>([](auto) {})
@@ -155,15 +177,18 @@ void KernelLowering::lowerOp(Operation &op) {
         mapping.map(lookup.getResult(),
                     i32(lookUp(lookup.getTable(), getInt(lookup.getIndex()))));
       })
-      .Default([&](Operation *op) { lowerUpstream(*op); });
+      .Default([&](Operation *op) {
+        if (isa<arith::ArithDialect, math::MathDialect>(op->getDialect()))
+          lowerPointwise(*op);
+        else
+          lowerUpstream(*op);
+      });
 }
 
-void KernelLowering::lowerUpstream(Operation &op) {
+Operation *KernelLowering::lowerUpstream(Operation &op) {
   Operation *clone = cloneWithoutRegions(op, mapping);
   for (Value result : clone->getResults())
     result.setType(convertType(result.getType()));
-  if (clone->removeAttr(kPreciseAttrName))
-    return mapping.map(op.getResult(0), computeInF64(clone));
 
   InsertionGuard guard(*this);
   for (auto [from, to] :
@@ -176,19 +201,7 @@ void KernelLowering::lowerUpstream(Operation &op) {
       lowerOps(block);
     }
   }
-}
-
-Value KernelLowering::computeInF64(Operation *op) {
-  Value result = op->getResult(0);
-  Type narrow = result.getType(), wide = getF64Type();
-  if (auto vector = dyn_cast<VectorType>(narrow))
-    wide = vector.clone(wide);
-  setInsertionPoint(op);
-  for (OpOperand &operand : op->getOpOperands())
-    operand.set(arith::ExtFOp::create(*this, wide, operand.get()));
-  result.setType(wide);
-  setInsertionPointAfter(op);
-  return arith::TruncFOp::create(*this, narrow, result);
+  return clone;
 }
 
 Type KernelLowering::convertType(Type type) {
@@ -196,23 +209,51 @@ Type KernelLowering::convertType(Type type) {
   if (auto sum = dyn_cast<AccumulatorType>(type))
     return LLVM::LLVMStructType::getLiteral(
         getContext(), SmallVector<Type>(sum.getColumns() / 2, getF32Type()));
+  if (type.isFloat(8))
+    return getI8Type();
   if (!isRegisterTile(type))
     return type;
   auto tile = cast<RankedTensorType>(type);
-  LayoutAttr layout = LayoutAttr::of(tile);
-  int64_t columns = tile.getDimSize(1);
-  int64_t perRow =
-      columns == 1 ? 1
-                   : columns / layout.getPatternColumns() * layout.getVector();
-  return VectorType::get(tile.getDimSize(0) / layout.getPatternRows() * perRow,
-                         tile.getElementType());
+  return VectorType::get(ThreadElements(tile).count,
+                         convertType(tile.getElementType()));
 }
 
 namespace {
+/// Keeps one of each set of functions that differ only in name.
+class DistinctFunctions {
+public:
+  /// Returns an equal function that came earlier, or else keeps `function`.
+  LLVM::LLVMFuncOp insert(LLVM::LLVMFuncOp function) {
+    constexpr auto kFlags = OperationEquivalence::IgnoreLocations;
+    llvm::hash_code hash{0};
+    function.getBody().walk([&](Operation *op) {
+      hash = llvm::hash_combine(
+          hash, OperationEquivalence::computeHash(
+                    op, OperationEquivalence::ignoreHashValue,
+                    OperationEquivalence::ignoreHashValue, kFlags));
+    });
+    NamedAttrList attributes(function->getAttrDictionary());
+    attributes.erase(function.getSymNameAttrName());
+    auto &alike =
+        functions[{attributes.getDictionary(function.getContext()), hash}];
+    for (LLVM::LLVMFuncOp other : alike)
+      if (OperationEquivalence::isRegionEquivalentTo(
+              &other.getBody(), &function.getBody(), kFlags))
+        return other;
+    alike.push_back(function);
+    return function;
+  }
+
+private:
+  DenseMap<std::pair<Attribute, llvm::hash_code>,
+           SmallVector<LLVM::LLVMFuncOp, 1>>
+      functions;
+};
+
 struct TileToNVVM : mlir::pkb::impl::TileToNVVMPassBase<TileToNVVM> {
   void getDependentDialects(DialectRegistry &registry) const override {
-    registry.insert<arith::ArithDialect, LLVM::LLVMDialect, NVVM::NVVMDialect,
-                    scf::SCFDialect>();
+    registry.insert<arith::ArithDialect, LLVM::LLVMDialect, math::MathDialect,
+                    NVVM::NVVMDialect, scf::SCFDialect>();
   }
 
   void runOnOperation() override {
@@ -230,9 +271,19 @@ struct TileToNVVM : mlir::pkb::impl::TileToNVVMPassBase<TileToNVVM> {
     }
 
     Globals globals(getOperation());
-    StateLayout state(program);
-    for (auto kernel : program.getOps<tile::KernelOp>())
-      KernelLowering(kernel, state, globals).run();
+    ProgramInterface members(program);
+    DistinctFunctions functions;
+    SmallVector<NamedAttribute> shared;
+    for (auto kernel : program.getOps<tile::KernelOp>()) {
+      LLVM::LLVMFuncOp own = KernelLowering(kernel, members, globals).run();
+      if (LLVM::LLVMFuncOp first = functions.insert(own); first != own) {
+        shared.emplace_back(kernel.getSymNameAttr(), first.getSymNameAttr());
+        own.erase();
+      }
+    }
+    if (!shared.empty())
+      getOperation()->setAttr(kSharedFunctionsAttrName,
+                              DictionaryAttr::get(&getContext(), shared));
     program.erase();
   }
 };

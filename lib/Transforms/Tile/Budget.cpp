@@ -2,6 +2,8 @@
 
 #include "pkb/Passes.h"
 
+#include "pkb/Scratch.h"
+
 namespace mlir::pkb {
 #define GEN_PASS_DEF_BUDGETPASS
 #include "pkb/Passes.h.inc"
@@ -12,23 +14,25 @@ using namespace mlir::pkb;
 using hopper::kWarpgroupWarps;
 using tile::kWarpSize;
 
-/// Places all declarations of one kind from `end` on, and moves `end`.
-template <typename Declaration>
-static void place(tile::KernelOp kernel, uint64_t &end) {
-  for (Declaration declaration : kernel.getOps<Declaration>()) {
-    if (declaration.getBytes() == 0)
-      continue;
-    end = llvm::alignTo(end, Declaration::kAlignment);
-    declaration.setOffset(end);
-    end += declaration.getBytes();
-  }
-}
-
 static LogicalResult budgetSharedMemory(tile::KernelOp kernel) {
-  uint64_t end = tile::KernelOp::kReservedSharedBytes;
-  place<tile::QueueOp>(kernel, end);
-  place<tile::BarriersOp>(kernel, end);
-  place<tile::SharedOp>(kernel, end);
+  int64_t end = tile::KernelOp::kReservedSharedBytes;
+  auto take = [&](int64_t bytes, int64_t alignment) {
+    int64_t offset = llvm::divideCeilSigned(end, alignment) * alignment;
+    end = offset + bytes;
+    return offset;
+  };
+  auto place = [&](auto declaration) {
+    declaration.setOffset(take(declaration.getBytes(), declaration.kAlignment));
+  };
+  for (auto queue : kernel.getOps<tile::QueueOp>())
+    if (tile::isHandedOn(queue))
+      place(queue);
+  llvm::for_each(kernel.getOps<tile::BarriersOp>(), place);
+  llvm::for_each(kernel.getOps<tile::SharedOp>(), place);
+  for (auto role : kernel.getOps<tile::RoleOp>())
+    if (int64_t bytes = tile::ScratchLayout(role).getBytes())
+      role.setScratch(ArrayRef<int64_t>{
+          take(bytes, tile::ScratchLayout::kAlignment), bytes});
   if (end > hopper::kSharedBytes)
     return kernel.emitError("expected a kernel to need at most ")
            << hopper::kSharedBytes << " bytes of shared memory, but it needs "
@@ -37,19 +41,31 @@ static LogicalResult budgetSharedMemory(tile::KernelOp kernel) {
   return success();
 }
 
+static uint64_t countBlocksThatFit(tile::KernelOp kernel) {
+  // The driver keeps some shared memory of each block for itself.
+  constexpr uint64_t kMaxBlocks = 32, kMaxThreads = 2048, kDriverBytes = 1024;
+  return std::min(
+      {kMaxBlocks, kMaxThreads / *kernel.getThreads(),
+       (hopper::kSharedBytes + kDriverBytes) /
+           llvm::alignTo(*kernel.getSharedBytes() + kDriverBytes, 128)});
+}
+
 static LogicalResult budgetWarps(tile::KernelOp kernel) {
   SmallVector<tile::RoleOp> helpers, computers;
   for (auto role : kernel.getOps<tile::RoleOp>())
     (role.getKind() == tile::RoleKind::Compute ? computers : helpers)
         .push_back(role);
 
+  // Roles of both kinds trade registers, which only whole warpgroups can.
+  bool isSpecialized = !helpers.empty() && !computers.empty();
   int64_t warps = 0;
   auto append = [&](ArrayRef<tile::RoleOp> roles) {
     for (tile::RoleOp role : roles) {
       role.setFirstWarp(warps);
       warps += role.getWarpsAttr().getInt();
     }
-    warps = llvm::divideCeilSigned(warps, kWarpgroupWarps) * kWarpgroupWarps;
+    if (isSpecialized)
+      warps = llvm::divideCeilSigned(warps, kWarpgroupWarps) * kWarpgroupWarps;
     return warps;
   };
   int64_t helperWarps = append(helpers);
@@ -58,7 +74,13 @@ static LogicalResult budgetWarps(tile::KernelOp kernel) {
     return kernel.emitError("expected at most ")
            << hopper::kMaxWarps << " warps, and at most " << kWarpgroupWarps
            << " that do not compute";
+  warps = std::max<int64_t>(warps, 1);
   kernel.setThreads(warps * kWarpSize);
+  if (!isSpecialized) {
+    kernel.setBlocks(std::min(kernel.getBlocks(), countBlocksThatFit(kernel)));
+    return success();
+  }
+  kernel.setBlocks(1);
 
   // A block starts with equal shares, in eights. Moving registers pays only if
   // those are too small for a full accumulator and its epilogue.
@@ -68,7 +90,7 @@ static LogicalResult budgetWarps(tile::KernelOp kernel) {
     return registers / (warps * kWarpSize) / 8 * 8;
   };
   int64_t equal = share(hopper::kRegisters, warps);
-  if (helpers.empty() || computers.empty() || equal >= kAmpleRegisters)
+  if (equal >= kAmpleRegisters)
     return success();
   bool helpersMoveTiles = llvm::any_of(helpers, [](tile::RoleOp role) {
     return role.walk([](tile::LoadOp) { return WalkResult::interrupt(); })

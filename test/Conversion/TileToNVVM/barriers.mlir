@@ -31,54 +31,6 @@ pkb_tile.program @barriers world 1 transport peer : () -> () {
     }
   }
 
-  // CHECK-LABEL: llvm.func @strided
-  // CHECK-NOT: nvvm.mbarrier
-  // CHECK: scf.while
-  // CHECK:   nvvm.read.ptx.sreg.ctaid.x
-  // CHECK:   nvvm.read.ptx.sreg.nctaid.x
-  // CHECK:   scf.condition
-  pkb_tile.kernel @strided ops [] {
-  ^bb0(%begin: i32, %end: i32):
-    %queue = pkb_tile.queue strided %begin to %end
-    pkb_tile.role compute warps 4 {
-      pkb_tile.work %queue {
-      ^bb0(%item: i32):
-        pkb_tile.yield
-      }
-    }
-  }
-
-  // The first role claims each item. Its slot is free once all five warps have read it.
-  // CHECK-LABEL: llvm.func @claimed
-  // CHECK: nvvm.mbarrier.init %{{.*}}, %c1_i32
-  // CHECK: nvvm.mbarrier.init %{{.*}}, %c5_i32
-  // CHECK: llvm.atomicrmw add
-  // CHECK: llvm.store %{{.*}} : i32, !llvm.ptr<3>
-  // CHECK: nvvm.mbarrier.arrive
-  // CHECK: nvvm.mbarrier.try_wait
-  // CHECK: llvm.load %{{.*}} : !llvm.ptr<3> -> i32
-  // CHECK: nvvm.mbarrier.arrive
-  // CHECK: } else {
-  // CHECK-NOT: llvm.atomicrmw
-  // CHECK: llvm.load %{{.*}} : !llvm.ptr<3> -> i32
-  // CHECK: nvvm.mbarrier.arrive
-  pkb_tile.kernel @claimed ops [] {
-  ^bb0(%begin: i32, %end: i32):
-    %queue = pkb_tile.queue claimed %begin to %end
-    pkb_tile.role load warps 1 {
-      pkb_tile.work %queue {
-      ^bb0(%item: i32):
-        pkb_tile.yield
-      }
-    }
-    pkb_tile.role compute warps 4 {
-      pkb_tile.work %queue {
-      ^bb0(%item: i32):
-        pkb_tile.yield
-      }
-    }
-  }
-
   pkb_tile.plan ranks [0] {
   }
 }

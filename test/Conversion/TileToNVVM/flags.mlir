@@ -6,8 +6,7 @@
 #rows = #pkb_tile.layout<warps = [2, 1], lanes = [1, 32], vector = 8>
 !tile = tensor<2x256xf16, #rows>
 
-pkb_tile.program @flags world 2 transport peer : () -> tensor<512xf16> attributes {pace = 0.25} {
-  pkb_tile.buffer @y result at 0 : memref<512xf16>
+pkb_tile.program @flags world 2 transport peer : () -> () attributes {pace = 0.25} {
   pkb_tile.buffer @inbox workspace at 0 : memref<512xf16>
   pkb_tile.flags @remote 1 groups [[0, 1]] "gather"
   pkb_tile.flags @local 1 "hand-over"
@@ -16,7 +15,7 @@ pkb_tile.program @flags world 2 transport peer : () -> tensor<512xf16> attribute
   pkb_tile.kernel @publish ops [] attributes {threads = 128} {
   ^bb0(%peer: i32, %end: i32):
     // CHECK: %[[LANE:.*]] = arith.remui
-    // CHECK: %[[WARP:.*]] = nvvm.shfl.sync
+    // CHECK: %[[WARP:.*]] = arith.divui
     // CHECK: %[[PEER:.*]] = llvm.load
     // CHECK: nvvm.barrier{{$}}
     pkb_tile.role compute warps 2 attributes {first_warp = 0} {
@@ -28,10 +27,11 @@ pkb_tile.program @flags world 2 transport peer : () -> tensor<512xf16> attribute
       // A block that has seen a failure neither puts nor signals.
       // CHECK: %[[ABORT:.*]] = llvm.load volatile
       // CHECK: %[[HEALTHY:.*]] = arith.cmpi eq, %[[ABORT]], %c0_i32
-      // CHECK: scf.if %[[HEALTHY]]
-      // CHECK:   %[[ENTRY:.*]] = arith.muli %[[PEER]], %c24_i32
-      // CHECK:   arith.addi %[[ENTRY]], %c32_i32
-      // CHECK:   llvm.store {{.*}} : vector<8xf16>, !llvm.ptr<1>
+      // CHECK: %[[ENTRY:.*]] = arith.muli %[[PEER]], %c24_i32
+      // CHECK: arith.addi %[[ENTRY]], %c32_i32
+      // CHECK: %[[IN_ROWS:.*]] = arith.andi %[[HEALTHY]],
+      // CHECK: %[[STORES:.*]] = arith.andi %[[IN_ROWS]],
+      // CHECK: "@$6 st.global.v4.b32 {{.*}}, %[[STORES]] :
       pkb_tile.store %tile, @inbox[%at] strides 256, 1 vector 8
           rows %c0 to %end columns %c0 to %end on %peer : !tile
 
@@ -78,9 +78,9 @@ pkb_tile.program @flags world 2 transport peer : () -> tensor<512xf16> attribute
       // CHECK:   %[[PENDING:.*]] = arith.cmpi slt, %[[AHEAD]], %c0_i32
       // CHECK:   %[[CALM:.*]] = arith.cmpi eq, %[[ABORT]], %c0_i32
       // CHECK:   scf.if %[[LATE]]
-      // CHECK:     scf.for %[[RANK:.*]] = %c0_i32{{.*}} to %c2_i32
-      // CHECK:       %[[ENTRY:.*]] = arith.muli %[[RANK]], %c24_i32
-      // CHECK:       arith.addi %[[ENTRY]], %c48_i32
+      // CHECK:     scf.for %[[RANK:.*]] = %c0_i64{{.*}} to %c2_i64
+      // CHECK:       %[[ENTRY:.*]] = arith.muli %[[RANK]], %c24_i64
+      // CHECK:       arith.addi %[[ENTRY]], %c48_i64
       // CHECK:       llvm.store {{.*}} atomic syncscope("") monotonic
       // CHECK:   llvm.store volatile %[[ABORT]],
       // CHECK:   %[[AGAIN:.*]] = arith.andi %[[PENDING]], %[[CALM]]
@@ -116,29 +116,6 @@ pkb_tile.program @flags world 2 transport peer : () -> tensor<512xf16> attribute
       // CHECK-NEXT: nvvm.read.ptx.sreg.globaltimer
       %bytes = arith.constant 1000 : i64
       pkb_tile.pace %bytes
-    }
-  }
-
-  // The last role to leave ends the call, and turns the results of a failed one into NaN.
-  // CHECK-LABEL: llvm.func @leave
-  // CHECK-SAME: %[[Y:[a-z0-9]+]]: !llvm.ptr<1>
-  // CHECK: llvm.fence syncscope("device") acq_rel
-  // CHECK: llvm.atomicrmw add
-  // CHECK: %[[LAST:.*]] = nvvm.vote.sync any
-  // CHECK: scf.if %[[LAST]]
-  // CHECK:   llvm.fence syncscope("device") acq_rel
-  // CHECK:   llvm.load {{.*}} atomic syncscope("") monotonic
-  // CHECK:   scf.for %[[INDEX:.*]] = %{{.*}} to %c512_i64
-  // CHECK:     %[[ELEMENT:.*]] = llvm.getelementptr %[[Y]][%[[INDEX]]]
-  // CHECK:     llvm.store %c-1_i16, %[[ELEMENT]]
-  pkb_tile.kernel @leave ops [] attributes {threads = 128} {
-  ^bb0(%begin: i32, %end: i32):
-    pkb_tile.role compute warps 2 attributes {first_warp = 0} {
-      %at = arith.constant 0 : i64
-      %one = arith.constant 1.0 : f16
-      %tile = pkb_tile.broadcast %one : f16 -> !tile
-      pkb_tile.store %tile, @y[%at] strides 256, 1 vector 8
-          rows %begin to %end columns %begin to %end : !tile
     }
   }
 

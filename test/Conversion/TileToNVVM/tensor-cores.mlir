@@ -25,6 +25,20 @@ pkb_tile.program @tensor_cores world 1 transport peer : (tensor<64x128xf16>) -> 
     }
   }
 
+  // CHECK-LABEL: llvm.func @batched
+  // CHECK: %[[ROW:.*]] = llvm.load
+  // CHECK: %[[BATCH:.*]] = llvm.load
+  // CHECK: nvvm.cp.async.bulk.tensor{{.*}} box[%[[ROW]], %[[ROW]], %[[BATCH]]]
+  pkb_tile.kernel @batched ops [] {
+  ^bb0(%at: i32, %batch: i32):
+    %stages = pkb_tile.shared : memref<1x64x64xf16>
+    %full = pkb_tile.barriers 1 arrivals 1
+    pkb_tile.role load warps 1 {
+      pkb_tile.copy_async @x[%at, %at] of 16 by 128 pitch 128 batch %batch of 4 pitch 2048
+          into %stages[%at] completes %full : memref<1x64x64xf16>
+    }
+  }
+
   // CHECK-LABEL: llvm.func @multiply
   pkb_tile.kernel @multiply ops [] {
   ^bb0(%slot: i32, %end: i32):

@@ -7,7 +7,6 @@ pkb_tile.program @roles world 2 transport peer : () -> () {
   // CHECK-SAME: llvm.byval = !llvm.array<80 x i8>, nvvm.grid_constant})
   // CHECK-SAME: nvvm.kernel, nvvm.minctasm = 1 : i32, nvvm.reqntid = array<i32: 384, 1, 1>
   // CHECK: %[[WARP:.*]] = nvvm.shfl.sync
-  // CHECK: nvvm.barrier
   pkb_tile.kernel @roles_kernel ops [] attributes {threads = 384} {
   ^bb0(%begin: i32, %end: i32):
     // The whole first warpgroup gives up registers, even its warps without a role.

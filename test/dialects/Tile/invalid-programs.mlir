@@ -30,7 +30,7 @@ pkb_tile.program @p world 1 transport peer : (tensor<64xbf16>) -> () {
 // -----
 
 pkb_tile.program @p world 1 transport peer : (tensor<64xbf16>) -> () {
-  // expected-error @below {{expected its groups to hold each of 1 ranks once, found ranks 0, 0}}
+  // expected-error @below {{expected distinct ranks below 1, found [0, 0]}}
   pkb_tile.flags @f 1 groups [[0], [0]] "f"
   pkb_tile.plan ranks [0] {
   ^bb0:
@@ -103,5 +103,14 @@ pkb_tile.program @p world 1 transport peer : (tensor<64xbf16>) -> () {
   pkb_tile.plan ranks [0] {
     // expected-error @below {{expected a run within the 64 elements of @w, found 72 from 0}}
     %done = pkb_tile.copy @w from 0 pitch 64 to @w from 8 pitch 8 width 8 height 2
+  }
+}
+
+// -----
+
+pkb_tile.program @p world 2 transport peer : (tensor<64xbf16>) -> () {
+  // expected-error @below {{expected distinct ranks below 2, found [0, 2]}}
+  pkb_tile.buffer @x argument at 0 ranks [2, 0] : memref<64xbf16>
+  pkb_tile.plan ranks [0, 1] {
   }
 }
