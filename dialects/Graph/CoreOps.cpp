@@ -51,6 +51,22 @@ LogicalResult ReshapeOp::verify() {
   return success();
 }
 
+LogicalResult ShardOp::verify() {
+  RankedTensorType whole = getSource().getType();
+  SmallVector<int64_t> shape(getType().getShape());
+  if (std::ssize(shape) != whole.getRank() || getAxis() >= shape.size())
+    return emitOpError("expected an axis of both its source and its result");
+  int64_t part = std::exchange(shape[getAxis()], whole.getDimSize(getAxis()));
+  if (whole.getShape() != ArrayRef(shape))
+    return emitOpError("expected to keep the sizes of the other axes");
+  if (std::ssize(getParts()) != getWorldSize(*this) ||
+      llvm::any_of(getParts(), [&](int64_t index) {
+        return index < 0 || (index + 1) * part > shape[getAxis()];
+      }))
+    return emitOpError("expected a part of its source for each rank");
+  return success();
+}
+
 LogicalResult ReduceAxisOp::verify() {
   RankedTensorType source = getSource().getType();
   int64_t axis = getAxisAttr().getInt();

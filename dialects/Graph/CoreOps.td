@@ -53,6 +53,26 @@ def Graph_ReshapeOp
   let hasVerifier = 1;
 }
 
+def Graph_ShardOp : Graph_Op<"shard", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "The running rank's part of a tensor";
+  let description = [{
+    Cuts `axis` into equal parts, of which rank `r` takes number `parts[r]`.
+
+    ```mlir
+    %own = pkb.shard %x axis 0 parts [0, 1, 0, 1]
+        : tensor<64x32xf32> -> tensor<32x32xf32>
+    ```
+  }];
+  let arguments = (ins Graph_Tensor:$source, I64Attr:$axis,
+                       DenseI32ArrayAttr:$parts);
+  let results = (outs Graph_Tensor:$result);
+  let assemblyFormat = [{
+    $source `axis` $axis `parts` $parts attr-dict
+    `:` type($source) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
 def Graph_ReduceAxisOp
     : Graph_Op<"reduce_axis", [Pure, SameOperandsAndResultElementType]> {
   let summary = "Combines the elements along one of the last two axes";

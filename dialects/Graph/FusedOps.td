@@ -57,7 +57,7 @@ def Graph_PhaseOp : Graph_RegionOp<"phase"> {
     | Attribute | Meaning |
     | --- | --- |
     | `tile` | The size of a work item, and so of a chunk that is signalled |
-    | `stages` | How many steps along K a GEMM loads ahead |
+    | `stages` | How many steps a phase loads ahead, the current one included |
     | `step` | How much of an item other phases hold in registers at once |
     | `warps`, `lanes` | How they spread a step over threads |
     | `vector` | How many neighbouring columns a thread holds: 8 if absent |
@@ -67,7 +67,8 @@ def Graph_PhaseOp : Graph_RegionOp<"phase"> {
     | `order_slab` | How many tiles across it a GEMM finishes before the next |
     | `early_items` | How many of a map's first items run on the relay's warps |
     | `early_step` | The step of those warps, which lie one above the other |
-    | `lag` | Its items alternate with those of the phase before, and this many parts in 1024 of the way behind |
+    | `round` | Phases may take turns, in rounds. A round has this many items of each part, and a part this many. |
+    | `lag` | The phase takes turns with the one before, this many rounds behind it |
 
     ```mlir
     %channel = pkb.phase gemm -> !pkb.channel<tensor<64x32xbf16>>
@@ -83,7 +84,9 @@ def Graph_PhaseOp : Graph_RegionOp<"phase"> {
                        OptionalAttr<TypedArrayAttrBase<DenseI64ArrayAttr,
                                                        "lists of axes">>:$frames,
                        OptionalAttr<DenseI32ArrayAttr>:$ranks,
-                       Graph_Count:$vector, Graph_Count:$lag, Graph_Pair:$tile,
+                       Graph_Count:$vector, Graph_Pair:$round,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$lag,
+                       Graph_Pair:$tile,
                        Graph_Count:$stages, Graph_Pair:$step, Graph_Pair:$warps,
                        Graph_Pair:$lanes, OptionalAttr<I64Attr>:$order_axis,
                        OptionalAttr<DenseI32ArrayAttr>:$order_starts,
@@ -131,7 +134,7 @@ def Graph_KernelOp : Graph_RegionOp<"kernel"> {
     (`->` type($results)^)? attr-dict-with-keyword $bodyRegion
   }];
   let extraClassDeclaration = [{
-    /// The kernel's first GEMM phase, or null.
+    /// The kernel's first phase on the tensor cores, or null.
     PhaseOp getGemmPhase();
   }];
 }

@@ -38,6 +38,8 @@ public:
 
   /// The same number, in arithmetic that has room for an offset.
   Int widen() const;
+  /// The same number, which must fit, as a coordinate.
+  Int narrow() const;
 
   friend Int operator+(Int a, Int b);
   friend Int operator-(Int a, Int b);
@@ -96,6 +98,8 @@ public:
   /// A condition that is constant leaves no branch behind.
   void when(Value condition, function_ref<void()> then,
             function_ref<void()> otherwise = nullptr);
+  /// Gives what `then` does, or else `otherwise`, which has the same type.
+  Value choose(Value condition, function_ref<Value()> then, Value otherwise);
 
 private:
   friend class Int;

@@ -28,6 +28,14 @@ Int Int::widen() const {
   return *this;
 }
 
+Int Int::narrow() const {
+  if (!isWide)
+    return *this;
+  return {*emitter,
+          arith::TruncIOp::create(*emitter, emitter->getI32Type(), value),
+          factor};
+}
+
 template <typename Op>
 Int Int::combine(Int a, Int b, int64_t divisor) {
   Emitter &emitter = a.value ? *a.emitter : *b.emitter;
@@ -198,4 +206,18 @@ void Emitter::when(Value condition, function_ref<void()> then,
     setInsertionPointToStart(branch.elseBlock());
     otherwise();
   }
+}
+
+Value Emitter::choose(Value condition, function_ref<Value()> then,
+                      Value otherwise) {
+  if (matchPattern(condition, m_Constant()))
+    return matchPattern(condition, m_One()) ? then() : otherwise;
+  auto branch = scf::IfOp::create(*this, otherwise.getType(), condition,
+                                  /*withElseRegion=*/true);
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(branch.thenBlock());
+  scf::YieldOp::create(*this, then());
+  setInsertionPointToStart(branch.elseBlock());
+  scf::YieldOp::create(*this, otherwise);
+  return branch.getResult(0);
 }

@@ -32,8 +32,7 @@ void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
   function.addPass(createChoosePrecisionPass());
   function.addPass(createSplitCollectivesPass({options.transport}));
   function.addPass(createStageOperandsPass());
-  function.addPass(createCutValuesPass({options.fuse}));
-  function.addPass(createFormPhasesPass());
+  function.addPass(createFormPhasesPass({options.fuse}));
   function.addPass(createFormKernelsPass({options.fuse}));
   function.addPass(createRelayGathersPass());
   function.addPass(createChooseGemmTilesPass({options.machine}));
@@ -41,6 +40,8 @@ void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
   function.addPass(createOrderTilesPass({options.machine}));
   function.addPass(createSumEarlyPass({options.machine}));
   function.addPass(createKeepOwnPartsPass());
+  function.addPass(
+      createInterleavePhasesPass({options.transport, options.machine}));
 }
 
 void pkb::buildFusedToTilePipeline(OpPassManager &pm,

@@ -1,43 +1,57 @@
 //===- Fusion.td - Phases and kernels -------------------------------------===//
 
-def CutValuesPass : FunctionPass<"pkb-cut-values"> {
-  let summary = "Chooses the values that go through memory";
+def FormPhasesPass : FunctionPass<"pkb-form-phases"> {
+  let summary = "Groups ops into phases, and chooses what goes through memory";
   let description = [{
-    Expects split collectives. Passes a value through a local channel if a GEMM
-    needs it in memory, if a norm or broadcast needs it in other tiles than those
-    of its anchor, or if its anchor would have to run twice. Afterwards each
-    tensor that is sent or returned can be computed in one phase, and each GEMM
-    and norm belongs to one such tensor. Pointwise ops alone are recomputed.
+    Expects core ops, split collectives and staged operands. An anchor is computed
+    once. The ops around it share its phase if they need its result in the same
+    tiles, and so do ops that load the same tensors. Any other use reads the value
+    from a local channel.
+
+    A value without an anchor is computed again in each phase that needs it,
+    unless that costs more than writing it once and reading it back. The costs
+    count bytes and instructions. Afterwards the function holds only phases.
 
     ```mlir
-    %h = pkb.gemm %x, %w0
-    %y = pkb.gemm %h, %w1
+    %h = pkb.gemm %x, %w
+    %y = pkb.reduce_axis sum %h axis 1
     // becomes
-    %h = pkb.gemm %x, %w0
-    %channel = pkb.send %h local
-    %stored = pkb.receive %channel
-    %y = pkb.gemm %stored, %w1
+    %channel = pkb.phase gemm {
+      %h = pkb.gemm %x, %w
+      %sent = pkb.send %h local
+    }
+    %y = pkb.phase rows {
+      %stored = pkb.receive %channel
+      %sum = pkb.reduce_axis sum %stored axis 1
+    }
     ```
   }];
   let options = [FuseOption];
 }
 
-def FormPhasesPass : FunctionPass<"pkb-form-phases"> {
-  let summary = "Wraps each tensor that is sent or returned in a phase";
-  let description = [{
-    Expects cut values. Each phase gets its own copy of the ops between its root
-    and the arguments and channels. Afterwards the function holds only phases.
-  }];
-}
-
 def FormKernelsPass : FunctionPass<"pkb-form-kernels"> {
   let summary = "Groups neighbouring phases into kernels";
   let description = [{
-    A kernel has at most one GEMM phase, whose pipeline takes nearly all shared
-    memory. The phases that send a gather go with the GEMM that receives it, so
-    that they overlap. Afterwards the function holds only kernels.
+    A kernel has at most 12 phases, and at most one of GEMMs, which takes nearly
+    all shared memory or registers. A phase that sends what a GEMM reads goes with
+    that GEMM, so that they overlap. The second stage of a reduction starts a new
+    kernel if the first then need not wait at all. Afterwards the function holds
+    only kernels.
   }];
   let options = [FuseOption];
+}
+
+def InterleavePhasesPass : FunctionPass<"pkb-interleave-phases"> {
+  let summary = "Lets large phases take turns, so that each reads from the cache";
+  let description = [{
+    Expects ordered tiles. A phase that ends before the next one starts has
+    pushed what it wrote, and what both read, out of L2. If each share of a
+    phase's first axis needs only the same share of the phases before it, they get
+    `round` and `lag`, and go down that axis together. On real links this also
+    overlaps the local work with the transfers. Over NCCL phases are launched
+    apart, so nothing changes.
+  }];
+  let options = [TransportOption, MachineOption];
 }
 
 def GraphToTilePass : Pass<"pkb-convert-graph-to-tile", "::mlir::ModuleOp"> {

@@ -30,7 +30,7 @@ static LogicalResult checkSteps(PhaseOp phase) {
   for (ArrayRef<int64_t> size : {step, phase.getEarlyStep().value_or(step)})
     if (tile[0] % size[0] != 0 || tile[1] % size[1] != 0)
       return phase.emitOpError("expected a tile of whole steps");
-  int64_t columns = getRowsAndColumns(phase.getRoot().getType().getShape())[1];
+  int64_t columns = getRowsAndColumns(phase.getShape())[1];
   if (phase.getAnchor() == Anchor::Rows && tile[1] < columns)
     return phase.emitOpError("expected a tile that holds whole rows of ")
            << columns << " elements";
@@ -45,7 +45,7 @@ static LogicalResult checkDecisions(PhaseOp phase, Route route) {
   bool hasTiles = phase.getAnchor() == Anchor::Gemm
                       ? phase.getStages().has_value()
                       : phase.getStep() && phase.getWarps() && phase.getLanes();
-  int64_t rank = phase.getRoot().getType().getRank();
+  int64_t rank = std::ssize(phase.getShape());
   if (!phase.getTile() || !hasTiles ||
       (rank > 0 && !std::cmp_less(phase.getOrderAxis().value_or(rank), rank)))
     return phase.emitOpError("expected its tiles and their order to be chosen");
@@ -77,6 +77,26 @@ static LogicalResult checkDecisions(PhaseOp phase, Route route) {
     return emitError(phase.getLoc())
            << "expected at most 2^28 tiles on all ranks, but "
            << phase.getRoot().getType() << " has " << items << " on each";
+  return success();
+}
+
+static LogicalResult checkTurns(PhaseOp phase, Route route) {
+  if (!phase.getLag())
+    return success();
+  auto hasRounds = [](PhaseOp each) {
+    return each && each.getRound() && each.getOps<GemmOp>().empty() &&
+           each.getAnchor() != Anchor::Relay && !each.getEarlyItems() &&
+           !each.getRanks() &&
+           each.getRoundAttr()[1] % each.getRoundAttr()[0] == 0 &&
+           each.getRoundAttr()[1] <= TileGrid(each).getItems();
+  };
+  constexpr uint64_t kMaxLag = 1 << 12;
+  if (route != Route::Peer || phase.getLag() > kMaxLag || !hasRounds(phase) ||
+      !hasRounds(dyn_cast_if_present<PhaseOp>(phase->getPrevNode())))
+    return phase.emitOpError("expected a lag of at most ")
+           << kMaxLag
+           << " only on peer memory, between maps or reductions of all ranks "
+              "that have whole rounds";
   return success();
 }
 
@@ -117,7 +137,8 @@ LogicalResult pkb::checkFused(func::FuncOp function, Route route) {
     if (auto kernel = dyn_cast<KernelOp>(op))
       return checkWarps(kernel);
     auto phase = dyn_cast<PhaseOp>(op);
-    return phase ? checkDecisions(phase, route) : success();
+    return success(!phase || (succeeded(checkDecisions(phase, route)) &&
+ succeeded(checkTurns(phase, route))));
   });
   return failure(walk.wasInterrupted());
 }

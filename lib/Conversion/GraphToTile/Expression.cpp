@@ -2,29 +2,39 @@
 
 #include "Expression.h"
 
+#include "Indexing.h"
+
+#include "pkb/Access.h"
+#include "pkb/GraphBuilder.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::pkb;
 
-/// The axes of `op`'s result that its operand `value` runs along.
-static SmallVector<int64_t> getOperandAxes(Operation *op, Value value) {
-  int64_t rank = cast<RankedTensorType>(op->getResultTypes()[0]).getRank();
-  if (auto broadcast = dyn_cast<linalg::BroadcastOp>(op))
-    return llvm::filter_to_vector(llvm::seq(rank), [&](int64_t axis) {
-      return !llvm::is_contained(broadcast.getDimensions(), axis);
-    });
-  // A norm's weight and bias have only the last axis.
-  return llvm::to_vector(llvm::seq(
-      rank - cast<RankedTensorType>(value.getType()).getRank(), rank));
+Expression::Expression(KernelEmitter &b, Box box)
+    : b(b), root(*this), map(IndexMap::identity(box.origin.size())),
+      box(std::move(box)) {}
+
+Expression::Expression(Expression &root, const IndexMap &map)
+    : b(root.b), root(root), map(map), box(map.apply(root.box)) {}
+
+Expression &Expression::follow(const IndexMap &to) {
+  if (to == root.map)
+    return root;
+  std::unique_ptr<Expression> &follower = root.followers[to];
+  if (!follower)
+    follower.reset(new Expression(root, to));
+  return *follower;
 }
 
 /// Keeps its own stack, as a chain of pointwise ops can be of any length.
 Value Expression::evaluate(Value value) {
-  auto isKnown = [&](Value input) { return tiles.contains(input); };
+  auto isKnown = [&](Value input) {
+    return root.bound.contains(input) || tiles.contains(input);
+  };
   SmallVector<Value> pending{value};
   while (!isKnown(value)) {
     Operation *op = pending.back().getDefiningOp();
@@ -36,7 +46,15 @@ Value Expression::evaluate(Value value) {
     Value tile = compute(pending.back());
     tiles[pending.pop_back_val()] = tile;
   }
-  return tiles.lookup(value);
+  return root.bound.lookup_or(value, tiles.lookup(value));
+}
+
+static Int lookUpByRank(Emitter &b, ArrayRef<int32_t> table) {
+  return b.wrap(tile::LookupOp::create(b, tile::RankOp::create(b), table));
+}
+
+Int pkb::getShardStart(Emitter &b, ShardOp shard) {
+  return lookUpByRank(b, shard.getParts()) * getShape(shard)[shard.getAxis()];
 }
 
 Value Expression::compute(Value value) {
@@ -46,19 +64,28 @@ Value Expression::compute(Value value) {
       .Case([&](ReceiveOp receive) {
         return b.memory.getChannel(receive).read(b, box);
       })
+      .Case<ViewOp, ReshapeOp>([&](auto layout) {
+        return follow(map.through(layout)).evaluate(layout.getSource());
+      })
+      .Case([&](ShardOp shard) {
+        Box own = box.shift(shard.getAxis(), getShardStart(b, shard));
+        return Expression(b, own).evaluate(shard.getSource());
+      })
+      .Case([&](tensor::ConcatOp concat) {
+        return computeConcat(concat, concat.getDim());
+      })
+      .Case([&](IotaOp iota) {
+        return getIndices(b, box, iota.getAxis(), getElementTypeOrSelf(value));
+      })
       .Case([&](RankOp) { return tile::RankOp::create(b); })
+      .Case([&](ByRankOp lookup) {
+        return b.i32(lookUpByRank(b, lookup.getTable()));
+      })
       .Case([&](RmsNormOp norm) {
         return computeNorm(norm, norm.getWeight(), nullptr);
       })
       .Case([&](LayerNormOp norm) {
         return computeNorm(norm, norm.getWeight(), norm.getBias());
-      })
-      .Case([&](linalg::BroadcastOp broadcast) {
-        Value input = broadcast.getInput();
-        if (broadcast.getDimensions().empty())
-          return evaluate(input);
-        return Expression(b, box.project(getOperandAxes(broadcast, input)))
-            .evaluate(input);
       })
       .Case([&](tensor::SplatOp splat) {
         return spread(evaluate(splat.getInput()));
@@ -70,28 +97,61 @@ Value Expression::compute(Value value) {
         return spread(
             arith::ConstantOp::create(b, splat.getSplatValue<TypedAttr>()));
       })
-      .Default([&](Operation *op) { return computePointwise(op); });
+      .Default([&](Operation *op) {
+        return isIndexed(op) ? emitIndexed(*this, op, box)
+                             : computePointwise(op);
+      });
 }
 
-Value Expression::spread(Value scalarOrColumn) {
-  return tile::BroadcastOp::create(
-      b, box.getType(getElementTypeOrSelf(scalarOrColumn)), scalarOrColumn);
+Value Expression::spread(Value scalar) {
+  return widenTile(
+      b, scalar, RankedTensorType::get({1, 1}, scalar.getType(), box.layout));
+}
+
+/// Most tiles lie in one part, so each part is behind a branch.
+Value Expression::computeConcat(Operation *concat, int64_t axis) {
+  Type element = getElementTypeOrSelf(concat->getResult(0));
+  Value result = widen(arith::ConstantOp::create(b, b.getZeroAttr(element)));
+  int64_t end = 0;
+  for (Value part : concat->getOperands()) {
+    int64_t begin = std::exchange(end, end + getShape(part)[axis]);
+    Box inPart = box.clip(b, axis, begin, end).shift(axis, -begin);
+    auto overwrite = [&]() -> Value {
+      Value tile = widen(Expression(b, inPart).evaluate(part));
+      if (begin == 0 || !llvm::is_contained(box.axes, axis))
+        return tile;
+      Value indices = getIndices(b, inPart, axis, b.getI32Type());
+      Value zeros =
+          widenTile(b, b.i32(0), cast<RankedTensorType>(indices.getType()));
+      Value isReached =
+          arith::CmpIOp::create(b, arith::CmpIPredicate::sge, indices, zeros);
+      return arith::SelectOp::create(b, widen(isReached), tile, result);
+    };
+    result = b.choose(inPart.isOccupied(b), overwrite, result);
+  }
+  return result;
 }
 
 Value Expression::computePointwise(Operation *op) {
+  auto operands = llvm::map_to_vector(
+      op->getOperands(), [&](Value operand) { return evaluate(operand); });
   Type type = op->getResultTypes()[0];
-  bool isTile = isa<RankedTensorType>(type);
-  SmallVector<Value> operands;
-  for (Value operand : op->getOperands()) {
-    Value value = evaluate(operand);
-    operands.push_back(isTile && !isa<RankedTensorType>(operand.getType())
-                           ? spread(value)
-                           : value);
+  if (isa<RankedTensorType>(type)) {
+    SmallVector<int64_t, 2> shape{1, 1};
+    for (Value operand : operands)
+      if (isa<RankedTensorType>(operand.getType()))
+        for (auto [size, own] : llvm::zip_equal(shape, getShape(operand)))
+          size = std::max(size, own);
+    auto common =
+        RankedTensorType::get(shape, getElementTypeOrSelf(type), box.layout);
+    for (Value &operand : operands)
+      operand = widenTile(b, operand, common);
+    type = common;
   }
+
   Operation *clone = b.clone(*op);
   clone->setOperands(operands);
-  if (isTile)
-    clone->getResult(0).setType(box.getType(getElementTypeOrSelf(type)));
+  clone->getResult(0).setType(type);
   // Fast maths would let the bits depend on what an op is fused with.
   if (auto fast = dyn_cast<arith::ArithFastMathInterface>(clone))
     clone->setAttr(fast.getFastMathAttrName(),
@@ -101,47 +161,24 @@ Value Expression::computePointwise(Operation *op) {
 }
 
 Value Expression::evaluateCentred(Operation *norm, Value mean) {
-  Value input = castTile(b, evaluate(norm->getOperand(0)), b.getF32Type());
-  return mean ? arith::SubFOp::create(b, input, spread(mean)) : input;
+  Value input = castTile(b, evaluateWide(norm->getOperand(0)), b.getF32Type());
+  return mean ? arith::SubFOp::create(b, input, widen(mean)) : input;
 }
 
 Value Expression::computeNorm(Operation *norm, Value weight, Value bias) {
   auto evaluateRow = [&](Value row) {
-    Expression inner(b, box.project(getOperandAxes(norm, row)));
-    return castTile(b, inner.evaluate(row), b.getF32Type());
+    IndexMap last = map;
+    last.offsets = {0};
+    llvm::fill(last.axes, -1);
+    last.axes.back() = 0;
+    return castTile(b, widen(follow(last).evaluate(row)), b.getF32Type());
   };
   auto [mean, scale] = statistics.at(norm);
   Value result = evaluateCentred(norm, mean);
-  result = arith::MulFOp::create(b, result, spread(scale));
+  result = arith::MulFOp::create(b, result, widen(scale));
   if (weight)
     result = arith::MulFOp::create(b, result, evaluateRow(weight));
   if (bias)
     result = arith::AddFOp::create(b, result, evaluateRow(bias));
   return castTile(b, result, getElementTypeOrSelf(norm->getResult(0)));
-}
-
-void pkb::awaitSources(KernelEmitter &b, Value root,
-                       const Footprint &footprint) {
-  SetVector<Value> values;
-  values.insert(root);
-  for (size_t next = 0; next < values.size(); ++next) {
-    Operation *op = values[next].getDefiningOp();
-    if (auto receive = dyn_cast_if_present<ReceiveOp>(op))
-      b.memory.getChannel(receive).await(b, receive, footprint);
-    if (!op || isa<GemmOp, ReceiveOp>(op))
-      continue;
-    for (Value operand : op->getOperands()) {
-      if (!isa<RankedTensorType>(operand.getType()))
-        continue;
-      if (cast<RankedTensorType>(operand.getType()).getRank() ==
-          std::ssize(footprint)) {
-        values.insert(operand);
-        continue;
-      }
-      Footprint narrower;
-      for (int64_t axis : getOperandAxes(op, operand))
-        narrower.push_back(footprint[axis]);
-      awaitSources(b, operand, narrower);
-    }
-  }
 }

@@ -3,7 +3,7 @@
 #ifndef PKB_CONVERSION_GRAPHTOTILE_EXPRESSION_H
 #define PKB_CONVERSION_GRAPHTOTILE_EXPRESSION_H
 
-#include "Lowering.h"
+#include "Sinks.h"
 
 namespace mlir::pkb {
 
@@ -13,39 +13,67 @@ struct RowStatistics {
 };
 
 /// Emits what is needed to have values of the graph in registers, for the
-/// elements of one box, and each of them once. The anchor's emitter supplies
-/// what cannot be computed from that box alone.
+/// elements of one box, and each of them once. Layout ops move no data: they
+/// evaluate their source on another box. The anchor's emitter binds what cannot
+/// be computed from a box alone.
 class Expression {
 public:
-  Expression(KernelEmitter &b, Box box) : b(b), box(std::move(box)) {}
+  Expression(KernelEmitter &b, Box box);
+  Expression(const Expression &) = delete;
 
   const Box &getBox() const { return box; }
+  KernelEmitter &getEmitter() const { return b; }
 
-  void setProduct(GemmOp gemm, Value tile) { tiles[gemm] = tile; }
+  /// Gives `value` its `tile`, whatever box it is then evaluated on.
+  void bind(Value value, Value tile) { root.bound[value] = tile; }
+
+  /// A scalar for a scalar. For a tensor, a tile that may be compact even where
+  /// the box is not.
+  Value evaluate(Value value);
+  /// The same, as large as the box.
+  Value evaluateWide(Value value) { return widen(evaluate(value)); }
+  Value widen(Value tile) { return widenTile(b, tile, box.getType(b.getF32Type())); }
+
+  /// The expression for the tensors that `map` leads to from the first box.
+  Expression &follow(const IndexMap &map);
+
+  void setProduct(GemmOp gemm, Value tile) { bind(gemm, tile); }
   void setStatistics(Operation *norm, RowStatistics rows) {
     statistics[norm] = rows;
   }
-
-  /// A tile for a tensor, and a scalar for a scalar.
-  Value evaluate(Value value);
-  /// A norm's input in f32, less the mean if there is one.
   Value evaluateCentred(Operation *norm, Value mean);
 
 private:
+  Expression(Expression &root, const IndexMap &map);
+
   Value compute(Value value);
-  Value computeNorm(Operation *norm, Value weight, Value bias);
+  Value computeConcat(Operation *concat, int64_t axis);
   Value computePointwise(Operation *op);
-  Value spread(Value scalarOrColumn);
+  /// A tile of one element.
+  Value spread(Value scalar);
+  Value computeNorm(Operation *norm, Value weight, Value bias);
 
   KernelEmitter &b;
+  Expression &root;
+  IndexMap map;
   Box box;
   DenseMap<Value, Value> tiles;
   DenseMap<Operation *, RowStatistics> statistics;
+
+  /// Only the root has these.
+  DenseMap<Value, Value> bound;
+  std::map<IndexMap, std::unique_ptr<Expression>> followers;
 };
 
-/// Waits for all that evaluating `footprint` of `root` reads from channels,
-/// other than the operands of GEMMs.
-void awaitSources(KernelEmitter &b, Value root, const Footprint &footprint);
+/// Where this rank's part starts in the source of `shard`.
+Int getShardStart(Emitter &b, ShardOp shard);
+
+/// Waits for all that an `item` of `phase` reads from channels, other than the
+/// operands of GEMMs.
+void awaitSources(KernelEmitter &b, PhaseOp phase, const Footprint &item);
+inline void awaitSources(KernelEmitter &b, Value root, const Footprint &item) {
+  awaitSources(b, cast<PhaseOp>(b.getPhase()), item);
+}
 
 } // namespace mlir::pkb
 

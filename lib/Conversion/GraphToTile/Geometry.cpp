@@ -2,6 +2,8 @@
 
 #include "Geometry.h"
 
+#include "pkb/GraphBuilder.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 #include <numeric>
@@ -106,18 +108,6 @@ Box Box::advance(int side, Int steps, ArrayRef<int64_t> tensor) const {
   return box;
 }
 
-Box Box::project(ArrayRef<int64_t> kept) const {
-  Box box = *this;
-  box.origin =
-      llvm::map_to_vector(kept, [&](int64_t at) { return origin[at]; });
-  for (std::optional<int64_t> &axis : box.axes) {
-    const auto *found = llvm::find(kept, axis);
-    axis = found == kept.end() ? std::nullopt
-                               : std::optional(found - kept.begin());
-  }
-  return box;
-}
-
 Box Box::shift(int64_t axis, Int by) const {
   Box box = *this;
   box.origin[axis] = origin[axis] + by;
@@ -128,23 +118,192 @@ Box Box::clip(Emitter &b, int64_t axis, Int begin, Int end) const {
   Box box = *this;
   Int index = origin[axis];
   if (const auto *side = llvm::find(axes, axis); side != axes.end()) {
+    assert(llvm::count(axes, axis) == 1 && "the window is no rectangle");
+    int64_t step = steps[side - axes.begin()];
+    auto countBefore = [&](Int limit) {
+      return step == 1 ? limit - index : ceilDiv(max(limit - index, 0), step);
+    };
     auto &[first, last] = box.window[side - axes.begin()];
-    first = max(first, begin - index);
-    last = min(last, end - index);
+    first = max(first, countBefore(begin));
+    last = min(last, countBefore(end));
   } else {
-    Value isInside = b.both(b.less(begin - 1, index), b.less(index, end));
-    box.window[0].second = b.select(isInside, window[0].second, 0);
+    Value isWithin = b.both(b.less(begin - 1, index), b.less(index, end));
+    box.isInside = isInside ? b.both(isInside, isWithin) : isWithin;
   }
   return box;
 }
 
+Value Box::isOccupied(Emitter &b) const {
+  Value result = isInside ? isInside : b.equal(0, 0);
+  for (auto [range, size] : llvm::zip_equal(window, shape))
+    result = b.both(result, b.less(range.first, min(range.second, size)));
+  return result;
+}
+
+//===----------------------------------------------------------------------===//
+// Index maps
+//===----------------------------------------------------------------------===//
+
+IndexMap IndexMap::identity(size_t rank) {
+  return {SmallVector<int64_t, 4>(rank, 0),
+          llvm::to_vector<4>(llvm::seq<int64_t>(rank)),
+          SmallVector<int64_t, 4>(rank, 1)};
+}
+
+IndexMap IndexMap::toRoot(PhaseOp phase, unsigned result) {
+  ArrayRef<int64_t> domain = phase.getShape();
+  ArrayRef<int64_t> root = phase.getRoot(result).getType().getShape();
+  IndexMap map{SmallVector<int64_t, 4>(root.size(), 0),
+               SmallVector<int64_t, 4>(domain.size(), -1),
+               SmallVector<int64_t, 4>(domain.size(), 0)};
+  for (auto [index, axis] : llvm::enumerate(phase.getFrame(result))) {
+    if (axis >= 0 && root[index] == domain[axis]) {
+      map.axes[axis] = static_cast<int64_t>(index);
+      map.steps[axis] = 1;
+    }
+  }
+  return map;
+}
+
+/// The map from the result of a view or reshape, or from its flat index, to its
+/// source.
+static IndexMap getMap(Operation *layout, bool isFlat) {
+  auto view = dyn_cast<ViewOp>(layout);
+  ArrayRef<int64_t> shape = getShape(layout->getResult(0));
+  if (view && !isFlat)
+    return {llvm::to_vector<4>(view.getOffsets()),
+            llvm::to_vector<4>(view.getAxes()),
+            llvm::to_vector<4>(view.getSteps())};
+  if (view && !view.isReshape()) {
+    assert(llvm::all_equal(view.getAxes()) && "only a splat is flat");
+    return {llvm::to_vector<4>(view.getOffsets()), {-1}, {0}};
+  }
+  if (isFlat)
+    return IndexMap::identity(1);
+  return {{0},
+          SmallVector<int64_t, 4>(shape.size(), 0),
+          llvm::to_vector<4>(llvm::drop_begin(getSuffixProducts(shape))),
+ !llvm::isInt<31>(llvm::product_of(shape))};
+}
+
+IndexMap IndexMap::through(Operation *layout) const {
+  IndexMap next =
+      getMap(layout, offsets.size() != getShape(layout->getResult(0)).size());
+  IndexMap map{next.offsets, axes, steps, isWide || next.isWide};
+  for (auto [offset, axis, step] :
+       llvm::zip_equal(offsets, next.axes, next.steps))
+    if (axis >= 0)
+      map.offsets[axis] += offset * step;
+  for (auto [axis, step] : llvm::zip_equal(map.axes, map.steps)) {
+    if (axis >= 0) {
+      step *= next.steps[axis];
+      axis = next.axes[axis];
+    }
+  }
+  return map;
+}
+
+Box IndexMap::apply(const Box &box) const {
+  Box image = box;
+  image.origin.assign(offsets.begin(), offsets.end());
+  for (auto [index, axis, step] : llvm::zip_equal(box.origin, axes, steps))
+    if (axis >= 0)
+      image.origin[axis] = image.origin[axis] + (isWide ? index.widen() : index) * step;
+  for (auto [axis, step] : llvm::zip_equal(image.axes, image.steps)) {
+    if (axis) {
+      step *= steps[*axis];
+      axis = axes[*axis] < 0 ? std::nullopt : std::optional(axes[*axis]);
+    }
+  }
+  return image;
+}
+
+Footprint IndexMap::apply(const Footprint &footprint) const {
+  Footprint image;
+  for (int64_t offset : offsets)
+    image.push_back({offset, 1, 1});
+  for (auto [span, axis, step] : llvm::zip_equal(footprint, axes, steps)) {
+    if (axis < 0)
+      continue;
+    Span &grown = image[axis];
+    Int first = isWide ? span.first.widen() : span.first;
+    Int size = isWide ? span.size.widen() : span.size;
+    grown.first = grown.first + first * step;
+    grown.size = size * step + (grown.size - step);
+    grown.bound += (span.bound - 1) * step;
+  }
+  return image;
+}
+
+Footprint pkb::unflatten(const Footprint &footprint, ArrayRef<int64_t> shape) {
+  if (footprint.size() == shape.size())
+    return footprint;
+  // Axes are narrowed for as long as the elements provably share an index.
+  Footprint result = llvm::map_to_vector<2>(shape, Span::whole);
+  Span rest = footprint.front();
+  SmallVector<int64_t> products = getSuffixProducts(shape);
+  for (auto [span, stride] :
+       llvm::zip_equal(result, llvm::drop_begin(products))) {
+    if (span.bound == 1)
+      continue;
+    Span pieces = rest.getPieces(stride);
+    span = {pieces.first.narrow(), pieces.size.narrow(), pieces.bound};
+    if (span.bound > 1)
+      break;
+    rest.first = rest.first % stride;
+  }
+  return result;
+}
+
+//===----------------------------------------------------------------------===//
+// Tiles
+//===----------------------------------------------------------------------===//
+
 Value pkb::castTile(Emitter &b, Value tile, Type element) {
-  Type type = cast<RankedTensorType>(tile.getType()).clone(element);
-  if (type == tile.getType())
+  auto from = cast<RankedTensorType>(tile.getType());
+  if (from.getElementType() == element)
     return tile;
-  if (element.isF32())
-    return arith::ExtFOp::create(b, type, tile);
-  return arith::TruncFOp::create(b, type, tile);
+  if (from.getElementTypeBitWidth() < element.getIntOrFloatBitWidth())
+    return arith::ExtFOp::create(b, from.clone(element), tile);
+  return arith::TruncFOp::create(b, from.clone(element), tile);
+}
+
+Value pkb::widenTile(Emitter &b, Value tile, RankedTensorType like) {
+  SmallVector<int64_t, 2> shape(like.getShape());
+  if (auto type = dyn_cast<RankedTensorType>(tile.getType()))
+    for (auto [size, own] : llvm::zip_equal(shape, type.getShape()))
+      size = std::max(size, own);
+  Type type = RankedTensorType::get(shape, getElementTypeOrSelf(tile),
+                                    like.getEncoding());
+  return type == tile.getType() ? tile
+                                : tile::BroadcastOp::create(b, type, tile);
+}
+
+Value pkb::getIndices(Emitter &b, const Box &box, int64_t axis, Type element) {
+  Box along = box;
+  for (std::optional<int64_t> &own : along.axes)
+    if (own != axis)
+      own.reset();
+  RankedTensorType type = along.getType(element);
+  auto fill = [&](Int number) {
+    return widenTile(
+        b, element.isInteger(64) ? b.i64(number) : b.i32(number), type);
+  };
+  Value indices = fill(box.origin[axis]);
+  for (int side : {0, 1}) {
+    if (!along.axes[side])
+      continue;
+    Value places = tile::IotaOp::create(
+        b, side == 0 ? tile::Lines::Rows : tile::Lines::Columns,
+        box.shape[side], box.layout);
+    places = widenTile(b, places, type);
+    if (element.isInteger(64))
+      places = arith::ExtSIOp::create(b, type, places);
+    if (box.steps[side] != 1)
+      places = arith::MulIOp::create(b, places, fill(box.steps[side]));
+    indices = arith::AddIOp::create(b, indices, places);
+  }
+  return indices;
 }
 
 //===----------------------------------------------------------------------===//
@@ -157,12 +316,20 @@ template <typename AccessOp, typename Before, typename... After>
 static AccessOp createAccess(Emitter &b, Storage storage, const Box &box,
                              Before before, After... after) {
   Int offset = storage.offset;
+  if (box.origin.size() != storage.shape.size())
+    storage.strides = {1};
   for (auto [index, stride] : llvm::zip_equal(box.origin, storage.strides))
     offset = offset + index.widen() * stride;
   auto getStride = [&](int side) {
-    return box.axes[side] ? storage.strides[*box.axes[side]] : 0;
+    return box.axes[side] ? storage.strides[*box.axes[side]] * box.steps[side]
+                          : 0;
   };
-  auto [rows, columns] = box.window;
+  auto getWindow = [&](int side) {
+    return box.axes[side] ? box.window[side] : std::pair<Int, Int>(0, 1);
+  };
+  std::pair<Int, Int> rows = getWindow(0), columns = getWindow(1);
+  if (box.isInside)
+    rows.second = b.select(box.isInside, rows.second, 0);
 
   int64_t vector = getStride(1) == 1 ? box.layout.getVector() : 1;
   for (Int number : {offset, Int(getStride(0)), columns.first, columns.second})
@@ -179,5 +346,6 @@ Value Storage::load(Emitter &b, const Box &box) const {
 }
 
 void Storage::store(Emitter &b, Value tile, const Box &box, Value peer) const {
+  tile = widenTile(b, tile, box.getType(getElementTypeOrSelf(tile)));
   createAccess<tile::StoreOp>(b, *this, box, tile, peer);
 }

@@ -12,23 +12,6 @@ namespace mlir::pkb {
 using namespace mlir;
 using namespace mlir::pkb;
 
-/// Tells the peers, as the kernel's first item, that they may put.
-static void emitAnnouncements(KernelEmitter &b, KernelOp kernel) {
-  SmallVector<Channel *> channels;
-  kernel.walk([&](SendOp send) {
-    if (b.memory.getChannel(send).hasPuts())
-      channels.push_back(&b.memory.getChannel(send));
-  });
-  if (channels.empty())
-    return;
-  PhaseOp first = *kernel.getOps<PhaseOp>().begin();
-  b.work(first.getAnchor() == Anchor::Relay ? Job::Relay : Job::Compute,
-         getWarps(first), b.addQueue(1), [&](Int) {
-           for (Channel *channel : channels)
-             channel->announce(b);
-         });
-}
-
 static void emitKernel(KernelOp fused, Memory &memory,
                        Declarations &declarations,
                        SmallVectorImpl<PhaseItems> &phases) {
@@ -45,13 +28,23 @@ static void emitKernel(KernelOp fused, Memory &memory,
 
   KernelEmitter b(kernel, memory);
   emitAnnouncements(b, fused);
+  SmallVector<PhaseOp> takingTurns;
   for (PhaseOp phase : fused.getOps<PhaseOp>()) {
     int64_t begin = b.getItems();
-    b.setLoc(phase.getLoc());
+    b.startPhase(phase);
     (phase.getAnchor() == Anchor::Gemm ? emitGemmPhase : emitMapPhase)(b,
                                                                        phase);
+    takingTurns.push_back(phase);
+    auto next = dyn_cast<PhaseOp>(phase->getNextNode());
+    if (!next || !next.getLag()) {
+      if (takingTurns.size() > 1)
+        b.interleave(takingTurns);
+      takingTurns.clear();
+    }
     phases.push_back({phase, kernel, begin, b.getItems()});
   }
+  if (std::optional<uint64_t> blocks = fused.getBlocks())
+    kernel.setBlocks(*blocks);
   // Beside other ranks' kernels or NCCL's, a block may start late. With strided
   // items it would still have its whole share to do.
   if (kernel.waits() || getWorldSize(fused) > 1)

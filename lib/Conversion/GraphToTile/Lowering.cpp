@@ -7,50 +7,6 @@
 using namespace mlir;
 using namespace mlir::pkb;
 
-//===----------------------------------------------------------------------===//
-// Memory
-//===----------------------------------------------------------------------===//
-
-Memory::Memory(func::FuncOp function, Declarations &declarations,
-               bool isPaced) {
-  auto declare = [&](Value value, tile::Space space, int64_t index) {
-    auto type = cast<RankedTensorType>(value.getType());
-    tile::BufferOp buffer = declarations.addBuffer(
-        value.getLoc(), stringifySpace(space) + Twine(index), space, index,
-        type.getNumElements(), type.getElementType());
-    SmallVector<int64_t> products = getSuffixProducts(type.getShape());
-    return Storage{buffer, llvm::to_vector(type.getShape()),
-                   llvm::to_vector(llvm::drop_begin(products)), 0};
-  };
-  for (BlockArgument argument : function.getArguments())
-    arguments.push_back(
-        declare(argument, tile::Space::Argument, argument.getArgNumber()));
-  for (OpOperand &use : function.front().getTerminator()->getOpOperands()) {
-    auto result = cast<OpResult>(use.get());
-    Operation *phase = cast<KernelOp>(result.getOwner())
-                           .getBody()
-                           ->getTerminator()
-                           ->getOperand(result.getResultNumber())
-                           .getDefiningOp();
-    results[phase].push_back(
-        declare(result, tile::Space::Result, use.getOperandNumber()));
-  }
-  function.walk([&](SendOp send) {
-    channels[send] = std::make_unique<Channel>(send, declarations, isPaced);
-    if (send.getInPlace())
-      channels[send]->deliverOwnPartTo(getResults(findReturningPhase(send)));
-  });
-}
-
-const Storage &Memory::getStorage(Value value) {
-  if (auto argument = dyn_cast<BlockArgument>(value))
-    return arguments[argument.getArgNumber()];
-  return getChannel(value.getDefiningOp<ReceiveOp>()).getStorage();
-}
-
-//===----------------------------------------------------------------------===//
-// KernelEmitter
-//===----------------------------------------------------------------------===//
 
 KernelEmitter::KernelEmitter(tile::KernelOp kernel, Memory &memory)
     : Emitter(kernel.getLoc(), kernel.getContext()), memory(memory),
@@ -66,14 +22,28 @@ void KernelEmitter::moveToDeclarations() {
     setInsertionPoint(roles.begin()->second);
 }
 
+void KernelEmitter::startPhase(PhaseOp phase) {
+  current = phase;
+  setLoc(phase.getLoc());
+}
+
 Value KernelEmitter::addQueue(int64_t count) {
   moveToDeclarations();
   Int begin = max(wrap(kernel.getBody()->getArgument(0)) - items, 0);
   Int end = min(wrap(kernel.getBody()->getArgument(1)) - items, count);
+  if (current && current.getRanks()) {
+    SmallVector<int32_t> runs(getWorldSize(current));
+    for (int32_t rank : *current.getRanks())
+      runs[rank] = 1;
+    end = end * wrap(tile::LookupOp::create(*this, tile::RankOp::create(*this),
+                                            runs));
+  }
   items += count;
   Value first = i32(begin), last = i32(end);
-  return tile::QueueOp::create(*this, tile::Schedule::Strided, first, last,
+  Value queue = tile::QueueOp::create(*this, tile::Schedule::Strided, first, last,
                                IntegerAttr());
+  queueSizes[queue] = count;
+  return queue;
 }
 
 void KernelEmitter::work(Job job, int64_t warps, Value queue, size_t counters,
@@ -112,39 +82,60 @@ void KernelEmitter::work(Job job, int64_t warps, Value queue,
        [&](Int item, MutableArrayRef<Int>) { body(item); });
 }
 
+void KernelEmitter::interleave(ArrayRef<PhaseOp> phases) {
+  struct Turn {
+    tile::WorkOp loop;
+    int64_t inRound, inPart, parts, delay;
+  };
+  auto loops = llvm::to_vector(roles[Job::Compute].getOps<tile::WorkOp>());
+  SmallVector<Turn> turns;
+  int64_t delay = 0, rounds = 0, slots = 0;
+  for (auto [each, loop] :
+       llvm::zip_equal(phases, ArrayRef(loops).take_back(phases.size()))) {
+    PhaseOp phase = each;
+    int64_t inRound = phase.getRoundAttr()[0], inPart = phase.getRoundAttr()[1];
+    int64_t count = queueSizes.at(loop->getOperand(0));
+    int64_t parts = llvm::divideCeilSigned(count, inPart);
+    delay += static_cast<int64_t>(phase.getLag().value_or(0));
+    turns.push_back({loop, inRound, inPart, parts, delay});
+    rounds = std::max(rounds, delay + inPart / inRound);
+    slots += parts * inRound;
+    items -= count;
+  }
+
+  auto takeTurn = [&](Turn turn, Int round, Int slot) {
+    Int item = slot / turn.inRound * turn.inPart + round * turn.inRound +
+               slot % turn.inRound;
+    when(less(item, queueSizes.at(turn.loop.getQueue())), [&] {
+      Block *body = turn.loop.getBody();
+      body->getArgument(0).replaceAllUsesWith(i32(item));
+      for (Operation &op : llvm::make_early_inc_range(body->without_terminator()))
+        op.moveBefore(getInsertionBlock(), getInsertionPoint());
+    });
+  };
+  work(Job::Compute, getWarps(phases[0]), addQueue(rounds * slots), [&](Int item) {
+    Int slot = item % slots;
+    for (Turn turn : turns) {
+      Int round = item / slots - turn.delay;
+      auto isBelow = [&](Int index, int64_t end) {
+        return both(less(-1, index), less(index, end));
+      };
+      when(both(isBelow(slot, turn.parts * turn.inRound),
+                isBelow(round, turn.inPart / turn.inRound)),
+           [&] { takeTurn(turn, round, slot); });
+      slot = slot - turn.parts * turn.inRound;
+    }
+  });
+  for (Turn turn : turns) {
+    Operation *queue = turn.loop.getQueue().getDefiningOp();
+    turn.loop.erase();
+    queue->erase();
+  }
+}
+
 int64_t pkb::getWarps(PhaseOp phase) {
   if (phase.getAnchor() == Anchor::Gemm)
     return phase.getTileAttr()[0] / hopper::kRowsPerGemmWarp;
   return phase.getWarpsAttr()[0] * phase.getWarpsAttr()[1];
 }
 
-//===----------------------------------------------------------------------===//
-// Sinks
-//===----------------------------------------------------------------------===//
-
-Sinks::Sinks(KernelEmitter &b, PhaseOp phase, Footprint footprint,
-             std::optional<Int> target)
-    : b(b), chunk(std::move(footprint)), results(b.memory.getResults(phase)) {
-  for (SendOp send : phase.getOps<SendOp>()) {
-    Channel &channel = b.memory.getChannel(send);
-    channels.emplace_back(&channel, target ? Span{*target, 1, 1}
-                                           : channel.getTargets(b, chunk));
-  }
-}
-
-void Sinks::awaitRoom() {
-  for (auto [channel, targets] : channels)
-    channel->awaitRoom(b, targets);
-}
-
-void Sinks::write(Value tile, const Box &box) {
-  for (auto [channel, targets] : channels)
-    channel->write(b, tile, box, targets);
-  for (const Storage &result : results)
-    result.store(b, tile, box);
-}
-
-void Sinks::publish() {
-  for (auto [channel, targets] : channels)
-    channel->publish(b, chunk, targets);
-}

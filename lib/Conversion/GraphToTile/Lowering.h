@@ -1,36 +1,13 @@
-//===- Lowering.h - What the parts of the lowering to tiles share -*- C++
-//-*-===//
+//===- Lowering.h - What the parts of the lowering share --------*- C++ -*-===//
 
 #ifndef PKB_CONVERSION_GRAPHTOTILE_LOWERING_H
 #define PKB_CONVERSION_GRAPHTOTILE_LOWERING_H
 
-#include "Channel.h"
-
-#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "Memory.h"
 
 #include <map>
 
 namespace mlir::pkb {
-
-/// Where the tensors of a fused graph live in its program.
-class Memory {
-public:
-  Memory(func::FuncOp function, Declarations &declarations, bool isPaced);
-
-  Channel &getChannel(SendOp send) { return *channels.at(send); }
-  Channel &getChannel(ReceiveOp receive) {
-    return getChannel(receive.getSender());
-  }
-  /// The storage of an argument, or of what a channel without a sum delivers.
-  const Storage &getStorage(Value value);
-  /// The function's results that `phase` computes.
-  ArrayRef<Storage> getResults(PhaseOp phase) { return results[phase]; }
-
-private:
-  SmallVector<Storage, 0> arguments;
-  DenseMap<Operation *, SmallVector<Storage, 0>> results;
-  DenseMap<Operation *, std::unique_ptr<Channel>> channels;
-};
 
 /// The jobs that a block's warps may have, in the order of their roles. A
 /// courier signals what the computing warps have stored, and so keeps the slow
@@ -50,6 +27,9 @@ public:
     return Op::create(*this, args...);
   }
 
+  /// Makes the queues that follow those of `phase`, and empty on other ranks.
+  void startPhase(PhaseOp phase);
+  PhaseOp getPhase() const { return current; }
   /// Declares a queue for the kernel's next `count` items. They count from 0.
   Value addQueue(int64_t count);
 
@@ -58,6 +38,10 @@ public:
   /// The same, carrying counters that start at 0 from item to item.
   void work(Job job, int64_t warps, Value queue, size_t counters,
             function_ref<void(Int, MutableArrayRef<Int>)> body);
+
+  /// Replaces the latest queues, one for each of `phases`, by one in which their
+  /// items take turns.
+  void interleave(ArrayRef<PhaseOp> phases);
 
   /// The items of all queues so far.
   int64_t getItems() const { return items; }
@@ -68,26 +52,10 @@ private:
   void moveToDeclarations();
 
   tile::KernelOp kernel;
+  PhaseOp current;
   std::map<Job, tile::RoleOp> roles;
+  DenseMap<Value, int64_t> queueSizes;
   int64_t items = 0;
-};
-
-/// Where the root of a phase goes, for one item.
-class Sinks {
-public:
-  /// `target` narrows a gather to one member.
-  Sinks(KernelEmitter &b, PhaseOp phase, Footprint chunk,
-        std::optional<Int> target = std::nullopt);
-
-  void awaitRoom();
-  void write(Value tile, const Box &box);
-  void publish();
-
-private:
-  KernelEmitter &b;
-  Footprint chunk;
-  ArrayRef<Storage> results;
-  SmallVector<std::pair<Channel *, Span>, 1> channels;
 };
 
 /// Checks that `function` is fused for `route`, by decisions that fit together.
@@ -96,7 +64,11 @@ LogicalResult checkFused(func::FuncOp function, Route route);
 /// The warps that compute a phase.
 int64_t getWarps(PhaseOp phase);
 
+/// Tells the peers, as the kernel's first item, that they may put.
+void emitAnnouncements(KernelEmitter &b, KernelOp kernel);
+
 /// Add a phase's queue and loops to a kernel.
+void emitDotPhase(KernelEmitter &b, PhaseOp phase);
 void emitGemmPhase(KernelEmitter &b, PhaseOp phase);
 void emitMapPhase(KernelEmitter &b, PhaseOp phase);
 

@@ -1,7 +1,11 @@
 pkb_sources(
-  CutValues.cpp
+  Demand.cpp
   FormKernels.cpp
   FormPhases.cpp
+  Grouping.cpp
+  InterleavePhases.cpp
+  Loop.cpp
 
   LINK
+  MLIRAnalysis
   MLIRPass)

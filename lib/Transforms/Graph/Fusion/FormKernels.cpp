@@ -1,5 +1,6 @@
 //===- FormKernels.cpp - Groups neighbouring phases into kernels ----------===//
 
+#include "pkb/GraphBuilder.h"
 #include "pkb/Passes.h"
 
 namespace mlir::pkb {
@@ -12,14 +13,42 @@ using namespace mlir::pkb;
 
 using Phases = SmallVector<PhaseOp>;
 
-static bool isGemm(PhaseOp phase) { return phase.getAnchor() == Anchor::Gemm; }
+/// The workspace is reused only from kernel to kernel, and ptxas takes more than
+/// twice the time for twice the code.
+constexpr size_t kMaxPhases = 12;
 
-/// Whether `to` receives from `from` through a send that `accepts` takes.
-static bool feeds(PhaseOp from, PhaseOp to,
-                  function_ref<bool(SendOp)> accepts) {
-  return llvm::any_of(to.getOps<ReceiveOp>(), [&](ReceiveOp receive) {
-    SendOp sender = receive.getSender();
-    return sender->getParentOp() == from && accepts(sender);
+static bool multiplies(PhaseOp phase) { return !phase.getOps<GemmOp>().empty(); }
+
+static SmallVector<SendOp> getSources(PhaseOp phase) {
+  SmallVector<SendOp> sends;
+  for (ReceiveOp receive : phase.getOps<ReceiveOp>())
+    sends.append(receive.getSenders());
+  return sends;
+}
+
+/// Whether `to` reads what `from` moves between ranks, with no sum on the way.
+static bool movesTo(PhaseOp from, PhaseOp to) {
+  return llvm::any_of(getSources(to), [&](SendOp send) {
+    return send->getParentOp() == from && !send.isLocal() && !send.sums();
+  });
+}
+
+static bool crossesRanks(PhaseOp phase) {
+  auto isRemote = [](SendOp send) { return !send.isLocal(); };
+  return llvm::any_of(phase.getOps<SendOp>(), isRemote) ||
+         llvm::any_of(getSources(phase), isRemote);
+}
+
+/// Whether `next` finishes a reduction that one of the `open` phases began. Rows
+/// that overflow the cache do not count, as their phases are to take turns.
+static bool finishesReduction(ArrayRef<PhaseOp> open, PhaseOp next) {
+  constexpr int64_t kCachedElements = 8 << 20;
+  return llvm::any_of(getSources(next), [&](SendOp send) {
+    auto reduce = send.getInput().getDefiningOp<ReduceAxisOp>();
+    return reduce && reduce.getChunk() &&
+           (!reduce.isAlongRows() ||
+            reduce.getSource().getType().getNumElements() <= kCachedElements) &&
+           llvm::is_contained(open, send->getParentOp());
   });
 }
 
@@ -27,19 +56,25 @@ static bool feeds(PhaseOp from, PhaseOp to,
 /// nothing if `next` joins all of it.
 static std::optional<Phases::iterator> findSplit(Phases &open, PhaseOp next,
                                                  bool fuse) {
-  if (!fuse) {
-    bool completesCollective =
-        feeds(open.back(), next, [](SendOp send) { return !send.isLocal(); });
-    return completesCollective ? std::nullopt : std::optional(open.end());
-  }
-  auto *gemm = llvm::find_if(open, isGemm);
-  if (!isGemm(next) || gemm == open.end())
+  if (!fuse && Origin(open.back()).identity != Origin(next).identity)
+    return open.end();
+  // A kernel that never waits needs no flags and no claims. If all items must
+  // end anyway, a launch costs less than those.
+  if (finishesReduction(open, next) && llvm::none_of(open, crossesRanks))
+    return open.end();
+
+  // Sorting and a GEMM's pipeline both need shared memory.
+  auto sorts = [](PhaseOp phase) { return !phase.getOps<ArgsortOp>().empty(); };
+  if ((sorts(next) && llvm::any_of(open, multiplies)) ||
+      (multiplies(next) && llvm::any_of(open, sorts)))
+    return open.end();
+
+  auto *product = llvm::find_if(open, multiplies);
+  bool hasTwo = multiplies(next) && product != open.end();
+  if (!hasTwo && open.size() < kMaxPhases)
     return std::nullopt;
-  return std::find_if(gemm + 1, open.end(), [&](PhaseOp phase) {
-    return feeds(phase, next, [](SendOp send) {
-      return send.gathers();
-    });
-  });
+  return std::find_if(hasTwo ? product + 1 : open.end() - 1, open.end(),
+                      [&](PhaseOp phase) { return movesTo(phase, next); });
 }
 
 static void formKernel(ArrayRef<PhaseOp> phases) {

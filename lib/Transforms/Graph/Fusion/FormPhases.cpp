@@ -1,7 +1,11 @@
-//===- FormPhases.cpp - Wraps each sent or returned tensor in a phase -----===//
+//===- FormPhases.cpp - Wraps each group of ops in a phase ----------------===//
 
+#include "Grouping.h"
+
+#include "pkb/GraphBuilder.h"
 #include "pkb/Passes.h"
 
+#include "mlir/Analysis/TopologicalSortUtils.h"
 #include "mlir/IR/IRMapping.h"
 
 namespace mlir::pkb {
@@ -12,16 +16,16 @@ namespace mlir::pkb {
 using namespace mlir;
 using namespace mlir::pkb;
 
-/// The ops that compute `root` from arguments and channels, in order.
-static SmallVector<Operation *> getExpression(Value root) {
+/// The ops that compute `results` from arguments and channels, in order.
+static SmallVector<Operation *> getExpression(ValueRange results) {
   SetVector<Operation *> ops;
-  auto add = [&](Value value) {
-    if (value.getDefiningOp() && !isa<ChannelType>(value.getType()))
-      ops.insert(value.getDefiningOp());
-  };
-  add(root);
+  for (Value result : results)
+    if (Operation *op = result.getDefiningOp())
+      ops.insert(op);
   for (size_t next = 0; next < ops.size(); ++next)
-    llvm::for_each(ops[next]->getOperands(), add);
+    for (Value operand : ops[next]->getOperands())
+      if (operand.getDefiningOp() && !isa<ChannelType>(operand.getType()))
+        ops.insert(operand.getDefiningOp());
 
   SmallVector<Operation *> sorted = ops.takeVector();
   llvm::sort(sorted,
@@ -29,64 +33,74 @@ static SmallVector<Operation *> getExpression(Value root) {
   return sorted;
 }
 
-static Anchor getAnchor(ArrayRef<Operation *> ops) {
-  if (llvm::any_of(ops, llvm::IsaPred<GemmOp>))
-    return Anchor::Gemm;
-  if (llvm::any_of(ops, llvm::IsaPred<LayerNormOp, RmsNormOp>))
-    return Anchor::Rows;
-  return Anchor::Map;
+/// Writes down what the phase's defaults do not say already.
+static void setLoop(PhaseOp phase, const Group &group) {
+  const Loop &loop = group.loop;
+  Builder builder(phase.getContext());
+  if (!loop.ranks.all())
+    phase.setRanks(llvm::to_vector_of<int32_t>(loop.ranks.set_bits()));
+
+  bool areAllWhole = true;
+  SmallVector<Attribute> frames;
+  for (auto [result, sink] : llvm::enumerate(group.sinks)) {
+    frames.push_back(builder.getDenseI64ArrayAttr(sink.frame));
+    areAllWhole &= sink.frame == getWholeFrame(loop.domain) &&
+                   getShape(phase.getRoot(result)) == ArrayRef(loop.domain);
+  }
+  if (areAllWhole)
+    return;
+  phase.setDomain(loop.domain);
+  phase.setFramesAttr(builder.getArrayAttr(frames));
 }
 
-/// Builds a phase that computes the value of `sinks`, and hands its results to
+/// Builds a phase that computes the sinks of `group`, and hands its results to
 /// their users.
-static void formPhase(OpBuilder builder, ArrayRef<OpOperand *> sinks) {
-  Value root = sinks.front()->get();
-  auto getResult = [&](OpOperand *sink) -> Value {
-    auto send = dyn_cast<SendOp>(sink->getOwner());
-    return send ? send.getChannel() : root;
-  };
-  SmallVector<Value> results = llvm::map_to_vector(sinks, getResult);
-  SmallVector<Operation *> ops = getExpression(root);
-  auto phase = PhaseOp::create(builder, root.getLoc(),
-                               ValueRange(results).getTypes(), getAnchor(ops));
+static void formPhase(OpBuilder builder, const Group &group) {
+  auto results =
+      llvm::map_to_vector(group.sinks, [](const Group::Sink &sink) -> Value {
+        auto send = dyn_cast<SendOp>(sink.use->getOwner());
+        return send ? send.getChannel() : sink.use->get();
+      });
+  // A result's reshape is no work, and so not what the phase came from.
+  Value first = results.front();
+  if (auto reshape = first.getDefiningOp<ReshapeOp>())
+    first = reshape.getSource();
+  auto phase = PhaseOp::create(builder, first.getLoc(),
+                               ValueRange(results).getTypes(), group.loop.anchor);
 
   builder.setInsertionPointToStart(phase.getBody());
   IRMapping mapping;
-  for (Operation *op : ops)
+  for (Operation *op : getExpression(results))
     builder.clone(*op, mapping);
-  for (auto [sink, result] : llvm::zip_equal(sinks, phase.getResults())) {
-    if (auto send = dyn_cast<SendOp>(sink->getOwner())) {
-      builder.clone(*send, mapping);
+  YieldOp::create(builder, phase.getLoc(),
+                  llvm::map_to_vector(results, [&](Value result) {
+                    return mapping.lookupOrDefault(result);
+                  }));
+  setLoop(phase, group);
+
+  for (auto [sink, result] : llvm::zip_equal(group.sinks, phase.getResults())) {
+    if (auto send = dyn_cast<SendOp>(sink.use->getOwner()))
       send.replaceAllUsesWith(result);
-    } else {
-      sink->set(result);
-    }
+    else
+      sink.use->set(result);
   }
-  for (Value &result : results)
-    result = mapping.lookupOrDefault(result);
-  YieldOp::create(builder, root.getLoc(), results);
 }
 
 namespace {
 struct FormPhases : pkb::impl::FormPhasesPassBase<FormPhases> {
+  using Base::Base;
+
   void runOnOperation() override {
+    SmallVector<Group, 0> groups = groupOps(getOperation(), fuse);
     Block &body = getOperation().front();
-    auto ops = llvm::to_vector(llvm::make_pointer_range(body));
-
-    llvm::MapVector<Value, SmallVector<OpOperand *>> sinks;
-    for (Operation *op : ops)
-      if (isa<SendOp, func::ReturnOp>(op))
-        for (OpOperand &use : op->getOpOperands())
-          sinks[use.get()].push_back(&use);
-
-    // A phase stands where its root does, which keeps the user's order. One
-    // that only passes an argument on stands where that is first needed.
-    for (auto &[root, uses] : sinks) {
-      Operation *place = root.getDefiningOp();
-      formPhase(OpBuilder(place ? place : uses.front()->getOwner()), uses);
-    }
-    for (Operation *op : llvm::drop_begin(llvm::reverse(ops)))
+    auto ops =
+        llvm::to_vector(llvm::make_pointer_range(body.without_terminator()));
+    for (const Group &group : groups)
+      formPhase(OpBuilder(body.getTerminator()), group);
+    for (Operation *op : llvm::reverse(ops))
       op->erase();
+    // A group may have joined one that reads from a later group.
+    sortTopologically(&body);
   }
 };
 } // namespace

@@ -1,0 +1,45 @@
+//===- Sinks.h - Where the roots of a phase go ------------------*- C++ -*-===//
+
+#ifndef PKB_CONVERSION_GRAPHTOTILE_SINKS_H
+#define PKB_CONVERSION_GRAPHTOTILE_SINKS_H
+
+#include "Lowering.h"
+
+namespace mlir::pkb {
+
+class Expression;
+
+/// Stores and sends what one item of a phase computes.
+class Sinks {
+public:
+  /// `target` narrows a gather to one member.
+  Sinks(KernelEmitter &b, PhaseOp phase, const Footprint &item,
+        std::optional<Int> target = std::nullopt);
+
+  void awaitRoom();
+  /// Evaluates and stores the roots of the phase's `results`, or of all.
+  void write(ArrayRef<unsigned> results, Expression &expression);
+  void write(Expression &expression);
+  /// Stores a `tile` of a result's root, for a `box` of the domain.
+  void write(unsigned result, Value tile, const Box &box);
+  void write(Value tile, const Box &box) { write(0, tile, box); }
+  void publish();
+
+private:
+  struct Sink {
+    IndexMap map;
+    /// What the item computes of the root.
+    Footprint chunk;
+    ArrayRef<Storage> results;
+    Channel *channel = nullptr;
+    Span targets;
+  };
+
+  KernelEmitter &b;
+  PhaseOp phase;
+  SmallVector<Sink, 1> sinks;
+};
+
+} // namespace mlir::pkb
+
+#endif // PKB_CONVERSION_GRAPHTOTILE_SINKS_H

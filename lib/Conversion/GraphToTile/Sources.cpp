@@ -1,0 +1,95 @@
+//===- Sources.cpp - Waits for what an item reads -------------------------===//
+
+#include "Expression.h"
+
+#include "pkb/Access.h"
+#include "pkb/GraphBuilder.h"
+
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+#include <set>
+
+using namespace mlir;
+using namespace mlir::pkb;
+
+namespace {
+/// Follows a footprint as Expression follows a box.
+class SourceFinder {
+public:
+  SourceFinder(KernelEmitter &b, Footprint footprint)
+      : b(b), footprint(std::move(footprint)) {}
+
+  void await(Value value, IndexMap map);
+  void await(Value value) { await(value, IndexMap::identity(footprint.size())); }
+
+private:
+  void visit(Operation *op, const IndexMap &map);
+  void visitConcat(tensor::ConcatOp concat, const Footprint &whole);
+
+  KernelEmitter &b;
+  Footprint footprint;
+  SmallVector<std::pair<Value, IndexMap>> pending;
+  std::set<std::pair<Operation *, IndexMap>> visited;
+};
+} // namespace
+
+void SourceFinder::await(Value value, IndexMap map) {
+  pending.emplace_back(value, std::move(map));
+  while (!pending.empty()) {
+    auto [next, at] = pending.pop_back_val();
+    Operation *op = next.getDefiningOp();
+    if (op && isa<RankedTensorType>(next.getType()) &&
+        visited.emplace(op, at).second)
+      visit(op, at);
+  }
+}
+
+void SourceFinder::visit(Operation *op, const IndexMap &map) {
+  if (auto receive = dyn_cast<ReceiveOp>(op)) {
+    b.memory.getChannel(receive).await(
+        b, receive, unflatten(map.apply(footprint), getShape(receive)));
+  } else if (isa<ViewOp, ReshapeOp>(op)) {
+    pending.emplace_back(op->getOperand(0), map.through(op));
+  } else if (auto shard = dyn_cast<ShardOp>(op)) {
+    Footprint own = map.apply(footprint);
+    own[shard.getAxis()] = own[shard.getAxis()].shift(getShardStart(b, shard));
+    SourceFinder(b, own).await(shard.getSource());
+  } else if (auto concat = dyn_cast<tensor::ConcatOp>(op)) {
+    visitConcat(concat, map.apply(footprint));
+  } else if (isa<ReduceAxisOp>(op)) {
+    pending.emplace_back(op->getOperand(0), IndexMap::identity(footprint.size()));
+  } else if (isa<LayerNormOp, RmsNormOp>(op)) {
+    pending.emplace_back(op->getOperand(0), map);
+    for (Value row : op->getOperands().drop_front())
+      SourceFinder(b, {footprint.back()}).await(row);
+  } else if (!isa<GemmOp>(op)) {
+    for (OpOperand &use : op->getOpOperands()) {
+      if (!readsFromMemory(use)) {
+        pending.emplace_back(use.get(), map);
+        continue;
+      }
+      Value base = getBase(use.get());
+      SourceFinder(b, llvm::map_to_vector<2>(getShape(base), Span::whole))
+          .await(base);
+    }
+  }
+}
+
+void SourceFinder::visitConcat(tensor::ConcatOp concat, const Footprint &whole) {
+  int64_t axis = concat.getDimAttr().getInt(), end = 0;
+  for (Value part : concat.getInputs()) {
+    int64_t begin = std::exchange(end, end + getShape(part)[axis]);
+    Footprint inPart = whole;
+    inPart[axis] = whole[axis].clip(begin, end).shift(-begin);
+    b.when(b.less(0, inPart[axis].size),
+           [&] { SourceFinder(b, inPart).await(part); });
+  }
+}
+
+void pkb::awaitSources(KernelEmitter &b, PhaseOp phase, const Footprint &item) {
+  if (phase.getOps<ReceiveOp>().empty())
+    return;
+  SourceFinder finder(b, item);
+  for (unsigned result : llvm::seq(phase.getNumResults()))
+    finder.await(phase.getRoot(result), IndexMap::toRoot(phase, result));
+}

@@ -1,0 +1,555 @@
+//===- Grouping.cpp - Which ops share a phase -----------------------------===//
+
+#include "Grouping.h"
+
+#include "pkb/Access.h"
+#include "pkb/GraphBuilder.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/TypeUtilities.h"
+
+#include <map>
+
+using namespace mlir;
+using namespace mlir::pkb;
+
+/// Costs count simple instructions for each element. An H100 runs about eight
+/// in the time that it moves a byte.
+constexpr int64_t kByteCost = 8, kFunctionCost = 12;
+
+/// No value floats that takes more than this.
+constexpr int64_t kMaxFloatingOps = 48, kMaxFloatingLoads = 6;
+
+static int64_t getMoveCost(Value value) {
+  return kByteCost * llvm::divideCeilSigned(
+                         getElementTypeOrSelf(value).getIntOrFloatBitWidth(), 8);
+}
+
+static bool isTensor(Value value) {
+  return isa<RankedTensorType>(value.getType());
+}
+
+static bool isPointwise(Operation *op) {
+  return op->hasTrait<OpTrait::Elementwise>();
+}
+
+/// Whether `op` repeats elements of its source along an axis before the last.
+/// A repeat along the last costs nothing, as a tile holds a row's value once.
+static bool repeatsRows(Operation *op) {
+  auto view = dyn_cast<ViewOp>(op);
+  if (!view || view.getAxes().empty())
+    return false;
+  return llvm::any_of(llvm::zip(getShape(view), view.getAxes().drop_back()),
+                      [](auto pair) {
+                        auto [size, axis] = pair;
+                        return size > 1 && axis < 0;
+                      });
+}
+
+static bool splitsAxis(Operation *op) {
+  auto view = dyn_cast<ViewOp>(op);
+  return view && llvm::any_of(view.getAxes(), [&](int64_t axis) {
+           return axis >= 0 && llvm::count(view.getAxes(), axis) > 1;
+         });
+}
+
+namespace {
+/// What it takes to compute a floating value.
+struct Recipe {
+  void add(const Recipe &operand) {
+    level = std::max(level, operand.level);
+    ops += operand.ops;
+    cost += operand.cost;
+    loads.insert_range(operand.loads);
+    isDense &= operand.isDense;
+    hasConcat |= operand.hasConcat;
+  }
+
+  int64_t level = 0, ops = 0, cost = 0;
+  SetVector<Value, SmallVector<Value, 4>> loads;
+  /// Whether it can be computed from a flat index, as a reshape needs.
+  bool isDense = true;
+  bool hasConcat = false;
+};
+
+struct Pin {
+  Group *group;
+  Frame frame;
+};
+
+class Grouper {
+public:
+  Grouper(func::FuncOp function, bool fuse);
+
+  SmallVector<Group, 0> run();
+
+private:
+  void visit(Operation *op);
+  void visitLayout(Operation *op);
+  void visitPointwise(Operation *op);
+  void visitAnchor(Operation *op, const Loop &loop);
+  /// `sink` is the use of a send or the return, and `use` that of the root.
+  void visitSink(OpOperand &sink, OpOperand &use);
+
+  /// Expects an op whose operands all float.
+  Recipe describe(Operation *op) const;
+  /// Lets the result of such an op float too, if it is cheap enough.
+  void release(Operation *op);
+
+  /// The group for an op that needs `loop`, and its operands `uses` in `frame`.
+  /// If one of them cannot come along, stores it and returns null.
+  Group *tryToPlace(Loop loop, ArrayRef<OpOperand *> uses, const Frame &frame);
+  /// Joins `group` with those that load what `loads` holds.
+  Group *share(Group *group, ArrayRef<Value> loads);
+
+  /// Makes `use` read from memory. `--explain` gives the `reason`.
+  void store(OpOperand &use, StringRef reason);
+  Value getStored(Value value, StringRef reason);
+
+  const Pin *getPin(Value value);
+  /// Whether `op` would do better to read `use` from memory than to join it.
+  bool staysApart(OpOperand &use);
+
+  func::FuncOp function;
+  bool fuse;
+  Demand demand;
+  std::deque<Group> groups;
+  int64_t time = 0;
+  /// Without fusion, the origin of the op in hand.
+  const void *origin = nullptr;
+
+  DenseMap<Value, Recipe> floating;
+  DenseMap<Value, Pin> pinned;
+  DenseMap<Value, Value> stored;
+  /// The level from which each channel can be read.
+  DenseMap<Value, int64_t> arrivals;
+  /// The latest group to load each tensor, and to reduce at each level.
+  DenseMap<std::pair<Value, const void *>, Group *> readers;
+  std::map<std::pair<int64_t, SmallVector<int64_t, 4>>, Group *> reducers;
+  /// The pointwise ops that lead to a reduction through pointwise ops alone.
+  DenseSet<Operation *> reduced;
+  /// The layout ops that only say where an operand lies in memory.
+  DenseSet<Operation *> addresses;
+};
+} // namespace
+
+static Group *resolve(Group *group) {
+  while (group && group->successor)
+    group = group->successor;
+  return group;
+}
+
+Grouper::Grouper(func::FuncOp function, bool fuse)
+    : function(function), fuse(fuse), demand(function) {
+  for (Operation &op : llvm::reverse(function.front())) {
+    if (isPointwise(&op) && llvm::any_of(op.getUsers(), [&](Operation *user) {
+          return isa<ReduceAxisOp>(user) || needsWholeRows(user) ||
+                 reduced.contains(user);
+        }))
+      reduced.insert(&op);
+    if (isa<ViewOp, ReshapeOp>(op) &&
+        llvm::all_of(op.getUses(), [&](OpOperand &use) {
+          return readsFromMemory(use) || addresses.contains(use.getOwner());
+        }))
+      addresses.insert(&op);
+  }
+  for (Value argument : function.getArguments()) {
+    floating[argument].cost = getMoveCost(argument);
+    floating[argument].loads.insert(argument);
+  }
+}
+
+const Pin *Grouper::getPin(Value value) {
+  auto found = pinned.find(value);
+  if (found == pinned.end())
+    return nullptr;
+  found->second.group = resolve(found->second.group);
+  return &found->second;
+}
+
+//===----------------------------------------------------------------------===//
+// Groups
+//===----------------------------------------------------------------------===//
+
+static void merge(Group *kept, Group *other) {
+  kept->sinks.append(std::exchange(other->sinks, {}));
+  other->successor = kept;
+}
+
+Group *Grouper::tryToPlace(Loop loop, ArrayRef<OpOperand *> uses,
+                           const Frame &frame) {
+  SmallVector<OpOperand *> pinnedUses;
+  for (OpOperand *use : uses) {
+    if (getPin(use->get())) {
+      pinnedUses.push_back(use);
+      continue;
+    }
+    const Recipe &recipe = floating.at(use->get());
+    loop.level = std::max(loop.level, recipe.level);
+    loop.ops += recipe.ops;
+    if (!readsFromMemory(*use) && llvm::product_of(getShape(use->get())) ==
+                                      llvm::product_of(loop.domain))
+      loop.loads.insert_range(recipe.loads);
+  }
+  SmallVector<Value> loads(loop.loads.getArrayRef());
+  // A root, or the next term of a sum, adds too little to be refused.
+  bool isSlight = loop.ops == 0;
+
+  // The latest group comes first, as it alone can wait for the others.
+  llvm::stable_sort(pinnedUses, [&](OpOperand *a, OpOperand *b) {
+    return getPin(a->get())->group->loop.level >
+           getPin(b->get())->group->loop.level;
+  });
+  SetVector<Group *> homes;
+  for (OpOperand *use : pinnedUses) {
+    const Pin *pin = getPin(use->get());
+    std::optional<Loop> both =
+        homes.insert(pin->group) ? pin->group->loop.join(loop) : loop;
+    if (pin->frame != frame || !both || !(isSlight || both->fits())) {
+      store(*use, pin->frame != frame || !both
+                      ? "its user runs in other tiles, or later"
+                      : "one phase would hold too much");
+      return nullptr;
+    }
+    loop = *both;
+  }
+
+  Group *group = homes.empty() ? &groups.emplace_back(loop) : homes.pop_back_val();
+  group->loop = loop;
+  for (Group *other : homes)
+    merge(group, other);
+  return share(group, loads);
+}
+
+Group *Grouper::share(Group *group, ArrayRef<Value> loads) {
+  auto tryToJoin = [&](Group *&slot) {
+    Group *other = resolve(std::exchange(slot, group));
+    if (!other || other == group || other->loop.multiplies())
+      return;
+    std::optional<Loop> both = group->loop.join(other->loop);
+    if (both && both->fits()) {
+      group->loop = *both;
+      merge(group, other);
+    }
+  };
+  if (group->loop.multiplies())
+    return group;
+  for (Value load : loads)
+    tryToJoin(readers[{load, origin}]);
+  // Reductions that are ready together are mostly small, and would take turns.
+  if (group->loop.reduces() && fuse)
+    tryToJoin(reducers[{group->loop.level, group->loop.domain}]);
+  return group;
+}
+
+//===----------------------------------------------------------------------===//
+// Storing
+//===----------------------------------------------------------------------===//
+
+void Grouper::store(OpOperand &use, StringRef reason) {
+  Value value = use.get();
+  if (!stored.contains(value)) {
+    Value reread = getStored(value, reason);
+    stored[value] = reread;
+  }
+  use.set(stored[value]);
+}
+
+/// Whether `op` makes its operand larger, or else only renames its elements.
+static bool isBetterRepeated(Operation *op) {
+  return isa_and_present<ViewOp, arith::ExtFOp, arith::ExtSIOp, arith::ExtUIOp>(
+      op);
+}
+
+Value Grouper::getStored(Value value, StringRef reason) {
+  Operation *op = value.getDefiningOp();
+  OpBuilder builder(op->getContext());
+  builder.setInsertionPointAfter(op);
+  Ranks ranks = demand.of(op);
+  auto adopt = [&](Operation *added) {
+    demand.add(added, ranks);
+    return added;
+  };
+
+  if (isBetterRepeated(op) && getPin(op->getOperand(0))) {
+    Operation *again = adopt(builder.clone(*op));
+    store(again->getOpOperand(0), reason);
+    floating[again->getResult(0)] = describe(again);
+    return again->getResult(0);
+  }
+  auto send = cast<SendOp>(adopt(SendOp::create(builder, op->getLoc(), value, reason)));
+  visitSink(send.getInputMutable(), send.getInputMutable());
+  Operation *receive =
+      adopt(ReceiveOp::create(builder, op->getLoc(), send.getChannel()));
+  floating[receive->getResult(0)] = describe(receive);
+  return receive->getResult(0);
+}
+
+bool Grouper::staysApart(OpOperand &use) {
+  Operation *source = use.get().getDefiningOp(), *user = use.getOwner();
+  if (!source || !isTensor(use.get()))
+    return false;
+  const Pin *pin = getPin(use.get());
+  if (!fuse) {
+    auto receive = dyn_cast<ReceiveOp>(source);
+    bool doesWork =
+        pin || isPointwise(source) || (receive && !receive.getSender().isLocal());
+    auto send = dyn_cast<SendOp>(user);
+    bool onlyKeeps = isa<func::ReturnOp>(user) || (send && send.isLocal());
+    auto gemm = dyn_cast<GemmOp>(user);
+    return doesWork && !onlyKeeps && !(gemm && gemm.getPlus() == use.get()) &&
+           Origin(source).identity != Origin(user).identity;
+  }
+  // A product on its way to a reduction is stored before it fans out or grows.
+  return pin && pin->group->loop.multiplies() && reduced.contains(user) &&
+         (stored.contains(use.get()) ||
+          llvm::count_if(use.get().getUses(),
+                         [&](OpOperand &other) {
+                           return !isa<func::ReturnOp>(other.getOwner());
+                         }) > 1 ||
+          getMoveCost(user->getResult(0)) > getMoveCost(use.get()));
+}
+
+//===----------------------------------------------------------------------===//
+// Ops
+//===----------------------------------------------------------------------===//
+
+Recipe Grouper::describe(Operation *op) const {
+  Recipe recipe;
+  Value result = op->getResult(0);
+  if (auto receive = dyn_cast<ReceiveOp>(op)) {
+    for (Value operand : op->getOperands())
+      recipe.level = std::max(recipe.level, arrivals.lookup(operand));
+    SendOp send = receive.getSender();
+    recipe.ops = send.sums() ? send.getGroupSize() : 0;
+    recipe.cost = getMoveCost(result) * std::max<int64_t>(recipe.ops, 1);
+    recipe.loads.insert(result);
+    return recipe;
+  }
+
+  for (Value operand : op->getOperands())
+    if (isTensor(operand))
+      recipe.add(floating.at(operand));
+  auto view = dyn_cast<ViewOp>(op);
+  if (isPointwise(op)) {
+    bool isFunction = isa<math::MathDialect>(op->getDialect()) ||
+                      isa<arith::DivFOp, arith::DivSIOp, arith::RemSIOp>(op);
+    recipe.ops += 1;
+    recipe.cost += isFunction ? kFunctionCost : 1;
+  } else if (isa<tensor::ConcatOp, ShardOp>(op)) {
+    // An element comes from only one part.
+    recipe.cost /= op->getNumOperands();
+    recipe.ops += op->getNumOperands();
+    recipe.hasConcat |= isa<tensor::ConcatOp>(op);
+    recipe.isDense = false;
+  } else if (view && !view.isReshape()) {
+    recipe.isDense = llvm::all_of(view.getAxes(), [](int64_t axis) { return axis < 0; });
+  } else {
+    return recipe;
+  }
+  if (isPointwise(op))
+    return recipe;
+
+  // Other elements are other loads, and repeated ones come from a cache.
+  bool repeats = view && view.getType().getNumElements() >
+                             view.getSource().getType().getNumElements();
+  bool loads = !recipe.loads.empty() && !repeats;
+  recipe.loads.clear();
+  if (loads)
+    recipe.loads.insert(result);
+  if (repeats && !repeatsRows(op))
+    recipe.cost = 0;
+  return recipe;
+}
+
+void Grouper::release(Operation *op) {
+  Value result = op->getResult(0);
+  Recipe recipe = describe(op);
+  // Each user but the first would pay the cost again, and none would once the
+  // value has been written.
+  int64_t users = isTensor(result) ? std::ssize(DenseSet<Operation *>(
+                                         llvm::from_range, op->getUsers()))
+                                   : 0;
+  bool isCostly = (users - 1) * recipe.cost > (users + 1) * getMoveCost(result);
+  floating[result] = recipe;
+  if (!isTensor(result) ||
+      (!isCostly && recipe.ops <= kMaxFloatingOps &&
+       recipe.loads.size() <= kMaxFloatingLoads))
+    return;
+
+  Loop loop(getShape(result), demand.of(op));
+  loop.level = recipe.level;
+  loop.ops = recipe.ops;
+  loop.loads = recipe.loads;
+  pinned[result] = {share(&groups.emplace_back(loop), recipe.loads.getArrayRef()),
+                    getWholeFrame(loop.domain)};
+}
+
+void Grouper::visitLayout(Operation *op) {
+  auto view = dyn_cast<ViewOp>(op);
+  if (const Pin *pin = view ? getPin(view.getSource()) : nullptr) {
+    std::optional<Frame> frame = pin->group->loop.follow(view, pin->frame);
+    if (frame && pin->group->loop.ranks == demand.of(op)) {
+      Pin same{pin->group, *frame};
+      pinned[view] = same;
+      return;
+    }
+  }
+  for (OpOperand &use : op->getOpOperands()) {
+    const Recipe *recipe = getPin(use.get()) ? nullptr : &floating.at(use.get());
+    if (!recipe)
+      store(use, "a layout op reads it in other tiles than it is computed in");
+    else if (isa<ReshapeOp>(op) ? !recipe->isDense
+                                : splitsAxis(op) && recipe->hasConcat)
+      store(use, "no strides describe its reshape");
+    else if (repeatsRows(op) && recipe->cost > 3 * getMoveCost(use.get()))
+      store(use, "a broadcast would compute it many times");
+  }
+  release(op);
+}
+
+static SmallVector<OpOperand *> getTensorOperands(Operation *op) {
+  SmallVector<OpOperand *> uses;
+  for (OpOperand &use : op->getOpOperands())
+    if (isTensor(use.get()))
+      uses.push_back(&use);
+  return uses;
+}
+
+void Grouper::visitPointwise(Operation *op) {
+  SmallVector<OpOperand *> uses = getTensorOperands(op);
+  while (true) {
+    const Pin *latest = nullptr;
+    for (OpOperand *use : uses)
+      if (const Pin *pin = getPin(use->get()))
+        if (!latest || pin->group->loop.level > latest->group->loop.level)
+          latest = pin;
+    if (!latest)
+      return release(op);
+
+    Frame frame = latest->frame;
+    Loop loop(latest->group->loop.domain, demand.of(op));
+    loop.ops = 1;
+    if (Group *group = tryToPlace(loop, uses, frame)) {
+      pinned[op->getResult(0)] = {group, frame};
+      return;
+    }
+  }
+}
+
+void Grouper::visitAnchor(Operation *op, const Loop &loop) {
+  SmallVector<OpOperand *> uses = getTensorOperands(op);
+  for (OpOperand *use : uses)
+    if (readsFromMemory(*use) && getPin(use->get()))
+      store(*use, "its user reads it from memory");
+  Group *group = nullptr;
+  while (!group)
+    group = tryToPlace(loop, uses, getWholeFrame(loop.domain));
+  Value result = op->getResult(0);
+  pinned[result] = {group, getWholeFrame(getShape(result))};
+
+  // An item holds only its own chunk's result.
+  if (loop.chunks[0] || loop.chunks[1])
+    for (OpOperand *use :
+         llvm::to_vector(llvm::make_pointer_range(result.getUses())))
+      store(*use, "a long reduction has two stages");
+}
+
+void Grouper::visitSink(OpOperand &sink, OpOperand &use) {
+  auto send = dyn_cast<SendOp>(sink.getOwner());
+  Group *group = nullptr;
+  Frame frame;
+  while (!group) {
+    const Pin *pin = getPin(use.get());
+    Loop loop(pin ? pin->group->loop.domain : getShape(use.get()),
+              demand.of(sink));
+    frame = pin ? pin->frame : getWholeFrame(loop.domain);
+    loop.roots = 1;
+    // Sharing a load is no reason to send later.
+    loop.isSealed = send && !pin;
+    group = tryToPlace(loop, &use, frame);
+  }
+  group->sinks.push_back({&sink, frame, time++});
+  if (send) {
+    group->loop.isSealed = true;
+    arrivals[send.getChannel()] = group->loop.level + 1;
+  }
+}
+
+void Grouper::visit(Operation *op) {
+  if (addresses.contains(op)) {
+    floating[op->getResult(0)] = describe(op);
+    return;
+  }
+  origin = fuse ? nullptr : Origin(op).identity;
+  for (OpOperand &use : op->getOpOperands())
+    if (staysApart(use))
+      store(use, fuse ? "a GEMM's tile holds no whole row or column" : "--no-fuse");
+
+  if (auto send = dyn_cast<SendOp>(op))
+    visitSink(send.getInputMutable(), send.getInputMutable());
+  else if (std::optional<Loop> loop = Loop::ofAnchor(op, demand.of(op)))
+    visitAnchor(op, *loop);
+  else if (isPointwise(op))
+    visitPointwise(op);
+  else if (isa<ReshapeOp, ShardOp, tensor::ConcatOp, ViewOp>(op))
+    visitLayout(op);
+  else
+    release(op);
+}
+
+/// Whether `op` is a reshape that the function only returns.
+static bool renamesResult(Operation *op) {
+  return isa_and_present<ReshapeOp>(op) &&
+         llvm::all_of(op->getUsers(), llvm::IsaPred<func::ReturnOp>);
+}
+
+SmallVector<Group, 0> Grouper::run() {
+  Block &body = function.front();
+  for (Operation *op :
+       llvm::to_vector(llvm::make_pointer_range(body.without_terminator())))
+    if (demand.of(op).any() && !renamesResult(op))
+      visit(op);
+  for (OpOperand &sink : body.getTerminator()->getOpOperands()) {
+    Operation *op = sink.get().getDefiningOp();
+    origin = fuse ? nullptr : &sink;
+    visitSink(sink, renamesResult(op) ? op->getOpOperand(0) : sink);
+  }
+
+  SmallVector<Group, 0> result;
+  for (Group &group : groups) {
+    llvm::sort(group.sinks, [](const Group::Sink &a, const Group::Sink &b) {
+      return a.time < b.time;
+    });
+    if (!group.sinks.empty())
+      result.push_back(std::move(group));
+  }
+  llvm::sort(result, [](const Group &a, const Group &b) {
+    return a.sinks.front().time < b.sinks.front().time;
+  });
+  return result;
+}
+
+/// Gives each reshaped result a `pkb.reshape` of its own, which then costs
+/// nothing: the root is written to the result's memory in its own shape.
+static void separateReshapedResults(func::FuncOp function) {
+  Operation *terminator = function.front().getTerminator();
+  OpBuilder builder(terminator);
+  for (OpOperand &use : terminator->getOpOperands()) {
+    Value root = use.get();
+    while (root.getDefiningOp<ReshapeOp>() ||
+           (root.getDefiningOp<ViewOp>() &&
+            root.getDefiningOp<ViewOp>().isReshape()))
+      root = root.getDefiningOp()->getOperand(0);
+    if (root != use.get())
+      use.set(ReshapeOp::create(builder, use.get().getLoc(),
+                                use.get().getType(), root));
+  }
+}
+
+SmallVector<Group, 0> pkb::groupOps(func::FuncOp function, bool fuse) {
+  separateReshapedResults(function);
+  return Grouper(function, fuse).run();
+}
