@@ -1,6 +1,6 @@
 //===- Decisions.cpp - Checks that a fused graph can be carried out -------===//
 
-#include "Lowering.h"
+#include "MapPhase.h"
 
 #include "pkb/Machine.h"
 
@@ -25,21 +25,6 @@ static LogicalResult checkGemmTile(PhaseOp phase) {
   return success();
 }
 
-static LogicalResult checkSteps(PhaseOp phase) {
-  ArrayRef<int64_t> tile = *phase.getTile(), step = *phase.getStep();
-  for (ArrayRef<int64_t> size : {step, phase.getEarlyStep().value_or(step)})
-    if (tile[0] % size[0] != 0 || tile[1] % size[1] != 0)
-      return phase.emitOpError("expected a tile of whole steps");
-  int64_t columns = getRowsAndColumns(phase.getShape())[1];
-  if (phase.getAnchor() == Anchor::Rows && tile[1] < columns)
-    return phase.emitOpError("expected a tile that holds whole rows of ")
-           << columns << " elements";
-  ArrayRef<int64_t> warps = *phase.getWarps(), lanes = *phase.getLanes();
-  return tile::LayoutAttr::verify([&] { return phase.emitOpError(); }, warps[0],
-                                  warps[1], lanes[0], lanes[1],
-                                  hopper::kVectorElements);
-}
-
 /// Users may edit decisions, so nothing about them is taken on trust.
 static LogicalResult checkDecisions(PhaseOp phase, Route route) {
   bool hasTiles = phase.getAnchor() == Anchor::Gemm
@@ -50,7 +35,7 @@ static LogicalResult checkDecisions(PhaseOp phase, Route route) {
       (rank > 0 && !std::cmp_less(phase.getOrderAxis().value_or(rank), rank)))
     return phase.emitOpError("expected its tiles and their order to be chosen");
   if (failed(phase.getAnchor() == Anchor::Gemm ? checkGemmTile(phase)
-                                               : checkSteps(phase)))
+                                               : checkMapDecisions(phase)))
     return failure();
   if (phase.getOrderSlab() &&
       (phase.getAnchor() != Anchor::Gemm || route != Route::Peer))

@@ -1,127 +1,68 @@
-//===- MapPhase.cpp - Phases that one role runs: maps, rows and relays ----===//
-//
-// An item waits for its sources, takes its tile through registers in steps, and
-// publishes it. A norm first makes a pass along the rows for each statistic,
-// which costs no further loads if one step holds a whole row.
-//
-//===----------------------------------------------------------------------===//
+//===- MapPhase.cpp - Phases that one role runs, from registers -----------===//
 
-#include "Expression.h"
+#include "MapPhase.h"
 
 #include "pkb/Machine.h"
-
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Math/IR/Math.h"
+#include "pkb/Traffic.h"
 
 using namespace mlir;
 using namespace mlir::pkb;
 
-namespace {
-/// The steps of an item that cover the same rows.
-class Strip {
-public:
-  Strip(KernelEmitter &b, const Box &first, Int steps, ArrayRef<int64_t> shape)
-      : b(b), first(first), steps(steps), shape(shape),
-        only(b, first.advance(1, 0, shape)) {}
-
-  /// Runs `body` on each step, from left to right.
-  Emitter::Values
-  forEachStep(ValueRange inits,
-              function_ref<Emitter::Values(Expression &, ValueRange)> body) {
-    if (steps.getConstant() == 1)
-      return body(only, inits);
-    return b.forRange(0, steps, inits, [&](Int step, ValueRange carried) {
-      Expression expression(b, first.advance(1, step, shape));
-      return body(expression, carried);
-    });
-  }
-
-  /// The variance is that of the centred values, since the mean of the squares
-  /// less the square of the mean cancels.
-  RowStatistics measure(Operation *norm, const APFloat &epsilon, bool centres) {
-    Value mean;
-    if (centres)
-      mean = average([&](Expression &step) {
-        return step.evaluateCentred(norm, nullptr);
-      });
-    Value variance = average([&](Expression &step) {
-      Value centred = step.evaluateCentred(norm, mean);
-      return arith::MulFOp::create(b, centred, centred);
-    });
-    Value deviation = math::SqrtOp::create(
-        b, arith::AddFOp::create(b, variance, fill(epsilon.convertToDouble())));
-    return {mean, arith::DivFOp::create(b, fill(1), deviation)};
-  }
-
-private:
-  /// The same number for each row.
-  Value fill(double number) {
-    auto type = RankedTensorType::get({first.shape[0], 1}, b.getF32Type(),
-                                      first.layout);
-    return tile::BroadcastOp::create(
-        b, type,
-        arith::ConstantOp::create(b, b.getFloatAttr(b.getF32Type(), number)));
-  }
-
-  Value average(function_ref<Value(Expression &)> term) {
-    Value sum = forEachStep(fill(0), [&](Expression &step, ValueRange sum) {
-      Value terms = term(step);
-      Value part = tile::RowSumOp::create(
-          b, sum[0].getType(), terms, b.i32(step.getBox().window[1].second));
-      return Emitter::Values{arith::AddFOp::create(b, sum[0], part)};
-    })[0];
-    return arith::DivFOp::create(b, sum,
-                                 fill(static_cast<double>(shape.back())));
-  }
-
-  KernelEmitter &b;
-  Box first;
-  Int steps;
-  ArrayRef<int64_t> shape;
-  Expression only;
-};
-} // namespace
-
-static void emitStrip(Strip strip, PhaseOp phase, Sinks &sinks) {
-  SmallVector<std::pair<Operation *, RowStatistics>> norms;
-  for (Operation &op : phase.getOps()) {
-    if (auto norm = dyn_cast<RmsNormOp>(op))
-      norms.emplace_back(&op, strip.measure(&op, norm.getEpsilon(), false));
-    if (auto norm = dyn_cast<LayerNormOp>(op))
-      norms.emplace_back(&op, strip.measure(&op, norm.getEpsilon(), true));
-  }
-  strip.forEachStep({}, [&](Expression &step, ValueRange) {
-    for (auto [norm, statistics] : norms)
-      step.setStatistics(norm, statistics);
-    sinks.write(step.evaluate(phase.getRoot()), step.getBox());
-    return Emitter::Values();
-  });
+static LogicalResult checkStep(PhaseOp phase, ArrayRef<int64_t> warps,
+                               ArrayRef<int64_t> step) {
+  ArrayRef<int64_t> lanes = *phase.getLanes();
+  auto layout = tile::LayoutAttr::getChecked(
+      [&] { return phase.emitOpError(); }, phase.getContext(), warps[0],
+      warps[1], lanes[0], lanes[1], getVector(phase));
+  if (!layout)
+    return failure();
+  if (step[0] % layout.getPatternRows() != 0 ||
+      step[1] % layout.getPatternColumns() != 0)
+    return phase.emitOpError("expected a step that is a multiple of the ")
+           << layout.getPatternRows() << "x" << layout.getPatternColumns()
+           << " elements that its threads hold side by side";
+  return success();
 }
 
-/// `target` narrows a gather to one member.
-static void emitItem(KernelEmitter &b, PhaseOp phase, Int item,
-                     ArrayRef<int64_t> warps, ArrayRef<int64_t> step,
-                     std::optional<Int> target = std::nullopt) {
-  Footprint footprint = locateItem(b, phase, item);
-  Sinks sinks(b, phase, footprint, target);
-  sinks.awaitRoom();
-  awaitSources(b, phase.getRoot(), footprint);
+LogicalResult pkb::checkMapDecisions(PhaseOp phase) {
+  ArrayRef<int64_t> tile = *phase.getTile(), step = *phase.getStep();
+  if (failed(checkStep(phase, *phase.getWarps(), step)) ||
+      (phase.getEarlyStep() &&
+       failed(checkStep(phase, {kRelayWarps, 1}, *phase.getEarlyStep()))))
+    return failure();
+  if (phase.getStages() > 2U)
+    return phase.emitOpError("expected at most 2 stages without a GEMM");
 
-  ArrayRef<int64_t> lanes = *phase.getLanes();
-  ArrayRef<int64_t> shape = phase.getRoot().getType().getShape();
-  Box box(footprint, {step[0], step[1]},
-          tile::LayoutAttr::get(b.getContext(), warps[0], warps[1], lanes[0],
-                                lanes[1], hopper::kVectorElements));
-  auto countSteps = [&](int side) {
-    return phase.getTileAttr()[side] == step[side]
-               ? 1
-               : ceilDiv(box.window[side].second, step[side]);
-  };
-  b.forRange(0, countSteps(0), [&](Int strip) {
-    emitStrip({b, box.advance(0, strip, shape), countSteps(1), shape}, phase,
-              sinks);
-  });
-  sinks.publish();
+  std::array<int64_t, 2> size = getRowsAndColumns(phase.getShape());
+  std::array<bool, 2> isReduced{phase.getAnchor() == Anchor::Columns,
+                                phase.getAnchor() == Anchor::Rows};
+  constexpr std::array kLines{"columns", "rows"};
+  for (int side : {0, 1})
+    if (isReduced[side] && tile[side] < size[side])
+      return phase.emitOpError("expected a tile that holds whole ")
+             << kLines[side] << " of " << size[side] << " elements";
+  for (ReduceAxisOp op : phase.getOps<ReduceAxisOp>()) {
+    int side = op.isAlongRows();
+    isReduced[side] = true;
+    if (op.getChunk() && op.getChunkAttr().getInt() != tile[side])
+      return phase.emitOpError("expected a tile whose ")
+             << kLines[side] << " are one chunk of " << *op.getChunk()
+             << " elements, but they have " << tile[side];
+  }
+
+  bool sorts = !phase.getOps<ArgsortOp>().empty();
+  if ((sorts || (isReduced[0] && isReduced[1])) &&
+      step[1] < std::min(tile[1], size[1]))
+    return phase.emitOpError("expected a step as wide as its tile, since it ")
+           << (sorts ? "sorts" : "reduces both rows and columns");
+  if (isReduced[0] && isReduced[1] && phase.getAnchor() == Anchor::Columns)
+    return phase.emitOpError("expected only reductions of columns");
+  if (sorts &&
+      (!llvm::isPowerOf2_64(step[1]) || step[1] > tile::ArgsortOp::kMaxColumns))
+    return phase.emitOpError("expected to sort a power of two of columns, "
+                             "up to ")
+           << tile::ArgsortOp::kMaxColumns << ", but its step has " << step[1];
+  return success();
 }
 
 /// A member reads the parts after its own in turn, so a sender serves the
@@ -133,8 +74,8 @@ static void emitRelay(KernelEmitter &b, PhaseOp phase, int64_t tiles) {
          [&](Int item) {
            Int me = b.memory.getChannel(send).getMember(b);
            Int target = (me + (members - skipped) - item / tiles) % members;
-           emitItem(b, phase, item % tiles, *phase.getWarps(), *phase.getStep(),
-                    target);
+           emitMapItem(b, phase, item % tiles, *phase.getWarps(),
+                       *phase.getStep(), target);
          });
 }
 
@@ -147,13 +88,14 @@ void pkb::emitMapPhase(KernelEmitter &b, PhaseOp phase) {
   auto first = static_cast<int64_t>(phase.getEarlyItems().value_or(0));
   if (first > 0)
     b.work(Job::Relay, kRelayWarps, b.addQueue(first), [&](Int item) {
-      emitItem(b, phase, item, {kRelayWarps, 1}, *phase.getEarlyStep());
+      emitMapItem(b, phase, item, {kRelayWarps, 1}, *phase.getEarlyStep());
     });
   auto receive = phase.getRoot().getDefiningOp<ReceiveOp>();
   if (receive && receive.getSender().getInPlace())
     first = std::max(first, tiles / receive.getSender().getGroupSize());
-  b.work(
-      Job::Compute, getWarps(phase), b.addQueue(tiles - first), [&](Int item) {
-        emitItem(b, phase, first + item, *phase.getWarps(), *phase.getStep());
-      });
+  b.work(Job::Compute, getWarps(phase), b.addQueue(tiles - first),
+         [&](Int item) {
+           emitMapItem(b, phase, first + item, *phase.getWarps(),
+                       *phase.getStep());
+         });
 }

@@ -1,0 +1,280 @@
+//===- MapItem.cpp - One item of a phase without products -----------------===//
+//
+// An item waits for its sources, takes its tile through registers in steps, and
+// publishes it. A strip is the steps that cover the same lines:
+//
+//   for each strip:
+//     for each sweep:
+//       for each step:  accumulate pointwise, and write what is ready
+//       reduce across threads
+//     write the results that have one element for each line
+//   reduce and write those that combine the lines
+//
+// If one step holds whole lines, all sweeps share its loads and its values.
+//
+//===----------------------------------------------------------------------===//
+
+#include "EarlyLoads.h"
+#include "Expression.h"
+#include "Indexing.h"
+#include "MapPhase.h"
+#include "Sweeps.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+using namespace mlir::pkb;
+
+using Values = Emitter::Values;
+
+//===----------------------------------------------------------------------===//
+// Reductions on tiles
+//===----------------------------------------------------------------------===//
+
+static arith::AtomicRMWKind getArithKind(Reduction kind, Type element) {
+  using Kind = arith::AtomicRMWKind;
+  bool isFloat = isa<FloatType>(element);
+  switch (kind) {
+  case Reduction::Product:
+    return isFloat ? Kind::mulf : Kind::muli;
+  case Reduction::Min:
+    return isFloat ? Kind::minimumf : Kind::mins;
+  case Reduction::Max:
+    return isFloat ? Kind::maximumf : Kind::maxs;
+  default:
+    return isFloat ? Kind::addf : Kind::addi;
+  }
+}
+
+static Value combine(Emitter &b, Reduction kind, Value x, Value y) {
+  return arith::getReductionOp(getArithKind(kind, getElementTypeOrSelf(x)), b,
+                               b.getLoc(), x, y);
+}
+
+/// A tile that changes nothing when it is combined with another.
+static Value getIdentity(Emitter &b, Reduction kind, RankedTensorType type) {
+  Type element = type.getElementType();
+  TypedAttr identity =
+      kind == Reduction::Sum && isa<FloatType>(element)
+          ? b.getFloatAttr(element, -0.0)
+          : arith::getIdentityValueAttr(getArithKind(kind, element), element, b,
+                                        b.getLoc());
+  return widenTile(b, arith::ConstantOp::create(b, identity), type);
+}
+
+static Value reduceTile(Emitter &b, ReduceAxisOp op, Value tile) {
+  return tile::ReduceOp::create(
+      b, *tile::symbolizeCombiner(stringifyReduction(op.getKind())),
+      op.isAlongRows() ? tile::Lines::Rows : tile::Lines::Columns, tile);
+}
+
+namespace {
+class Item {
+public:
+  Item(KernelEmitter &b, PhaseOp phase, Footprint footprint, Sinks &sinks,
+       ArrayRef<int64_t> step, tile::LayoutAttr layout)
+      : b(b), phase(phase), footprint(std::move(footprint)), sinks(sinks),
+        step{step[0], step[1]}, layout(layout), sweeps(phase),
+        side(sweeps.side) {}
+
+  void emit();
+
+private:
+  RankedTensorType getStepType(Value like) const {
+    return RankedTensorType::get({footprint.size() > 1 ? step[0] : 1, step[1]},
+                                 getElementTypeOrSelf(like), layout);
+  }
+  Int countSteps(int along) const;
+  Box getBox(Int strip, Int index) const;
+  Values loop(Int count, ValueRange inits, bool isInnermost,
+              function_ref<Values(Int, ValueRange)> body);
+
+  Value getTerms(ReduceAxisOp op, Expression &expression);
+  Value scan(Operation *op, Expression &expression, Value carry);
+  Values emitHeldStrip(Int strip, ValueRange across);
+  void emitLongStrip(Int strip);
+
+  KernelEmitter &b;
+  PhaseOp phase;
+  Footprint footprint;
+  Sinks &sinks;
+  std::array<int64_t, 2> step;
+  tile::LayoutAttr layout;
+  Sweeps sweeps;
+  int side;
+};
+} // namespace
+
+//===----------------------------------------------------------------------===//
+// Steps
+//===----------------------------------------------------------------------===//
+
+Int Item::countSteps(int along) const {
+  int64_t axis = std::ssize(footprint) - 2 + along;
+  if (axis < 0 ||
+      std::min(footprint[axis].bound, phase.getShape()[axis]) <= step[along])
+    return 1;
+  return ceilDiv(footprint[axis].size, step[along]);
+}
+
+/// The window ends with the item, whose tile need not be of whole steps.
+Box Item::getBox(Int strip, Int index) const {
+  Footprint piece = footprint;
+  for (auto [along, span] : llvm::zip(ArrayRef{1, 0}, llvm::reverse(piece))) {
+    Int skipped = (along == side ? index : strip) * step[along];
+    span = {span.first + skipped,
+            span.size.isMultipleOf(step[along]) ? step[along]
+                                                : span.size - skipped,
+            step[along]};
+  }
+  return {piece, step, layout};
+}
+
+Values Item::loop(Int count, ValueRange inits, bool isInnermost,
+                  function_ref<Values(Int, ValueRange)> body) {
+  auto emit = [&] { return b.forRange(0, count, inits, body); };
+  if (isInnermost && phase.getStages() > 1U && count.getConstant() != 1)
+    return loadAhead(b, emit);
+  return emit();
+}
+
+/// A step's elements of the source. Past the window, a tile may hold anything.
+Value Item::getTerms(ReduceAxisOp op, Expression &expression) {
+  RankedTensorType type = getStepType(op);
+  Value terms = widenTile(b, expression.evaluate(op.getSource()), type);
+  int along = op.isAlongRows() ? 1 : 0;
+  Int end = expression.getBox().window[along].second;
+  if (end.getConstant() >= step[along])
+    return terms;
+  auto indices = tile::IotaOp::create(
+      b, along == 1 ? tile::Lines::Columns : tile::Lines::Rows, step[along],
+      layout);
+  Value limit = widenTile(b, b.i32(end), indices.getType());
+  Value isInside =
+      arith::CmpIOp::create(b, arith::CmpIPredicate::slt, indices, limit);
+  isInside = widenTile(b, isInside, type);
+  return arith::SelectOp::create(b, isInside, terms,
+                                 getIdentity(b, op.getKind(), type));
+}
+
+/// `carry` is the sum of the steps before, if there are any. Returns the next.
+Value Item::scan(Operation *op, Expression &expression, Value carry) {
+  if (auto sort = dyn_cast<pkb::ArgsortOp>(op)) {
+    expression.bind(sort, emitArgsort(expression, sort, expression.getBox()));
+    return nullptr;
+  }
+  RankedTensorType type = getStepType(op->getResult(0));
+  Value terms = widenTile(b, expression.evaluate(op->getOperand(0)), type);
+  Value sums = tile::ScanOp::create(b, terms);
+  if (carry) {
+    Value total = tile::ReduceOp::create(b, tile::Combiner::Sum,
+                                         tile::Lines::Rows, terms);
+    sums = combine(b, Reduction::Sum, widenTile(b, carry, type), sums);
+    carry = combine(b, Reduction::Sum, carry, total);
+  }
+  expression.bind(op->getResult(0), sums);
+  return carry;
+}
+
+//===----------------------------------------------------------------------===//
+// Strips
+//===----------------------------------------------------------------------===//
+
+Values Item::emitHeldStrip(Int strip, ValueRange across) {
+  Expression expression(b, getBox(strip, 0));
+  DenseSet<Operation *> scanned;
+  Values next;
+  for (Sweep &sweep : sweeps.list) {
+    for (Operation *op : sweep.scans)
+      if (scanned.insert(op).second)
+        scan(op, expression, nullptr);
+    sinks.write(sweep.results, expression);
+    for (ReduceAxisOp op : sweep.across)
+      next.push_back(combine(b, op.getKind(), across[next.size()],
+                             getTerms(op, expression)));
+    // Reductions that follow each other share a barrier.
+    Values terms = llvm::map_to_vector(
+        sweep.along, [&](ReduceAxisOp op) { return getTerms(op, expression); });
+    for (auto [op, tile] : llvm::zip_equal(sweep.along, terms))
+      expression.bind(op, reduceTile(b, op, tile));
+  }
+  sinks.write(sweeps.perLine, expression);
+  return next;
+}
+
+void Item::emitLongStrip(Int strip) {
+  SmallVector<std::pair<Value, Value>> reduced;
+  auto bindReduced = [&](Expression &expression) {
+    for (auto [value, tile] : reduced)
+      expression.bind(value, tile);
+  };
+  for (Sweep &sweep : sweeps.list) {
+    Values inits;
+    for (ReduceAxisOp op : sweep.along)
+      inits.push_back(getIdentity(b, op.getKind(), getStepType(op)));
+    for (Operation *op : sweep.scans) {
+      RankedTensorType carry =
+          RankedTensorType::Builder(getStepType(op->getResult(0))).setDim(1, 1);
+      inits.push_back(getIdentity(b, Reduction::Sum, carry));
+    }
+
+    Values accumulated =
+        loop(countSteps(side), inits, true, [&](Int index, ValueRange carried) {
+          Expression expression(b, getBox(strip, index));
+          bindReduced(expression);
+          Values next(carried);
+          loadFirst(b, [&] {
+            for (auto [op, carry] : llvm::zip_equal(
+                     sweep.scans, llvm::drop_begin(next, sweep.along.size())))
+              carry = scan(op, expression, carry);
+            for (auto [op, sum] : llvm::zip(sweep.along, next))
+              sum = combine(b, op.getKind(), sum, getTerms(op, expression));
+            sinks.write(sweep.results, expression);
+          });
+          return next;
+        });
+    for (auto [op, tile] : llvm::zip(sweep.along, accumulated))
+      reduced.emplace_back(op, reduceTile(b, op, tile));
+  }
+  Expression expression(b, getBox(strip, 0));
+  bindReduced(expression);
+  sinks.write(sweeps.perLine, expression);
+}
+
+void Item::emit() {
+  if (countSteps(side).getConstant() != 1)
+    return b.forRange(0, countSteps(1 - side),
+                      [&](Int strip) { emitLongStrip(strip); });
+
+  SmallVector<ReduceAxisOp> across;
+  for (Sweep &sweep : sweeps.list)
+    llvm::append_range(across, sweep.across);
+  Values inits = llvm::map_to_vector(across, [&](ReduceAxisOp op) {
+    return getIdentity(b, op.getKind(), getStepType(op));
+  });
+  Values accumulated = loop(
+      countSteps(1 - side), inits, true, [&](Int strip, ValueRange carried) {
+        Values next;
+        loadFirst(b, [&] { next = emitHeldStrip(strip, carried); });
+        return next;
+      });
+  Expression expression(b, getBox(0, 0));
+  for (auto [op, tile] : llvm::zip_equal(across, accumulated))
+    expression.bind(op, reduceTile(b, op, tile));
+  sinks.write(sweeps.perItem, expression);
+}
+
+void pkb::emitMapItem(KernelEmitter &b, PhaseOp phase, Int item,
+                      ArrayRef<int64_t> warps, ArrayRef<int64_t> step,
+                      std::optional<Int> target) {
+  Footprint footprint = locateItem(b, phase, item);
+  Sinks sinks(b, phase, footprint, target);
+  sinks.awaitRoom();
+  awaitSources(b, phase, footprint);
+  ArrayRef<int64_t> lanes = *phase.getLanes();
+  auto layout = tile::LayoutAttr::get(b.getContext(), warps[0], warps[1],
+                                      lanes[0], lanes[1], getVector(phase));
+  Item(b, phase, footprint, sinks, step, layout).emit();
+  sinks.publish();
+}
