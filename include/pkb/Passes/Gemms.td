@@ -38,6 +38,10 @@ def StageOperandsPass : FunctionPass<"pkb-stage-operands"> {
     strides that are multiples of 16 bytes. A channel pads its rows for that, so
     one that is also read through a reshape is copied.
 
+    Other GEMMs take any strides, but load fastest across K. If M and N are at
+    least 512, an operand that is contiguous along K is stored transposed, unless
+    a collective delivers it.
+
     ```mlir
     %h = math.exp %x : tensor<64x32xbf16>
     %channel = pkb.send %h local : ...

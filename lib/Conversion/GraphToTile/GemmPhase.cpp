@@ -8,11 +8,18 @@
 // them. The compute role multiplies, and then evaluates the rest of the phase
 // on slices of the products. The courier fences and signals.
 //
+// The terms of a sum follow one another through the same stages, into the same
+// accumulators.
+//
 //===----------------------------------------------------------------------===//
 
 #include "Expression.h"
+#include "Operands.h"
 
+#include "pkb/GraphBuilder.h"
 #include "pkb/Machine.h"
+
+#include <numeric>
 
 using namespace mlir;
 using namespace mlir::pkb;
@@ -58,19 +65,6 @@ private:
   Value full, empty;
 };
 
-/// A matrix that streams through shared memory, for one GEMM or several.
-struct Operand {
-  /// Its axis that is not K, and the axis of the product that this runs along.
-  struct Axes {
-    int64_t outer, product;
-    bool operator==(const Axes &) const = default;
-  };
-
-  Value value;
-  Axes axes;
-  TypedValue<MemRefType> stages;
-};
-
 class GemmEmitter {
 public:
   GemmEmitter(KernelEmitter &b, PhaseOp phase);
@@ -78,132 +72,136 @@ public:
   void emit();
 
 private:
-  const Operand &getOperand(GemmOp gemm, int64_t side);
-  void forSource(const Operand &operand, const Footprint &tile,
-                 function_ref<void(Value, Footprint)> body);
+  using Shared = TypedValue<MemRefType>;
 
-  void awaitFlags(const Footprint &tile);
-  Int loadStages(const Footprint &tile, Int turn);
+  Shared getStages(const InnerLoop &loop, const Factor &factor);
+  Int loadStages(const InnerLoop &loop, const Footprint &tile, Int turn);
   Emitter::Values multiply(Int &turn);
   void finish(const Footprint &tile, ValueRange products);
 
   KernelEmitter &b;
   PhaseOp phase;
-  SmallVector<GemmOp> gemms;
-  int64_t rows, columns, steps, warps;
+  int64_t rows, columns, warps;
   Ring stages;
-  SmallVector<Operand> operands;
+  SmallVector<InnerLoop, 0> loops;
+  /// By side, type and number among those of a loop.
+  DenseMap<std::tuple<int64_t, Type, int64_t>, Shared> buffers;
 };
 } // namespace
 
+static_assert(InnerLoop::kStep == kSwizzleElements);
+
 GemmEmitter::GemmEmitter(KernelEmitter &b, PhaseOp phase)
-    : b(b), phase(phase), gemms(phase.getOps<GemmOp>()),
-      rows(phase.getTileAttr()[0]), columns(phase.getTileAttr()[1]),
-      steps(llvm::divideCeilSigned(gemms[0].getK(), kSwizzleElements)),
-      warps(getWarps(phase)),
-      stages(b, phase.getStagesAttr().getInt(), 1, warps) {
-  for (GemmOp gemm : gemms)
-    for (int64_t side : {0, 1})
-      getOperand(gemm, side);
+    : b(b), phase(phase), rows(phase.getTileAttr()[0]),
+      columns(phase.getTileAttr()[1]), warps(getWarps(phase)),
+      stages(b, phase.getStagesAttr().getInt(), 1, warps),
+      loops(getInnerLoops(b, phase)) {
+  for (const InnerLoop &loop : loops)
+    for (const Factor &factor : loop.getFactors())
+      getStages(loop, factor);
 }
 
-const Operand &GemmEmitter::getOperand(GemmOp gemm, int64_t side) {
-  Value value = gemm->getOperand(side);
-  Operand::Axes axes{getOuterAxis(gemm, side), side};
-  for (const Operand &operand : operands)
-    if (operand.value == value && operand.axes == axes)
-      return operand;
-
+/// The shared memory that a factor streams through. The terms of a sum take
+/// turns in it.
+GemmEmitter::Shared GemmEmitter::getStages(const InnerLoop &loop,
+                                           const Factor &factor) {
   SmallVector<int64_t> shape{phase.getStagesAttr().getInt(), kSwizzleElements,
                              kSwizzleElements};
-  shape[1 + axes.outer] = side == 0 ? rows : columns;
-  auto type = MemRefType::get(shape, getElementTypeOrSelf(value));
-  return operands.emplace_back(
-      Operand{value, axes, b.declare<tile::SharedOp>(type, IntegerAttr())});
+  bool endsInK = factor.innerAxis + 1 == std::ssize(getShape(factor.value));
+  shape[endsInK ? 1 : 2] = factor.side == 0 ? rows : columns;
+  auto type = MemRefType::get(shape, getElementTypeOrSelf(factor.value));
+  ArrayRef<Factor> all = loop.getFactors();
+  int64_t number = std::count_if(
+      all.begin(), llvm::find(all, factor),
+      [&](const Factor &other) { return other.side == factor.side; });
+  Shared &buffer = buffers[{factor.side, type, number}];
+  if (!buffer)
+    buffer = b.declare<tile::SharedOp>(type, IntegerAttr());
+  return buffer;
 }
 
-/// Runs `body` on the tensor that holds what `tile` needs of an operand, and on
-/// where that is in it.
-void GemmEmitter::forSource(const Operand &operand, const Footprint &tile,
-                            function_ref<void(Value, Footprint)> body) {
-  Footprint footprint(2, Span::whole(gemms[0].getK()));
-  Span &outer = footprint[operand.axes.outer];
-  outer = tile[operand.axes.product];
-  auto receive = operand.value.getDefiningOp<ReceiveOp>();
-  if (!receive || !receive.getOwn())
-    return body(operand.value, footprint);
+/// A tensor map has one axis for batches. All batch axes become that one, in
+/// units that divide each of their strides.
+static void copyTile(Emitter &b, Storage from, const Footprint &at, Value into,
+                     Value slot, Value barriers) {
+  size_t rowAxis = at.size() - 2;
+  auto batchAxes =
+      llvm::make_filter_range(llvm::seq(rowAxis), [&](size_t axis) {
+        return from.shape[axis] > 1 && from.strides[axis] > 0;
+      });
+  int64_t batchPitch = 0, batches = 1;
+  for (size_t axis : batchAxes)
+    batchPitch = std::gcd(batchPitch, from.strides[axis]);
+  Int batch = 0;
+  for (size_t axis : batchAxes) {
+    int64_t step = from.strides[axis] / batchPitch;
+    batch = batch + at[axis].first * step;
+    batches += (from.shape[axis] - 1) * step;
+  }
 
-  int64_t part = receive.getSender().getPartSize();
-  Int me = b.memory.getChannel(receive).getMember(b);
-  Footprint inOwn = footprint;
-  inOwn[operand.axes.outer] = outer.shift(0 - me * part);
-  b.when(
-      b.equal(outer.first / part, me), [&] { body(receive.getOwn(), inOwn); },
-      [&] { body(operand.value, footprint); });
+  auto [rows, columns] = getRowsAndColumns(from.shape);
+  int64_t pitch = rows > 1 ? from.strides[rowAxis]
+                           : llvm::alignTo(columns, hopper::kVectorElements);
+  Value row = b.i32(at[rowAxis].first), column = b.i32(at.back().first);
+  tile::CopyAsyncOp::create(
+      b, from.buffer.getSymName(), row, column, rows, columns, pitch, into,
+      slot, barriers, *from.offset.getConstant(),
+      batches > 1 ? b.i32(batch) : Value(), batches, batchPitch);
 }
 
-void GemmEmitter::awaitFlags(const Footprint &tile) {
-  Sinks(b, phase, tile).awaitRoom();
-  awaitSources(b, phase.getRoot(), tile);
-  bool copiesFreshData = false;
-  for (const Operand &operand : operands)
-    forSource(operand, tile, [&](Value source, const Footprint &footprint) {
-      if (auto receive = source.getDefiningOp<ReceiveOp>())
-        copiesFreshData |=
-            b.memory.getChannel(receive).await(b, receive, footprint);
-    });
-  if (copiesFreshData)
-    tile::FenceOp::create(b, tile::FenceKind::AsyncProxy);
-}
-
-Int GemmEmitter::loadStages(const Footprint &tile, Int turn) {
+Int GemmEmitter::loadStages(const InnerLoop &loop, const Footprint &tile,
+                            Int turn) {
   int64_t bytes = 0;
-  for (const Operand &operand : operands)
-    bytes += 2 * operand.stages.getType().getDimSize(1) *
-             operand.stages.getType().getDimSize(2);
+  for (const Factor &factor : loop.getFactors())
+    bytes += 2 * kSwizzleElements * (factor.side == 0 ? rows : columns);
 
-  auto loadStage = [&](Int step, ValueRange carried) {
+  auto loadStage = [&](Int count, ValueRange carried) {
     Int turn = b.wrap(carried[0]);
+    Span step = loop.enterStep(tile, count);
     stages.awaitEmpty(turn);
     stages.markFull(turn, bytes);
-    for (const Operand &operand : operands) {
-      forSource(operand, tile, [&](Value source, Footprint at) {
-        at[1 - operand.axes.outer].first = step * kSwizzleElements;
-        Storage storage = b.memory.getStorage(source);
-        tile::CopyAsyncOp::create(b, storage.buffer.getSymName(),
-                                  b.i32(at[0].first), b.i32(at[1].first),
-                                  storage.shape[0], storage.shape[1],
-                                  storage.strides[0], operand.stages,
-                                  stages.getSlot(turn), stages.getFull());
-      });
+    for (const Factor &factor : loop.getFactors()) {
+      auto copy = [&](Value source, const Footprint &at) {
+        copyTile(b, locateOperand(b.memory, source), at,
+                 getStages(loop, factor), stages.getSlot(turn),
+                 stages.getFull());
+      };
+      factor.forSource(b, factor.getFootprint(tile, step), copy);
     }
     return Emitter::Values{b.i32(stages.next(turn))};
   };
-  return b.wrap(b.forRange(0, steps, b.i32(turn), loadStage)[0]);
+  loop.start(tile);
+  return b.wrap(b.forRange(0, loop.getSteps(), b.i32(turn), loadStage)[0]);
 }
 
 /// The main loop. A stage is given back once the products of the next one are
 /// under way, so the tensor cores never run dry.
 Emitter::Values GemmEmitter::multiply(Int &turn) {
   auto type = tile::AccumulatorType::get(b.getContext(), rows, columns);
-  auto startProducts = [&](Int turn, ValueRange sums) {
+  auto startProducts = [&](const InnerLoop &loop, Int turn, ValueRange sums) {
     stages.awaitFull(turn);
     Emitter::Values carried{b.i32(turn)};
-    for (auto [index, gemm] : llvm::enumerate(gemms))
+    for (GemmOp gemm : loop.getGemms())
       carried.push_back(tile::MmaOp::create(
-          b, type, getOperand(gemm, 0).stages, gemm.getTransposeLhs(),
-          getOperand(gemm, 1).stages, gemm.getTransposeRhs(),
-          stages.getSlot(turn), sums.empty() ? Value() : sums[index]));
+          b, type, getStages(loop, {gemm, 0}), gemm.getTransposeLhs(),
+          getStages(loop, {gemm, 1}), gemm.getTransposeRhs(),
+          stages.getSlot(turn),
+          sums.empty() ? Value() : sums[carried.size() - 1]));
     return carried;
   };
-  Emitter::Values last = b.forRange(
-      1, steps, startProducts(turn, {}), [&](Int, ValueRange carried) {
-        Int previous = b.wrap(carried[0]);
-        auto next = startProducts(stages.next(previous), carried.drop_front());
-        tile::MmaWaitOp::create(b, gemms.size());
-        stages.markEmpty(previous);
-        return next;
-      });
+  Emitter::Values last = startProducts(loops.front(), turn, {});
+  for (const InnerLoop &loop : loops) {
+    auto advance = [&](Int, ValueRange carried) {
+      Int previous = b.wrap(carried[0]);
+      auto next =
+          startProducts(loop, stages.next(previous), carried.drop_front());
+      tile::MmaWaitOp::create(b, loop.getGemms().size());
+      stages.markEmpty(previous);
+      return next;
+    };
+    last = b.forRange(&loop == loops.begin() ? 1 : 0, loop.getSteps(), last,
+                      advance);
+  }
 
   auto tileType = RankedTensorType::get(
       {rows, columns}, b.getF32Type(),
@@ -219,7 +217,8 @@ Emitter::Values GemmEmitter::multiply(Int &turn) {
 /// The epilogue. A thread holds only two neighbours of a product, so it
 /// changes layout first, to be read and written in whole cache lines.
 void GemmEmitter::finish(const Footprint &tile, ValueRange products) {
-  Type element = gemms[0].getType().getElementType();
+  ArrayRef<GemmOp> gemms = loops.back().getGemms();
+  Type element = getElementTypeOrSelf(gemms.front()->getResult(0));
   Box narrow(tile, {rows, kSwizzleElements},
              tile::LayoutAttr::getAccumulator(b.getContext(), warps));
   Box first = narrow;
@@ -228,18 +227,18 @@ void GemmEmitter::finish(const Footprint &tile, ValueRange products) {
       MemRefType::get({1, rows, kSwizzleElements}, element), IntegerAttr());
 
   Sinks sinks(b, phase, tile);
-  ArrayRef<int64_t> shape = phase.getRoot().getType().getShape();
-  for (int64_t column = 0; column < std::min(columns, shape[1]);
+  ArrayRef<int64_t> shape = phase.getShape();
+  for (int64_t column = 0; column < std::min(columns, shape.back());
        column += kSwizzleElements) {
     Expression slice(b, first.advance(1, column / kSwizzleElements, shape));
     for (auto [gemm, product] : llvm::zip_equal(gemms, products)) {
       Value part = tile::SliceOp::create(b, narrow.getType(b.getF32Type()),
                                          product, column);
-      slice.setProduct(
-          gemm, tile::RelayoutOp::create(b, first.getType(element),
-                                         castTile(b, part, element), scratch));
+      slice.bind(gemm->getResult(0),
+                 tile::RelayoutOp::create(b, first.getType(element),
+                                          castTile(b, part, element), scratch));
     }
-    sinks.write(slice.evaluate(phase.getRoot()), slice.getBox());
+    sinks.write(slice);
   }
 }
 
@@ -253,8 +252,10 @@ void GemmEmitter::emit() {
 
   b.work(Job::Load, 1, queue, 1, [&](Int item, MutableArrayRef<Int> turns) {
     Footprint tile = locateItem(b, phase, item);
-    awaitFlags(tile);
-    turns[0] = loadStages(tile, turns[0]);
+    Sinks(b, phase, tile).awaitRoom();
+    awaitSources(b, phase, tile);
+    for (const InnerLoop &loop : loops)
+      turns[0] = loadStages(loop, tile, turns[0]);
   });
 
   b.work(Job::Compute, warps, queue, stored ? 2 : 1,

@@ -32,8 +32,12 @@ static void emitKernel(KernelOp fused, Memory &memory,
   for (PhaseOp phase : fused.getOps<PhaseOp>()) {
     int64_t begin = b.getItems();
     b.startPhase(phase);
-    (phase.getAnchor() == Anchor::Gemm ? emitGemmPhase : emitMapPhase)(b,
-                                                                       phase);
+    if (phase.getAnchor() == Anchor::Gemm)
+      emitGemmPhase(b, phase);
+    else if (phase.getAnchor() == Anchor::Dot)
+      emitDotPhase(b, phase);
+    else
+      emitMapPhase(b, phase);
     takingTurns.push_back(phase);
     auto next = dyn_cast<PhaseOp>(phase->getNextNode());
     if (!next || !next.getLag()) {

@@ -4,7 +4,7 @@
 !y = tensor<64x64xbf16>
 
 module attributes {pkb.world_size = 2 : i32} {
-  // Two GEMMs load their common operand once, and their sum never reaches memory.
+  // Two GEMMs load their common operand once, and their product never reaches memory.
   // CHECK-LABEL: pkb_tile.program @pipeline
   // CHECK: %[[FULL:.*]] = pkb_tile.barriers [[#STAGES:]] arrivals 1
   // CHECK: %[[EMPTY:.*]] = pkb_tile.barriers [[#STAGES]] arrivals 4
@@ -29,13 +29,13 @@ module attributes {pkb.world_size = 2 : i32} {
   // CHECK:   pkb_tile.arrive %[[EMPTY]][
   // CHECK:   %[[A:.*]] = pkb_tile.relayout
   // CHECK:   %[[B:.*]] = pkb_tile.relayout
-  // CHECK:   %[[Y:.*]] = arith.addf %[[A]], %[[B]] : tensor<64x64xbf16,
+  // CHECK:   %[[Y:.*]] = arith.mulf %[[A]], %[[B]] : tensor<64x64xbf16,
   // CHECK:   pkb_tile.store %[[Y]], @result0
   // CHECK-NOT: pkb_tile.role
   func.func @pipeline(%x: !x, %gate: !x, %up: !x) -> !y {
     %a = pkb.gemm %x, %gate transposed : !x, !x -> !y
     %b = pkb.gemm %x, %up transposed : !x, !x -> !y
-    %y = arith.addf %a, %b : !y
+    %y = arith.mulf %a, %b : !y
     return %y : !y
   }
 
@@ -77,5 +77,53 @@ module attributes {pkb.world_size = 2 : i32} {
     %whole = pkb.all_gather %x axis 0 : !y -> tensor<128x64xbf16>
     %y = pkb.gemm %whole, %w : tensor<128x64xbf16>, !y -> tensor<128x64xbf16>
     return %y : tensor<128x64xbf16>
+  }
+
+  // The terms of a sum take turns in the stages, and fill one accumulator.
+  // CHECK-LABEL: pkb_tile.program @sum
+  // CHECK: pkb_tile.copy_async @argument0{{.*}} into %[[A:[0-9]+]][
+  // CHECK: pkb_tile.copy_async @argument0{{.*}} into %[[B:[0-9]+]][
+  // CHECK: pkb_tile.copy_async @argument1{{.*}} into %[[A]][
+  // CHECK: pkb_tile.copy_async @argument1{{.*}} into %[[B]][
+  // CHECK: %[[FIRST:.*]]:2 = scf.for
+  // CHECK: pkb_tile.mma %[[A]], %[[B]] transposed {{.*}} plus %[[FIRST]]#1
+  // CHECK: pkb_tile.mma_result
+  // CHECK-NOT: pkb_tile.mma_result
+  func.func @sum(%x: !x, %z: !y) -> !y {
+    %a = pkb.gemm %x, %x transposed : !x, !x -> !y
+    %b = pkb.gemm %z, %z transposed : !y, !y -> !y
+    %y = arith.addf %a, %b : !y
+    return %y : !y
+  }
+
+  // Batch axes with strides of 12288 and 64 become one with a pitch of 64.
+  // CHECK-LABEL: pkb_tile.program @heads
+  // CHECK: pkb_tile.copy_async @argument0{{.*}} of 64 by 64 pitch 192 from 64 batch %{{.*}} of 386 pitch 64
+  // CHECK: pkb_tile.copy_async @argument1{{.*}} of 64 by 64 pitch 64 into
+  func.func @heads(%x: tensor<3x64x192xbf16>, %w: !y) -> tensor<3x2x64x64xbf16> {
+    %slice = tensor.extract_slice %x[0, 0, 64] [3, 64, 128] [1, 1, 1]
+        : tensor<3x64x192xbf16> to tensor<3x64x128xbf16>
+    %split = tensor.expand_shape %slice [[0], [1], [2, 3]] output_shape [3, 64, 2, 64]
+        : tensor<3x64x128xbf16> into tensor<3x64x2x64xbf16>
+    %empty = tensor.empty() : tensor<3x2x64x64xbf16>
+    %heads = linalg.transpose ins(%split : tensor<3x64x2x64xbf16>)
+        outs(%empty : tensor<3x2x64x64xbf16>) permutation = [0, 2, 1, 3]
+    %y = pkb.gemm %heads, %w : tensor<3x2x64x64xbf16>, !y -> tensor<3x2x64x64xbf16>
+    return %y : tensor<3x2x64x64xbf16>
+  }
+
+  // CHECK-LABEL: pkb_tile.program @gather_along_k
+  // CHECK: pkb_tile.role load
+  // CHECK-NOT: pkb_tile.wait
+  // CHECK:   scf.for %{{.*}} to %c6_i32
+  // CHECK:     pkb_tile.lookup {{.*}}[0, 3]
+  // CHECK:     scf.if
+  // CHECK:       pkb_tile.wait @gather_arrived
+  // CHECK:       pkb_tile.fence async_proxy
+  // CHECK:     pkb_tile.copy_async @gather
+  func.func @gather_along_k(%x: !x, %w: tensor<64x384xbf16>) -> !y {
+    %whole = pkb.all_gather %x axis 1 : !x -> tensor<64x384xbf16>
+    %y = pkb.gemm %whole, %w transposed : tensor<64x384xbf16>, tensor<64x384xbf16> -> !y
+    return %y : !y
   }
 }

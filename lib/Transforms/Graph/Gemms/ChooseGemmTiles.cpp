@@ -23,10 +23,24 @@ static int64_t countWaves(PhaseOp phase, int64_t rows, int64_t columns,
   return divideCeilSigned(tiles, sms);
 }
 
+/// In how many directions, of along rows and along columns, the warps of
+/// `kernel` may pass each other values. Each takes shared memory.
+static int64_t countDirections(Operation *kernel) {
+  std::array<bool, 2> isUsed{};
+  kernel->walk([&](Operation *op) {
+    if (auto reduce = dyn_cast<ReduceAxisOp>(op))
+      isUsed[reduce.isAlongRows()] = true;
+    else if (needsWholeRows(op) || isa<PutSortedOp>(op))
+      isUsed[1] = true;
+  });
+  return llvm::count(isUsed, true);
+}
+
 namespace {
 /// What the loop along K of a `gemm` phase does.
 struct GemmLoop {
-  explicit GemmLoop(PhaseOp phase) {
+  explicit GemmLoop(PhaseOp phase)
+      : directions(countDirections(phase->getParentOp())) {
     SmallVector<GemmOp> sums = getProducts(*phase.getBody());
     products = std::ssize(sums);
     for (GemmOp term : getTerms(sums.front()))
@@ -50,9 +64,13 @@ struct GemmLoop {
   }
 
   int64_t countStages(int64_t rows, int64_t columns) const {
-    constexpr int64_t kMaxStages = 8, kBarrierBytes = 4096;
-    int64_t scratchBytes = rows * kSwizzleElements * 2;
-    int64_t room = hopper::kSharedBytes - scratchBytes - kBarrierBytes;
+    constexpr int64_t kMaxStages = 8, kBarrierBytes = 2048;
+    constexpr int64_t kScratchBytesPerWarp = 2048;
+    int64_t epilogueBytes = rows * kSwizzleElements * 2;
+    int64_t scratchBytes =
+        directions * rows / hopper::kRowsPerGemmWarp * kScratchBytesPerWarp;
+    int64_t room =
+        hopper::kSharedBytes - epilogueBytes - scratchBytes - kBarrierBytes;
     return std::min(kMaxStages, room / getStageBytes(rows, columns));
   }
 
@@ -71,7 +89,7 @@ struct GemmLoop {
            kCyclesPerTile;
   }
 
-  int64_t products, steps = 0, lhsCount, rhsCount;
+  int64_t directions, products, steps = 0, lhsCount, rhsCount;
 };
 } // namespace
 

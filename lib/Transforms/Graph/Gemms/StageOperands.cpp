@@ -1,7 +1,8 @@
 //===- StageOperands.cpp - Stores the operands that ops fetch themselves --===//
 
+#include "Transpose.h"
+
 #include "pkb/Access.h"
-#include "pkb/GraphBuilder.h"
 #include "pkb/Passes.h"
 
 namespace mlir::pkb {
@@ -45,6 +46,8 @@ private:
   DenseSet<Value> reshaped;
   /// What has been stored so far, without and with padded rows.
   std::array<DenseMap<Value, Value>, 2> stored;
+  /// The transposed copies of operands.
+  DenseMap<Value, Value> turned;
 };
 } // namespace
 
@@ -106,9 +109,30 @@ static void rebase(OpOperand &use, Value base) {
       layout->erase();
 }
 
+/// A `dot` phase loads across K. If that is across the rows of a matrix, each
+/// thread touches another cache line, in every tile that reads the matrix.
+static bool isWorthTurning(GemmOp gemm, int64_t side) {
+  constexpr int64_t kMinSize = 512;
+  Value operand = gemm->getOperand(side), base = getBase(operand);
+  std::optional<Placement> place =
+      Placement::rowMajor(getShape(base)).follow(operand);
+  // A copy would come between a collective and the product that hides it.
+  return std::min(gemm.getM(), gemm.getN()) >= kMinSize && place &&
+         place->strides[getInnerAxis(gemm, side)] == 1 &&
+         !llvm::is_contained(place->strides, 0) &&
+         !base.getDefiningOp<ReceiveOp>();
+}
+
 void Stager::stage(OpOperand &use) {
   auto gemm = dyn_cast<GemmOp>(use.getOwner());
   bool byTMA = gemm && usesTensorCores(gemm);
+  if (gemm && !byTMA && isWorthTurning(gemm, use.getOperandNumber())) {
+    Value &copy = turned[use.get()];
+    transposeOperand(gemm, use.getOperandNumber());
+    if (!copy)
+      copy = store(use.get(), byTMA, gemm);
+    return use.set(copy);
+  }
   Value operand = use.get(), base = getBase(operand);
   auto receive = base.getDefiningOp<ReceiveOp>();
   bool isInMemory =

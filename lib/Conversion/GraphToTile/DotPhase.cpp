@@ -1,0 +1,94 @@
+//===- DotPhase.cpp - A phase anchored on GEMMs of f32 or f64 -------------===//
+//
+// The tensor cores truncate as they add, which is too coarse for these types.
+// So the compute role adds up outer products, of a column of one factor and a
+// row of the other, which each thread loads for its own rows and columns.
+//
+// A step along K has sums of its own, which then join the totals. Errors thus
+// grow far more slowly with K than those of one running sum.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Expression.h"
+#include "Operands.h"
+
+#include "pkb/Access.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+
+using namespace mlir;
+using namespace mlir::pkb;
+
+using Values = Emitter::Values;
+
+/// The outer products whose loads are in flight together.
+constexpr int64_t kUnrolled = 4;
+
+/// Adds the outer product at `index` along K to `sums`. It is zero past the
+/// end.
+static Value addProduct(KernelEmitter &b, GemmOp gemm, const Box &box,
+                        Int index, Value sums) {
+  auto load = [&](int64_t side) {
+    Factor factor(gemm, side);
+    Box line = factor.map.apply(box).shift(factor.innerAxis, index);
+    if (gemm.getK() % kUnrolled != 0)
+      line = line.clip(b, factor.innerAxis, 0, gemm.getK());
+    return widenTile(b, locateOperand(b.memory, factor.value).load(b, line),
+                     cast<RankedTensorType>(sums.getType()));
+  };
+  Value column = load(0), row = load(1);
+  return math::FmaOp::create(b, column, row, sums);
+}
+
+static Value multiplyStep(KernelEmitter &b, GemmOp gemm, const Box &box,
+                          Span step, Value zeros) {
+  auto addProducts = [&](Int round, ValueRange carried) {
+    Value sums = carried[0];
+    Int first = step.first + round * kUnrolled;
+    for (int64_t index : llvm::seq(kUnrolled))
+      sums = addProduct(b, gemm, box, first + index, sums);
+    return Values{sums};
+  };
+  return b.forRange(0, ceilDiv(step.size, kUnrolled), zeros, addProducts)[0];
+}
+
+static Value multiply(KernelEmitter &b, PhaseOp phase, const Footprint &tile,
+                      const Box &box, Type element) {
+  Value zeros =
+      widenTile(b, arith::ConstantOp::create(b, b.getZeroAttr(element)),
+                box.getType(element));
+  Value totals = zeros;
+  for (const InnerLoop &loop : getInnerLoops(b, phase)) {
+    auto addStep = [&](Int count, ValueRange carried) {
+      Value sums = multiplyStep(b, loop.getGemms().front(), box,
+                                loop.enterStep(tile, count), zeros);
+      return Values{arith::AddFOp::create(b, carried[0], sums)};
+    };
+    loop.start(tile);
+    totals = b.forRange(0, loop.getSteps(), totals, addStep)[0];
+  }
+  return totals;
+}
+
+void pkb::emitDotPhase(KernelEmitter &b, PhaseOp phase) {
+  GemmOp product = getProducts(*phase.getBody()).front();
+  ArrayRef<int64_t> size = *phase.getTile();
+  ArrayRef<int64_t> warps = *phase.getWarps(), lanes = *phase.getLanes();
+  auto layout = tile::LayoutAttr::get(
+      b.getContext(), warps[0], warps[1], lanes[0], lanes[1],
+      static_cast<int64_t>(phase.getVector().value_or(8)));
+
+  Value queue = b.addQueue(TileGrid(phase).getItems());
+  b.work(Job::Compute, getWarps(phase), queue, [&](Int item) {
+    Footprint tile = locateItem(b, phase, item);
+    Expression epilogue(b, Box(tile, {size[0], size[1]}, layout));
+    epilogue.bind(product, multiply(b, phase, tile, epilogue.getBox(),
+                                    product.getType().getElementType()));
+    Sinks sinks(b, phase, tile);
+    sinks.awaitRoom();
+    awaitSources(b, phase, tile);
+    sinks.write(epilogue);
+    sinks.publish();
+  });
+}

@@ -1,0 +1,180 @@
+//===- Operands.cpp - The operands that ops fetch from memory -------------===//
+
+#include "Operands.h"
+
+#include "pkb/Access.h"
+#include "pkb/GraphBuilder.h"
+
+using namespace mlir;
+using namespace mlir::pkb;
+
+Storage pkb::locateOperand(Memory &memory, Value operand) {
+  const Storage &base = memory.getStorage(getBase(operand));
+  Placement place = *Placement{base.shape, base.strides}.follow(operand);
+  return {base.buffer, place.shape, place.strides, base.offset + place.offset};
+}
+
+/// A footprint of the base of `operand` that holds one of `operand`.
+///
+/// The base's axes are cut into groups wherever no index of the operand carries
+/// across. Each axis of the operand then moves within one group, so merging the
+/// heads of each row loses nothing of what is known about the rows.
+static Footprint findInBase(Value operand, const Footprint &footprint) {
+  ArrayRef<int64_t> shape = getShape(getBase(operand));
+  Placement place = *Placement::rowMajor(shape).follow(operand);
+  SmallVector<int64_t> units = getSuffixProducts(shape);
+
+  Footprint result;
+  for (size_t end : llvm::seq_inclusive<size_t>(1, shape.size())) {
+    int64_t unit = units[end], reach = place.offset % unit;
+    for (auto [size, stride] : llvm::zip_equal(place.shape, place.strides))
+      if (stride % unit != 0)
+        reach += (size - 1) * stride;
+    if (reach >= unit)
+      continue;
+
+    ArrayRef<int64_t> group = shape.take_front(end).drop_front(result.size());
+    IndexMap flat{{place.offset / unit}, {}, {}};
+    flat.isWide = !llvm::isInt<32>(llvm::product_of(group));
+    place.offset %= unit;
+    for (int64_t &stride : place.strides) {
+      bool moves = stride != 0 && stride % unit == 0;
+      flat.axes.push_back(moves ? 0 : -1);
+      flat.steps.push_back(moves ? std::exchange(stride, 0) / unit : 0);
+    }
+    llvm::append_range(result, unflatten(flat.apply(footprint), group));
+  }
+  return result;
+}
+
+//===----------------------------------------------------------------------===//
+// Factor
+//===----------------------------------------------------------------------===//
+
+Factor::Factor(GemmOp gemm, int64_t side)
+    : value(gemm->getOperand(side)), side(side),
+      innerAxis(getInnerAxis(gemm, side)) {
+  map.offsets.resize(getShape(value).size(), 0);
+  map.axes.resize(gemm.getType().getRank(), -1);
+  map.steps.resize(gemm.getType().getRank(), 0);
+  for (int64_t axis : llvm::seq<int64_t>(std::ssize(map.offsets))) {
+    if (std::optional<int64_t> along = getProductAxis(gemm, side, axis)) {
+      map.axes[*along] = axis;
+      map.steps[*along] = 1;
+    }
+  }
+}
+
+Footprint Factor::getFootprint(const Footprint &tile, Span k) const {
+  Footprint footprint = map.apply(tile);
+  footprint[innerAxis] = k;
+  return footprint;
+}
+
+void Factor::forSource(
+    KernelEmitter &b, const Footprint &footprint,
+    function_ref<void(Value, const Footprint &)> body) const {
+  auto receive = value.getDefiningOp<ReceiveOp>();
+  if (!receive || !receive.getOwn())
+    return body(value, footprint);
+
+  SendOp send = receive.getSender();
+  int64_t axis = send.getConcatAttr().getInt(), part = send.getPartSize();
+  Int me = b.memory.getChannel(receive).getMember(b);
+  Footprint inOwn = footprint;
+  inOwn[axis] = footprint[axis].shift(0 - me * part);
+  b.when(
+      b.equal(footprint[axis].first / part, me),
+      [&] { body(receive.getOwn(), inOwn); }, [&] { body(value, footprint); });
+}
+
+//===----------------------------------------------------------------------===//
+// InnerLoop
+//===----------------------------------------------------------------------===//
+
+/// Any size gives the right waits. That of the true parts gives the fewest.
+static int64_t getPartAlongK(Memory &memory, GemmOp gemm, int64_t side) {
+  auto receive = getBase(gemm->getOperand(side)).getDefiningOp<ReceiveOp>();
+  if (!receive || !memory.getChannel(receive).hasFlags())
+    return 0;
+  SendOp send = receive.getSender();
+  if (!send.getConcat())
+    return 0;
+  int64_t axis = send.getConcatAttr().getInt();
+  return measureAlongK(gemm, side, axis).value_or(0) *
+         llvm::divideCeilSigned(getShape(receive)[axis], send.getGroupSize());
+}
+
+InnerLoop::InnerLoop(KernelEmitter &b, ArrayRef<GemmOp> sharing)
+    : b(b), gemms(sharing), k(gemms.front().getK()) {
+  for (GemmOp gemm : gemms) {
+    for (int64_t side : {0, 1}) {
+      if (llvm::is_contained(factors, Factor(gemm, side)))
+        continue;
+      factors.emplace_back(gemm, side);
+      parts.push_back(getPartAlongK(b.memory, gemm, side));
+    }
+  }
+  for (int32_t start : gemms.front().getStarts().value_or(ArrayRef<int32_t>()))
+    firstSteps.push_back(static_cast<int32_t>(start / kStep));
+}
+
+bool InnerLoop::await(const Factor &factor, const Footprint &tile,
+                      Span span) const {
+  bool waits = false;
+  factor.forSource(b, factor.getFootprint(tile, span),
+                   [&](Value source, const Footprint &footprint) {
+                     if (auto receive =
+                             getBase(source).getDefiningOp<ReceiveOp>())
+                       waits |= b.memory.getChannel(receive).await(
+                           b, receive, findInBase(source, footprint));
+                   });
+  return waits;
+}
+
+void InnerLoop::fenceCopies() const {
+  if (usesTensorCores(gemms.front()))
+    tile::FenceOp::create(b, tile::FenceKind::AsyncProxy);
+}
+
+void InnerLoop::start(const Footprint &tile) const {
+  bool waits = false;
+  for (auto [factor, part] : llvm::zip_equal(factors, parts))
+    if (part == 0)
+      waits |= await(factor, tile, Span::whole(k));
+  if (waits)
+    fenceCopies();
+}
+
+Span InnerLoop::enterStep(const Footprint &tile, Int count) const {
+  Int step = count;
+  if (!firstSteps.empty()) {
+    Value first =
+        tile::LookupOp::create(b, tile::RankOp::create(b), firstSteps);
+    step = (count + b.wrap(first)) % getSteps();
+  }
+  Span span = Span::piece(step * kStep, kStep, k);
+
+  for (auto [factor, part] : llvm::zip_equal(factors, parts)) {
+    if (part == 0)
+      continue;
+    // It is the first step, or one in which a part begins.
+    Int sinceBegin = (span.first + (kStep - 1)) % part / kStep;
+    b.when(b.equal(min(count, sinceBegin), 0), [&] {
+      Span pieces = span.getPieces(part);
+      Span whole{pieces.first * part, pieces.size * part, pieces.bound * part};
+      await(factor, tile, k % part == 0 ? whole : whole.clip(0, k));
+      fenceCopies();
+    });
+  }
+  return span;
+}
+
+SmallVector<InnerLoop, 0> pkb::getInnerLoops(KernelEmitter &b, PhaseOp phase) {
+  SmallVector<GemmOp> products = getProducts(*phase.getBody());
+  if (products.size() > 1)
+    return {InnerLoop(b, products)};
+  return llvm::map_to_vector<0>(getTerms(products.front()), [&](GemmOp term) {
+    return InnerLoop(b, term);
+  });
+}

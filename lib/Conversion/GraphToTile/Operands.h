@@ -1,0 +1,79 @@
+//===- Operands.h - The operands that ops fetch from memory -----*- C++ -*-===//
+
+#ifndef PKB_CONVERSION_GRAPHTOTILE_OPERANDS_H
+#define PKB_CONVERSION_GRAPHTOTILE_OPERANDS_H
+
+#include "Lowering.h"
+
+namespace mlir::pkb {
+
+/// Where an operand that `readsFromMemory` lies.
+Storage locateOperand(Memory &memory, Value operand);
+
+/// The left or right operand of a GEMM.
+struct Factor {
+  Factor(GemmOp gemm, int64_t side);
+
+  bool operator==(const Factor &) const = default;
+
+  /// What a `tile` of the product reads of it, for a span of K.
+  Footprint getFootprint(const Footprint &tile, Span k) const;
+  /// Runs `body` on the tensor that holds a `footprint`, and on where that is
+  /// in it. A rank's own part of a gather may be read where it was sent from.
+  void forSource(KernelEmitter &b, const Footprint &footprint,
+                 function_ref<void(Value, const Footprint &)> body) const;
+
+  Value value;
+  int64_t side, innerAxis;
+  /// From the product to the first index along K.
+  IndexMap map;
+};
+
+/// The loop along K of GEMMs that share one, and its waits.
+///
+/// A factor whose parts come from different ranks along K is awaited part by
+/// part, just before the step that enters each. With 3 parts of 96, on a rank
+/// that starts at 128:
+///
+///   step       128   192   256     0    64
+///   waits for    1     2     -     0   0,1
+class InnerLoop {
+public:
+  /// How far along K a step goes.
+  static constexpr int64_t kStep = 64;
+
+  InnerLoop(KernelEmitter &b, ArrayRef<GemmOp> gemms);
+
+  ArrayRef<GemmOp> getGemms() const { return gemms; }
+  /// Each of them once.
+  ArrayRef<Factor> getFactors() const { return factors; }
+  int64_t getSteps() const { return llvm::divideCeilSigned(k, kStep); }
+
+  /// Waits for the factors of `tile` that do not arrive along K.
+  void start(const Footprint &tile) const;
+  /// Waits for what else the step after `count` others reads, and returns its
+  /// span of K.
+  Span enterStep(const Footprint &tile, Int count) const;
+
+private:
+  /// Returns whether there was anything to wait for.
+  bool await(const Factor &factor, const Footprint &tile, Span span) const;
+  void fenceCopies() const;
+
+  KernelEmitter &b;
+  SmallVector<GemmOp, 2> gemms;
+  int64_t k;
+  SmallVector<Factor, 0> factors;
+  /// For each factor, the size along K of the parts that it arrives in, or 0.
+  SmallVector<int64_t> parts;
+  /// For each rank, its first step. Empty if all start at 0.
+  SmallVector<int32_t> firstSteps;
+};
+
+/// The loops of a phase that multiplies, which run one after another: one for
+/// each term of a sum, or one for all its GEMMs.
+SmallVector<InnerLoop, 0> getInnerLoops(KernelEmitter &b, PhaseOp phase);
+
+} // namespace mlir::pkb
+
+#endif // PKB_CONVERSION_GRAPHTOTILE_OPERANDS_H
