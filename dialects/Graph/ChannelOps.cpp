@@ -62,8 +62,8 @@ static LogicalResult verifyLinks(SendOp send) {
   if (failed(verifyGroups(send, send.getGroupsAttr())))
     return failure();
   int64_t members = send.getGroupSize();
-  if (std::cmp_greater_equal(
-          send.getFrom().value_or(send.getTo().value_or(0)), members) ||
+  if (std::cmp_greater_equal(send.getFrom().value_or(send.getTo().value_or(0)),
+                             members) ||
       (send.getFrom() && send.getTo()))
     return send.emitOpError("expected at most one root, below ") << members;
   if (llvm::any_of(send.getRanks().value_or(ArrayRef<int32_t>()),
@@ -99,6 +99,12 @@ static LogicalResult verifySizes(SendOp send) {
       std::ssize(sizes) != members || !isTable(sizes, members, INT32_MAX))
     return send.emitOpError("expected sizes along one axis, from each of ")
            << members << " members to each";
+  auto isUniform = [](ArrayAttr array) { return llvm::all_equal(array); };
+  if ((!send.getConcat() && !isUniform(sizes)) ||
+      (!send.getSplit() &&
+       !llvm::all_of(sizes.getAsRange<ArrayAttr>(), isUniform)))
+    return send.emitOpError("expected sizes that vary by sender only with "
+                            "'concat', and by receiver only with 'split'");
 
   SmallVector<int64_t> received(members);
   for (auto [member, row] : llvm::enumerate(sizes.getAsRange<ArrayAttr>())) {

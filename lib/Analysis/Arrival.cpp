@@ -2,62 +2,221 @@
 
 #include "pkb/Arrival.h"
 
+#include "pkb/Access.h"
+#include "pkb/GraphBuilder.h"
+
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "llvm/ADT/TypeSwitch.h"
+
 using namespace mlir;
 using namespace mlir::pkb;
 
-/// The axis of its user's result that `axis` of an operand runs along.
-static std::optional<int64_t> followAxis(OpOperand &use, int64_t axis) {
-  Operation *user = use.getOwner();
-  auto gemm = dyn_cast<GemmOp>(user);
-  if (!gemm) {
-    auto result = user->getNumResults() == 1
-                      ? dyn_cast<RankedTensorType>(user->getResultTypes()[0])
-                      : nullptr;
-    auto operand = cast<RankedTensorType>(use.get().getType());
-    if (result && result.getRank() != operand.getRank())
-      return std::nullopt;
-    return axis;
-  }
-  int64_t side = use.getOperandNumber();
-  if (axis != getOuterAxis(gemm, side))
-    return std::nullopt;
-  return side;
+using Axis = std::optional<int64_t>;
+
+/// Whether an element of the user's result takes just that of the operand.
+static bool readsSameIndex(OpOperand &use) {
+  Operation *op = use.getOwner();
+  return op->hasTrait<OpTrait::Elementwise>() ||
+         (isIndexed(op) && !readsFromMemory(use));
 }
 
-std::optional<int64_t> pkb::getArrivalAxis(PhaseOp phase, ReceiveOp receive) {
-  SendOp sender = receive.getSender();
-  if (pkb::getDelivery(sender) != Delivery::Gather)
+//===----------------------------------------------------------------------===//
+// Following an axis
+//===----------------------------------------------------------------------===//
+
+/// The axis that takes the largest steps through all of the source's `axis`.
+static Axis followView(ViewOp view, int64_t axis) {
+  for (int64_t at : llvm::seq(view.getType().getRank()))
+    if (view.getAxes()[at] == axis &&
+        getShape(view)[at] * view.getSteps()[at] ==
+            getShape(view.getSource())[axis])
+      return at;
+  return std::nullopt;
+}
+
+/// The axis that has as many indices in front of it as the source's `axis`.
+static Axis followReshape(ReshapeOp reshape, int64_t axis) {
+  int64_t before =
+      llvm::product_of(getShape(reshape.getSource()).take_front(axis));
+  int64_t product = 1;
+  for (auto [at, size] : llvm::enumerate(getShape(reshape))) {
+    if (product == before && size > 1)
+      return at;
+    product *= size;
+  }
+  return std::nullopt;
+}
+
+/// The axis of its user's results that `axis` of an operand runs along.
+static Axis followAxis(OpOperand &use, int64_t axis) {
+  auto unless = [&](uint64_t mixed) {
+    return std::cmp_equal(axis, mixed) ? std::nullopt : Axis(axis);
+  };
+  return llvm::TypeSwitch<Operation *, Axis>(use.getOwner())
+      .Case([&](ViewOp view) { return followView(view, axis); })
+      .Case([&](ReshapeOp reshape) { return followReshape(reshape, axis); })
+      .Case([&](GemmOp gemm) {
+        return readsFromMemory(use)
+                   ? getProductAxis(gemm, use.getOperandNumber(), axis)
+                   : axis;
+      })
+      .Case([&](tensor::ConcatOp concat) { return unless(concat.getDim()); })
+      .Case<ReduceAxisOp, CumsumOp, ShardOp>(
+          [&](auto op) { return unless(op.getAxis()); })
+      .Default([&](Operation *) {
+        return readsSameIndex(use) ? Axis(axis) : std::nullopt;
+      });
+}
+
+static Axis getAxisOfRoot(PhaseOp phase, unsigned result, int64_t axis) {
+  int64_t along = phase.getFrame(result)[axis];
+  if (along < 0 ||
+      getShape(phase.getRoot(result))[axis] != phase.getShape()[along])
     return std::nullopt;
-  auto axes = llvm::map_to_vector(receive->getUses(), [&](OpOperand &use) {
-    return followAxis(use, *getAxis(sender));
-  });
-  bool keepsRank =
-      receive.getType().getRank() == phase.getRoot().getType().getRank();
-  if (!keepsRank || axes.empty() || !llvm::all_equal(axes))
+  return along;
+}
+
+Axis pkb::getDomainAxis(SendOp send, Axis axis) {
+  auto phase = send->getParentOfType<PhaseOp>();
+  OperandRange yielded = phase.getBody()->back().getOperands();
+  auto result = llvm::find(yielded, send.getChannel()) - yielded.begin();
+  return axis ? getAxisOfRoot(phase, result, *axis) : std::nullopt;
+}
+
+Axis pkb::getArrivalAxis(PhaseOp phase, ReceiveOp receive) {
+  Axis joined = receive.getSender().getConcat();
+  if (!joined)
     return std::nullopt;
-  return axes.front();
+
+  // A value maps to nothing if its elements mix the parts.
+  DenseMap<Value, Axis> axes{{receive, joined}};
+  for (SmallVector<Value> pending{receive}; !pending.empty();) {
+    Value value = pending.pop_back_val();
+    Axis axis = axes.at(value);
+    for (OpOperand &use : value.getUses()) {
+      Axis next = axis ? followAxis(use, *axis) : std::nullopt;
+      for (Value result : use.getOwner()->getResults()) {
+        auto [known, isNew] = axes.try_emplace(result, next);
+        if (isNew || (known->second && known->second != next)) {
+          known->second = isNew ? next : std::nullopt;
+          pending.push_back(result);
+        }
+      }
+    }
+  }
+
+  SmallVector<Axis> arrivals;
+  for (unsigned result : llvm::seq(phase.getNumResults()))
+    if (auto root = axes.find(phase.getRoot(result)); root != axes.end())
+      arrivals.push_back(root->second
+                             ? getAxisOfRoot(phase, result, *root->second)
+                             : std::nullopt);
+  return !arrivals.empty() && llvm::all_equal(arrivals) ? arrivals.front()
+                                                        : std::nullopt;
+}
+
+//===----------------------------------------------------------------------===//
+// How a tensor is read
+//===----------------------------------------------------------------------===//
+
+/// Whether uses that `passes` accepts lead from `value` to an op that `isGoal`.
+static bool reaches(Value value, function_ref<bool(OpOperand &)> passes,
+                    function_ref<bool(Operation *)> isGoal) {
+  SetVector<Value> values;
+  values.insert(value);
+  for (size_t next = 0; next < values.size(); ++next) {
+    for (OpOperand &use : values[next].getUses()) {
+      if (isGoal(use.getOwner()))
+        return true;
+      if (passes(use))
+        values.insert_range(use.getOwner()->getResults());
+    }
+  }
+  return false;
+}
+
+/// Whether a view's axes, from the finest on, count through each of the
+/// source's.
+static bool keepsAllElements(ViewOp view) {
+  SmallVector<std::pair<int64_t, int64_t>> order;
+  for (int64_t at : llvm::seq(view.getType().getRank()))
+    if (view.getAxes()[at] >= 0)
+      order.emplace_back(view.getSteps()[at], at);
+  llvm::sort(order);
+  SmallVector<int64_t> counted(view.getOffsets().size(), 1);
+  for (auto [step, at] : order) {
+    if (step != counted[view.getAxes()[at]])
+      return false;
+    counted[view.getAxes()[at]] *= getShape(view)[at];
+  }
+  return ArrayRef(counted) == getShape(view.getSource());
+}
+
+bool pkb::isReadWhole(ReceiveOp receive) {
+  auto readsAll = [](OpOperand &use) {
+    Operation *op = use.getOwner();
+    if (auto view = dyn_cast<ViewOp>(op))
+      return keepsAllElements(view);
+    return readsSameIndex(use) ||
+           isa<ReshapeOp, tensor::ConcatOp, ReduceAxisOp, CumsumOp, GemmOp>(op);
+  };
+  return reaches(receive, readsAll, llvm::IsaPred<SendOp, YieldOp>);
+}
+
+bool pkb::isReadFlat(ReceiveOp receive) {
+  return reaches(
+      receive, [](OpOperand &use) { return !readsFromMemory(use); },
+      llvm::IsaPred<ReshapeOp>);
+}
+
+//===----------------------------------------------------------------------===//
+// A rank's own part
+//===----------------------------------------------------------------------===//
+
+/// Whether `phase` visits the even parts along `axis` one after the other, in
+/// whole tiles, from the one that lies `distance` after the rank's own.
+static bool visitsPartsInTurn(PhaseOp phase, SendOp send, Axis axis,
+                              int64_t distance) {
+  if (!axis || !phase.getTile() || !phase.getOrderStarts() ||
+      phase.getOrderAxis() != axis || phase.getOrderRun() || phase.getRanks() ||
+      phase.getNumResults() != 1 || send.getSizes() || send.getFrom() ||
+      send.getTo() || send.getRanks())
+    return false;
+  Links links(send);
+  TileGrid grid(phase);
+  int64_t members = links.getMembers(), tiles = grid.counts[*axis] / members;
+  auto starts =
+      llvm::map_to_vector(llvm::seq(links.getRanks()), [&](int64_t rank) {
+        return (links.getMember(rank) + distance) % members * tiles;
+      });
+  return tiles * members * grid.tile[*axis] == grid.shape[*axis] &&
+         llvm::equal(*phase.getOrderStarts(), starts);
 }
 
 PhaseOp pkb::findReturningPhase(SendOp send) {
-  if (pkb::getDelivery(send) != Delivery::Gather || send.getRoute() != Route::Peer)
+  // NCCL sends a gather from where the rank's own part lies in the channel.
+  if (!send.getConcat() || (send.getRoute() == Route::Nccl && !send.getSplit()))
     return nullptr;
   SmallVector<ReceiveOp> receivers = send.getReceivers();
   if (receivers.size() != 1)
     return nullptr;
   auto phase = receivers.front()->getParentOfType<PhaseOp>();
-  if (!phase || phase->getParentOp() != send->getParentOfType<KernelOp>() ||
-      !llvm::hasNItems(*phase.getBody(), 2) || !phase.getTile() ||
-      !phase.getOrderStarts() || phase.getOrderAxis() != pkb::getAxis(send) ||
-      phase.getOrderRun())
-    return nullptr;
+  bool onlyReturns = phase && llvm::hasNItems(*phase.getBody(), 2) &&
+                     !phase.getFrames() &&
+                     phase->getParentOp() == send->getParentOfType<KernelOp>();
+  return onlyReturns && visitsPartsInTurn(phase, send, send.getConcat(), 0)
+             ? phase
+             : nullptr;
+}
 
-  TileGrid grid(phase);
-  int64_t axis = *getAxis(send), part = send.getPartSize();
-  auto ownStarts = llvm::map_to_vector(pkb::getMembers(send), [&](int64_t member) {
-    return member * part / grid.tile[axis];
-  });
-  bool startsOnOwnPart = part % grid.tile[axis] == 0 &&
-                         part * send.getGroupSize() == grid.shape[axis] &&
-                         llvm::equal(*phase.getOrderStarts(), ownStarts);
-  return startsOnOwnPart ? phase : nullptr;
+Interval pkb::getNeededItems(PhaseOp phase) {
+  int64_t items = TileGrid(phase).getItems();
+  auto receive = phase.getRoot().getDefiningOp<ReceiveOp>();
+  if (receive && receive.getSender().getInPlace())
+    return {items / receive.getSender().getGroupSize(), items};
+  for (SendOp send : phase.getOps<SendOp>())
+    if (send.getSkipSelf() && isa<BlockArgument>(send.getInput()) &&
+        visitsPartsInTurn(phase, send, getDomainAxis(send, send.getSplit()), 1))
+      return {0, items - items / send.getGroupSize()};
+  return {0, items};
 }

@@ -18,6 +18,7 @@ void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
     function.addPass(createSimplifyLayoutsPass());
     function.addPass(createCSEPass());
   };
+  function.addPass(createListCollectivesPass());
   function.addPass(createLowerToCorePass());
   function.addPass(createDecomposeIndexingPass());
   function.addPass(createDecomposeNormsPass({options.machine}));

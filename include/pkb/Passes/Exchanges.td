@@ -1,17 +1,32 @@
 //===- Exchanges.td - How collectives travel ------------------------------===//
 
+def ListCollectivesPass : FunctionPass<"pkb-list-collectives"> {
+  let summary = "Remembers the user's collectives for the report";
+  let description = [{
+    Marks the location of each collective, and lists the marks in the function's
+    attribute `collectives`. The report can then account for one that later
+    passes drop, cut in two or pack with others.
+  }];
+}
+
 def SplitCollectivesPass : FunctionPass<"pkb-split-collectives"> {
   let summary = "Chooses each collective's algorithm and splits it into halves";
   let description = [{
     Leaves a `pkb.send` and a `pkb.receive` for each exchange, and nothing for a
-    collective among one rank or one whose result is unused. An all-reduce is one exchange up to 256 KiB, and
-    between two ranks that map each other's memory, where a second one would save
-    no bytes. Otherwise it is a scatter and a gather.
+    collective that stays within its ranks or whose result is unused. Each operand
+    of a `pkb.merge` gets a send of its own. A barrier is a send that nothing
+    receives. Where a rank needs a result that nobody sends it, a select gives
+    zeros.
+
+    An all-reduce, a reduce and a broadcast are one exchange up to 256 KiB, and
+    between two ranks, where a second one would save no bytes (but for an
+    all-reduce over NCCL). Otherwise each is a scatter and a gather, in which a
+    root owns no part. So a root's link carries the tensor once.
 
     ```mlir
     %y = pkb.all_gather %x axis 0 : ...
     // becomes
-    %channel = pkb.send %x gather axis 0 via peer ...
+    %channel = pkb.send %x concat 0 via peer ...
     %y = pkb.receive %channel : ...
     ```
   }];
@@ -19,27 +34,28 @@ def SplitCollectivesPass : FunctionPass<"pkb-split-collectives"> {
 }
 
 def RelayGathersPass : FunctionPass<"pkb-relay-gathers"> {
-  let summary = "Moves gathers onto warps that run beside a GEMM";
+  let summary = "Moves sends onto warps that run beside a GEMM";
   let description = [{
-    A gather over peer memory that is sent before a GEMM phase of the same kernel
-    would hold the GEMM up until all is sent. It gets a `relay` phase, which
-    reads an argument or a local channel.
+    A send over peer memory that comes before a GEMM phase of the same kernel
+    would hold the GEMM up until all is sent. Unless it is a reduction, it gets a
+    `relay` phase, which reads an argument or a local channel.
   }];
 }
 
 def OrderTilesPass : FunctionPass<"pkb-order-tiles"> {
   let summary = "Fixes the order in which each rank visits a phase's tiles";
   let description = [{
-    Expects tiles. A phase that scatters starts at the next member's part and
-    ends on its own. A phase that receives a gather starts on its own part.
-    Within a part, a GEMM's tiles advance in runs that share operands in L2.
+    Expects tiles. A phase that sends a split tensor starts at the next member's
+    part and ends on its own. A phase that receives a joined one starts on its own
+    part, also through views and reshapes. Within a part, a GEMM's tiles advance
+    in runs that share operands in L2.
 
-    A GEMM's scatter over NCCL also gets `cuts`, and runs that finish one piece
+    What a GEMM sends over NCCL also gets `cuts`, and runs that finish one piece
     after another, so that the first piece leaves before a quarter of the tiles
     are done. There are about 8 pieces in all, or as few as that rule allows if
     they would not fill the SMs. Pieces are ranges of rows, so parts stay whole
-    if one row of tiles (of one part, in a scatter of columns) is a quarter of
-    all tiles or more.
+    if one row of tiles (of one part, in a split of columns) is a quarter of
+    all tiles or more. So do uneven parts, and those of a batch of GEMMs.
   }];
   let options = [MachineOption];
 }
@@ -57,11 +73,13 @@ def SumEarlyPass : FunctionPass<"pkb-sum-early"> {
 }
 
 def KeepOwnPartsPass : FunctionPass<"pkb-keep-own-parts"> {
-  let summary = "Spares a rank the copy of its own part of a gather";
+  let summary = "Spares a rank's own part its trip through the workspace";
   let description = [{
-    Expects tiles. If only GEMMs receive a relayed gather and none of their tiles
-    spans two parts, the relay gets `skip_self` and the receivers get `own`. The
-    first tiles then start at once. A gather over peer memory that is only
-    returned gets `in_place`, on the same condition.
+    Expects tiles. A send gets `skip_self`, and its receivers `own`, if they can
+    read the part where it lies: GEMMs that take a relayed gather, with no tile
+    that spans two parts, and any receiver of an argument's reduce-scatter.
+
+    A gather or all-to-all that is only returned gets `in_place`, if no tile spans
+    two parts.
   }];
 }

@@ -1,22 +1,72 @@
-//===- Announcements.cpp - Telling peers that they may put ----------------===//
+//===- Announcements.cpp - When peers may put, and when they have ---------===//
+//
+// A put must fall between the start of the receiver's kernel that sends, and
+// the end of its last kernel that receives, since the memory has other uses
+// outside. The announcement sees to the first bound. Reading a chunk sees to
+// the second, so only chunks that a rank may never read need a wait of their
+// own.
+//
+//===----------------------------------------------------------------------===//
 
 #include "Lowering.h"
 
 using namespace mlir;
 using namespace mlir::pkb;
 
+/// The members that wait for an announcement from `rank`.
+static Interval getAudience(const Handshakes::Announcement &announcement,
+                            int64_t rank) {
+  Interval audience;
+  for (const Links *links : announcement.sends)
+    audience = audience.hull(links->getSources(rank));
+  return audience;
+}
+
+/// Adds an item that all ranks run, on the warps of `phase`.
+static void addItem(KernelEmitter &b, PhaseOp phase,
+                    function_ref<void()> body) {
+  b.work(phase.getAnchor() == Anchor::Relay ? Job::Relay : Job::Compute,
+         getWarps(phase), b.addQueue(1), [&](Int) { body(); });
+}
+
 void pkb::emitAnnouncements(KernelEmitter &b, KernelOp kernel) {
-  SmallVector<Channel *> channels;
-  kernel.walk([&](SendOp send) {
-    if (b.memory.getChannel(send).hasPuts())
-      channels.push_back(&b.memory.getChannel(send));
-  });
-  if (channels.empty())
+  const auto &announcements = b.memory.getHandshakes(kernel).announcements;
+  if (announcements.empty())
     return;
-  PhaseOp first = *kernel.getOps<PhaseOp>().begin();
-  b.work(first.getAnchor() == Anchor::Relay ? Job::Relay : Job::Compute,
-         getWarps(first), b.addQueue(1), [&](Int) {
-           for (Channel *channel : channels)
-             channel->announce(b);
+  addItem(b, *kernel.getOps<PhaseOp>().begin(), [&] {
+    for (const Handshakes::Announcement &announcement : announcements) {
+      Peers peers(b, *announcement.sends.front());
+      Span audience = peers.getByRank(
+          [&](int64_t rank) { return getAudience(announcement, rank); });
+      audience.forEach(b, [&](Int member) {
+        tile::SignalOp::create(b,
+                               tile::FlagsOp(announcement.ready).getSymName(),
+                               b.i32(peers.getMember()), peers.getRank(member));
+      });
+    }
+  });
+}
+
+void pkb::emitFinalWaits(KernelEmitter &b, KernelOp kernel) {
+  const auto &unread = b.memory.getHandshakes(kernel).unread;
+  if (unread.empty())
+    return;
+  b.startPhase(nullptr);
+  addItem(b, cast<PhaseOp>(kernel.getBody()->back().getPrevNode()), [&] {
+    for (const Channel *channel : unread)
+      channel->awaitAll(b);
+  });
+}
+
+bool pkb::takesPart(Memory &memory, KernelOp kernel, int64_t rank) {
+  const Handshakes &handshakes = memory.getHandshakes(kernel);
+  return llvm::any_of(kernel.getOps<PhaseOp>(),
+                      [&](PhaseOp phase) { return phase.runsOn(rank); }) ||
+         llvm::any_of(handshakes.announcements,
+                      [&](const Handshakes::Announcement &announcement) {
+                        return !getAudience(announcement, rank).empty();
+                      }) ||
+         llvm::any_of(handshakes.unread, [&](const Channel *channel) {
+           return channel->leavesUnread(rank);
          });
 }

@@ -2,6 +2,9 @@
 
 #include "Channel.h"
 
+#include "Combine.h"
+
+#include "pkb/Access.h"
 #include "pkb/Machine.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -10,17 +13,6 @@
 
 using namespace mlir;
 using namespace mlir::pkb;
-
-tile::BufferOp Declarations::addBuffer(Location loc, const Twine &name,
-                                       tile::Space space,
-                                       std::optional<int64_t> position,
-                                       int64_t elements, Type element) {
-  Builder builder(loc.getContext());
-  return add<tile::BufferOp>(
-      loc, name, tile::SpaceAttr::get(loc.getContext(), space),
-      position ? builder.getI64IntegerAttr(*position) : IntegerAttr(),
-      TypeAttr::get(MemRefType::get({elements}, element)));
-}
 
 std::string pkb::describe(SendOp send) {
   std::string text = send.getKind().value_or("hand-over").str();
@@ -31,260 +23,269 @@ std::string pkb::describe(SendOp send) {
   return text;
 }
 
-static bool shareKernel(Operation *a, Operation *b) {
-  return a->getParentOfType<KernelOp>() == b->getParentOfType<KernelOp>();
-}
-
-static int64_t roundUpToVector(int64_t elements) {
-  return llvm::divideCeilSigned(elements, hopper::kVectorElements) *
-         hopper::kVectorElements;
-}
-
-Channel::Channel(SendOp send, Declarations &declarations, bool isPaced)
-    : send(send), chunks(send), members(send.getGroupSize()), isPaced(isPaced) {
-  if (pkb::getAxis(send)) {
-    axis = *getAxis(send);
-    part = send.getPartSize();
-  }
-  SmallVector<ReceiveOp> receivers = send.getReceivers();
-  RankedTensorType type = send.getType().getTensor();
-  storage.shape = llvm::to_vector(type.getShape());
-
-  // TMA reads rows that start on 16 bytes.
-  SmallVector<int64_t> padded = storage.shape;
-  if (llvm::any_of(receivers,
-                   [](ReceiveOp receive) {
-                     return receive->getParentOfType<PhaseOp>().getAnchor() ==
-                            Anchor::Gemm;
-                   }) &&
-      !send.sums() && type.getRank() == 2)
-    padded.back() = roundUpToVector(padded.back());
-  SmallVector<int64_t> products = getSuffixProducts(padded);
-  storage.strides.assign(products.begin() + 1, products.end());
-  slotElements = roundUpToVector(products.front());
-
-  bool hasOutbox =
-      send.getRoute() == Route::Nccl && pkb::getDelivery(send) == Delivery::Scatter;
-  int64_t slots = send.sums() ? (hasOutbox ? 2 : 1) * members : 1;
-  Location loc = send.getLoc();
-  StringRef name = std::array{"local", "gather", "scatter", "all"}[static_cast<int>(getDelivery(send))];
-  storage.buffer =
-      declarations.addBuffer(loc, name, tile::Space::Workspace, std::nullopt,
-                             slots * slotElements, type.getElementType());
-
+tile::FlagsOp pkb::addFlags(Declarations &declarations, const Links &links,
+                            const Twine &name, int64_t count) {
+  SendOp send = links.getSend();
   Builder builder(send.getContext());
   ArrayAttr groups;
-  auto addFlags = [&](StringRef suffix, int64_t count) {
-    return declarations.add<tile::FlagsOp>(
-        loc, storage.buffer.getSymName() + suffix,
-        builder.getI64IntegerAttr(count), groups, UnitAttr(),
-        builder.getStringAttr(describe(send)));
-  };
-  auto phase = send->getParentOfType<PhaseOp>();
-  if (send.getRoute() == Route::Peer) {
-    groups = builder.getArrayAttr(
-        llvm::map_to_vector(resolveGroups(send, send.getGroupsAttr()),
-                            [&](ArrayRef<int64_t> group) -> Attribute {
-                              return builder.getI64ArrayAttr(group);
-                            }));
-    ready = addFlags("_ready", 1);
-    ready.setPrompt(true);
+  if (!send.isLocal())
+    groups = builder.getArrayAttr(llvm::map_to_vector(
+        links.getGroups(), [&](ArrayRef<int64_t> group) -> Attribute {
+          return builder.getI64ArrayAttr(group);
+        }));
+  return declarations.add<tile::FlagsOp>(
+      send.getLoc(), name, builder.getI64IntegerAttr(count), groups, UnitAttr(),
+      builder.getStringAttr(describe(send)));
+}
+
+static KernelOp getKernel(Operation *op) {
+  return op->getParentOfType<KernelOp>();
+}
+
+//===----------------------------------------------------------------------===//
+// The buffer
+//===----------------------------------------------------------------------===//
+
+Channel::Channel(ArrayRef<SendOp> sends, Declarations &declarations)
+    : send(sends.front()), lastKernel(getKernel(send)) {
+  for (SendOp each : sends)
+    feeds.push_back({Links(each), TileGrid(each), nullptr});
+  SmallVector<ReceiveOp> receivers = send.getReceivers();
+  declareBuffer(receivers, declarations);
+
+  bool isReadInKernel = false;
+  for (ReceiveOp receive : receivers) {
+    isReadInKernel |= getKernel(receive) == getKernel(send);
+    if (lastKernel->isBeforeInBlock(getKernel(receive)))
+      lastKernel = getKernel(receive);
+    if (hasPuts() && isReadWhole(receive))
+      wholeReaders.push_back(receive->getParentOfType<PhaseOp>());
   }
   // On NCCL each phase is a launch of its own.
   auto program = storage.buffer.getParentOp();
-  if (ready || (program.getTransport() == tile::Transport::Peer &&
-                llvm::any_of(receivers, [&](ReceiveOp receive) {
-                  return shareKernel(phase, receive);
-                })))
-    arrived = addFlags("_arrived", chunks.getItems());
+  if (hasPuts() ||
+      (isReadInKernel && program.getTransport() == tile::Transport::Peer))
+    for (Feed &feed : feeds)
+      feed.arrived = addFlags(declarations, feed.links,
+                              storage.buffer.getSymName() + "_arrived",
+                              feed.chunks.getItems());
 }
 
-//===----------------------------------------------------------------------===//
-// The group
-//===----------------------------------------------------------------------===//
+/// Rounds up so that the next elements start on 16 bytes, and on a vector.
+static int64_t roundUpToVector(int64_t elements, Type element) {
+  int64_t unit = hopper::kVectorElements;
+  if (element.getIntOrFloatBitWidth() <= 8)
+    unit *= 2;
+  return llvm::divideCeilSigned(elements, unit) * unit;
+}
 
-Int Channel::getMember(Emitter &b) {
+static StringRef getBufferName(SendOp send) {
   if (send.isLocal())
-    return 0;
-  Value rank = tile::RankOp::create(b);
-  if (!send.getGroups())
-    return b.wrap(rank);
-  return b.wrap(tile::LookupOp::create(b, rank, pkb::getMembers(send)));
+    return "local";
+  if (send.getSplit())
+    return send.getConcat() ? "all_to_all" : "scatter";
+  return send.getConcat() ? "gather" : "all";
 }
 
-Value Channel::getRank(Emitter &b, Int member) {
-  if (!send.getGroups())
-    return b.i32(member);
-  SmallVector<int32_t> ranks, groupStarts(getWorldSize(send));
-  for (ArrayRef<int64_t> group : resolveGroups(send, send.getGroupsAttr())) {
-    for (int64_t rank : group)
-      groupStarts[rank] = static_cast<int32_t>(ranks.size());
-    llvm::append_range(ranks, group);
+void Channel::declareBuffer(ArrayRef<ReceiveOp> receivers,
+                            Declarations &declarations) {
+  RankedTensorType type = send.getType().getTensor();
+  Type element = type.getElementType();
+  auto layOut = [&](Storage &slot, ArrayRef<int64_t> shape, bool padsRows) {
+    slot.shape.assign(shape);
+    SmallVector<int64_t> padded(shape);
+    if (padsRows)
+      padded.back() = roundUpToVector(padded.back(), element);
+    SmallVector<int64_t> products = getSuffixProducts(padded);
+    slot.strides.assign(products.begin() + 1, products.end());
+    return roundUpToVector(products.front(), element);
+  };
+
+  auto isReadByTMA = [](ReceiveOp receive) {
+    return feedsTensorCores(receive);
+  };
+  inboxElements =
+      layOut(storage, type.getShape(),
+             type.getRank() >= 2 && llvm::any_of(receivers, isReadByTMA));
+  int64_t members = send.getGroupSize();
+  int64_t elements = inboxElements * (send.sums() ? members : 1);
+  if (send.getRoute() == Route::Nccl && (send.getSplit() || send.getPairs())) {
+    outboxElements =
+        layOut(outbox.emplace(), feeds.front().links.getPartShape(), false);
+    outbox->offset = elements;
+    elements += outboxElements * (send.getSplit() ? members : 1);
   }
-  Int start =
-      b.wrap(tile::LookupOp::create(b, tile::RankOp::create(b), groupStarts));
-  return tile::LookupOp::create(b, b.i32(start + member), ranks);
+  storage.buffer =
+      declarations.addBuffer(send.getLoc(), getBufferName(send),
+                             tile::Space::Workspace, {}, elements, element);
+  if (outbox)
+    outbox->buffer = storage.buffer;
 }
 
-Span Channel::getTargets(Emitter &b, const Footprint &chunk) {
-  if (pkb::getDelivery(send) == Delivery::Scatter)
-    return chunk[axis].getPieces(part);
-  return hasPuts() ? Span::whole(members) : Span{getMember(b), 1, 1};
+Storage Channel::getInbox(Int member) const {
+  Storage slot = storage;
+  if (send.sums())
+    slot.offset = member.widen() * inboxElements;
+  return slot;
 }
 
-Storage Channel::getSlot(Int slot) const {
-  Storage result = storage;
-  result.offset = slot.widen() * slotElements;
-  return result;
+Storage Channel::getOutbox(Int member) const {
+  Storage slot = *outbox;
+  if (send.getSplit())
+    slot.offset = slot.offset + member.widen() * outboxElements;
+  return slot;
 }
 
-//===----------------------------------------------------------------------===//
-// The sending half
-//===----------------------------------------------------------------------===//
-
-void Channel::announce(Emitter &b) {
-  Span::whole(members).forEach(b, [&](Int member) {
-    tile::SignalOp::create(b, ready.getSymName(), b.i32(getMember(b)),
-                           getRank(b, member));
-  });
+bool Channel::reaches(int64_t rank) const {
+  return llvm::any_of(
+      feeds, [&](const Feed &feed) { return feed.links.receives(rank); });
 }
 
-void Channel::awaitRoom(Emitter &b, Span targets) {
-  if (hasPuts())
-    tile::WaitOp::create(b, ready.getSymName(), b.i32(targets.first),
-                         b.i32(targets.size), ArrayRef<int32_t>{1});
+bool Channel::leavesUnread(int64_t rank) const {
+  return hasPuts() && reaches(rank) &&
+         llvm::none_of(wholeReaders,
+                       [&](PhaseOp phase) { return phase.runsOn(rank); });
 }
 
-void Channel::write(Emitter &b, Value tile, const Box &box, Span targets) {
-  Int me = getMember(b);
-  targets.forEach(b, [&](Int target) {
-    Value peer = hasPuts() ? getRank(b, target) : Value();
-    switch (pkb::getDelivery(send)) {
-    case Delivery::Local:
-      return storage.store(b, tile, box);
-    case Delivery::All:
-      return getSlot(me).store(b, tile, box, peer);
-    case Delivery::Gather: {
-      Box placed = box.shift(axis, me * part);
-      if (part * members != storage.shape[axis])
-        placed = placed.clip(b, axis, 0, storage.shape[axis]);
-      auto put = [&] { storage.store(b, tile, placed, peer); };
-      auto keep = [&] {
-        for (const Storage &result : ownTargets)
-          result.store(b, tile, placed);
-      };
-      return ownTargets.empty() ? put()
-                                : b.when(b.equal(target, me), keep, put);
-    }
-    case Delivery::Scatter: {
-      Box placed = box.shift(axis, 0 - target * part);
-      if (targets.bound > 1)
-        placed = placed.clip(b, axis, 0, part);
-      Int slot =
-          hasPuts() ? me : b.select(b.equal(target, me), me, members + target);
-      return getSlot(slot).store(b, tile, placed, peer);
-    }
-    }
-  });
-}
-
-Int Channel::countLinkBytes(Emitter &b, const Footprint &chunk, Span targets) {
-  Int me = getMember(b), bytes = storage.buffer.getElementBytes();
-  bool scatters = pkb::getDelivery(send) == Delivery::Scatter;
-  for (auto [at, span] : llvm::enumerate(chunk)) {
-    Int size = span.size;
-    if (scatters && std::cmp_equal(at, axis))
-      size = size - span.clip(me * part, (me + 1) * part).size;
-    bytes = bytes * size.widen();
-  }
-  return scatters ? bytes
-                  : bytes * (targets.size - targets.clip(me, me + 1).size);
-}
-
-void Channel::publish(Emitter &b, const Footprint &chunk, Span targets) {
-  if (!hasFlags())
-    return;
-  if (isPaced && hasPuts())
-    tile::PaceOp::create(b, b.i64(countLinkBytes(b, chunk, targets)));
-  tile::FenceOp::create(b, hasPuts() ? tile::FenceKind::ReleaseSystem
-                                     : tile::FenceKind::ReleaseDevice);
-  Int flag = getMember(b);
-  for (auto [span, size, count] :
-       llvm::zip_equal(chunk, chunks.tile, chunks.counts))
-    flag = flag * count + span.first / size;
-  targets.forEach(b, [&](Int target) {
-    tile::SignalOp::create(b, arrived.getSymName(), b.i32(flag),
-                           hasPuts() ? getRank(b, target) : Value());
-  });
+Int Channel::getMember(Emitter &b) const {
+  return Peers(b, feeds.front().links).getMember();
 }
 
 //===----------------------------------------------------------------------===//
-// The receiving half
+// Waiting
 //===----------------------------------------------------------------------===//
 
-void Channel::awaitChunks(Emitter &b, Span senders,
-                          const Footprint &footprint) {
+/// Waits for what `senders` send of a `footprint` of their tensors.
+static void awaitChunks(Emitter &b, const Channel::Feed &feed, Span senders,
+                        const Footprint &footprint) {
   Footprint flags{senders};
-  for (auto [span, size] : llvm::zip_equal(footprint, chunks.tile))
+  for (auto [span, size] : llvm::zip_equal(footprint, feed.chunks.tile))
     flags.push_back(span.getPieces(size));
 
   Int first = 0;
   SmallVector<Value> counts;
   SmallVector<int32_t> strides;
   for (auto [span, stride] :
-       llvm::zip_equal(flags, getSuffixProducts(chunks.counts))) {
+       llvm::zip_equal(flags, getSuffixProducts(feed.chunks.counts))) {
     first = first + span.first * stride;
     if (span.size.getConstant() != 1) {
       counts.push_back(b.i32(span.size));
       strides.push_back(static_cast<int32_t>(stride));
     }
   }
-  tile::WaitOp::create(b, arrived.getSymName(), b.i32(first), counts, strides);
+  tile::WaitOp::create(b, tile::FlagsOp(feed.arrived).getSymName(),
+                       b.i32(first), counts, strides);
+}
+
+void Channel::await(Emitter &b, const Feed &feed, PhaseOp phase,
+                    const Footprint &footprint) const {
+  const Links &links = feed.links;
+  Peers peers(b, links, phase);
+  bool isUneven = send.getSizes().has_value();
+
+  // Follows the link from the first of `senders` back, as all theirs go alike.
+  auto awaitLinks = [&](Span senders) {
+    Footprint sent = footprint;
+    Value hasData = b.less(0, senders.size);
+    if (std::optional<int64_t> axis = links.getPlacedAxis()) {
+      auto [begin, end] = peers.getPlaced(senders.first, peers.getMember());
+      if (isUneven || !sent[*axis].liesInOnePiece(send.getPartSize()))
+        sent[*axis] = sent[*axis].clip(begin, end);
+      sent[*axis] = sent[*axis].shift(0 - begin);
+    }
+    if (std::optional<int64_t> axis = links.getSentAxis()) {
+      Span &span = sent[*axis];
+      span = span.shift(peers.getSent(senders.first, peers.getMember()).begin);
+      // Nobody sends padding.
+      int64_t size = feed.chunks.shape[*axis];
+      bool isPadded = !isUneven && size % links.getMembers() != 0;
+      if (isPadded)
+        span = span.clip(0, size);
+      if (isUneven || isPadded)
+        hasData = b.both(hasData, b.less(0, span.size));
+    }
+    b.when(hasData, [&] { awaitChunks(b, feed, senders, sent); });
+  };
+
+  auto awaitSenders = [&](Span senders) {
+    if (!send.getConcat() && !links.hasGapsInSources())
+      return awaitLinks(senders);
+    senders.forEach(b, [&](Int sender) {
+      auto awaitOne = [&] { awaitLinks({sender, 1, 1}); };
+      links.hasGapsInSources() ? b.when(peers.isSender(sender), awaitOne)
+                               : awaitOne();
+    });
+  };
+
+  Span senders = peers.getSources(footprint);
+  if (!ownSource)
+    return awaitSenders(senders);
+  Int me = peers.getMember();
+  awaitSenders(senders.clip(0, me));
+  awaitSenders(senders.clip(me + 1, links.getMembers()));
 }
 
 bool Channel::await(Emitter &b, ReceiveOp receiver,
-                    const Footprint &footprint) {
-  if (!hasFlags() || (send.isLocal() && !shareKernel(send, receiver)))
+                    const Footprint &footprint) const {
+  if (!hasFlags() || (send.isLocal() && getKernel(send) != getKernel(receiver)))
     return false;
-
-  Footprint sent = footprint;
-  if (pkb::getDelivery(send) == Delivery::Gather) {
-    Span senders = footprint[axis].getPieces(part);
-    senders.forEach(b, [&](Int sender) {
-      sent[axis] = footprint[axis].shift(0 - sender * part);
-      if (senders.bound > 1)
-        sent[axis] = sent[axis].clip(0, part);
-      awaitChunks(b, {sender, 1, 1}, sent);
-    });
-    return true;
-  }
-
-  Value hasData;
-  if (pkb::getDelivery(send) == Delivery::Scatter) {
-    sent[axis] = footprint[axis].shift(getMember(b) * part);
-    if (part * members != chunks.shape[axis]) {
-      // Nobody sends the padding.
-      sent[axis] = sent[axis].clip(0, chunks.shape[axis]);
-      hasData = b.less(0, sent[axis].size);
-    }
-  }
-  auto awaitAll = [&] { awaitChunks(b, Span::whole(members), sent); };
-  hasData ? b.when(hasData, awaitAll) : awaitAll();
+  for (const Feed &feed : feeds)
+    await(b, feed, receiver->getParentOfType<PhaseOp>(), footprint);
   return true;
 }
 
-Value Channel::read(Emitter &b, const Box &box) {
+void Channel::awaitAll(Emitter &b) const {
+  for (const Feed &feed : feeds)
+    await(b, feed, nullptr, llvm::map_to_vector<2>(storage.shape, Span::whole));
+}
+
+//===----------------------------------------------------------------------===//
+// Reading
+//===----------------------------------------------------------------------===//
+
+SmallVector<Value> Channel::loadTerms(Emitter &b, const Box &box) const {
+  auto members = llvm::seq(send.getGroupSize());
+  if (!ownSource)
+    return llvm::map_to_vector(
+        members, [&](int64_t member) { return getInbox(member).load(b, box); });
+
+  // Each load is from one of two buffers. An empty window skips the other,
+  // where a branch would keep the loads from being in flight together.
+  Int me = getMember(b);
+  Storage part = *ownSource;
+  int64_t axis = send.getSplitAttr().getInt();
+  part.offset = me.widen() * (send.getPartSize() * part.strides[axis]);
+  part.shape = storage.shape;
+  Value own = part.load(b, box);
+  return llvm::map_to_vector(members, [&](int64_t member) -> Value {
+    Value isOwn = b.equal(me, member);
+    Box wanted = box;
+    wanted.isInside =
+        box.isInside ? b.both(box.isInside, b.negate(isOwn)) : b.negate(isOwn);
+    Value mask = widenTile(b, isOwn, cast<RankedTensorType>(own.getType()));
+    return arith::SelectOp::create(b, mask, own,
+                                   getInbox(member).load(b, wanted));
+  });
+}
+
+Value Channel::read(Emitter &b, const Box &box) const {
   if (!send.sums())
     return storage.load(b, box);
   // All loads come first, so that they are in flight together.
-  auto terms = llvm::map_to_vector(llvm::seq(members), [&](int64_t slot) {
-    return getSlot(slot).load(b, box);
-  });
-  Type type = terms.front().getType();
-  Value sum;
+  SmallVector<Value> terms = loadTerms(b, box);
+  Type element = getElementTypeOrSelf(terms.front());
+  Type wide = getAccumulatorType(element);
+  Value result;
   for (Value term : terms) {
-    term = castTile(b, term, b.getF32Type());
-    sum = sum ? arith::AddFOp::create(b, sum, term) : term;
+    term = castTile(b, term, wide);
+    result = result ? combine(b, *send.getReduction(), result, term) : term;
   }
-  return castTile(b, sum, getElementTypeOrSelf(type));
+  if (send.getReduction() == Reduction::Mean) {
+    Value count = arith::ConstantOp::create(
+        b, b.getFloatAttr(wide, static_cast<double>(terms.size())));
+    result = arith::DivFOp::create(
+        b, result,
+        widenTile(b, count, cast<RankedTensorType>(result.getType())));
+  }
+  return castTile(b, result, element);
 }

@@ -1,107 +1,104 @@
 //===- Channel.h - A tensor's way from its senders to receivers -*- C++ -*-===//
 //
-// A channel is a buffer in each receiver's workspace. A gather's buffer is the
-// whole tensor. A sum's has a slot for each member, added up in their order as
-// it is read. The chunks are the tiles of the sending phase.
+// A channel is a buffer in each receiver's workspace, which holds the received
+// tensor. A reduction's has a slot for each member, combined in their order as
+// they are read. The chunks are the tiles of a sending phase.
 //
 // Over peer memory, a sender puts a chunk into the receiver's buffer and then
 // signals that chunk's flag there:
 //
 //   receiver: announce ......................... await(chunks)  read
 //                 |                                    ^
-//   sender:       +--> awaitRoom  write  publish ------+
+//   sender:       +--> awaitRoom  write  signal -------+
 //
 // The announcement says that the receiver's earlier launches have ended, and
 // with them all reads of this memory, by any program.
 //
 // Over NCCL, a sender writes to its own workspace, and the plan moves the data
-// between launches.
+// between launches. What it does not keep itself waits in an outbox.
 //
 //===----------------------------------------------------------------------===//
 
 #ifndef PKB_CONVERSION_GRAPHTOTILE_CHANNEL_H
 #define PKB_CONVERSION_GRAPHTOTILE_CHANNEL_H
 
-#include "Geometry.h"
+#include "Declarations.h"
+#include "Peers.h"
 
 #include "pkb/Arrival.h"
 
 namespace mlir::pkb {
 
-/// Adds members to a program, under names that are unique in it.
-class Declarations {
-public:
-  explicit Declarations(tile::ProgramOp program) : symbols(program) {}
-
-  tile::BufferOp addBuffer(Location loc, const Twine &name, tile::Space space,
-                           std::optional<int64_t> position, int64_t elements,
-                           Type element);
-
-  template <typename Op, typename... Args>
-  Op add(Location loc, const Twine &name, Args... args) {
-    OpBuilder builder(loc.getContext());
-    auto op = Op::create(builder, loc, builder.getStringAttr(name), args...);
-    symbols.insert(op);
-    return op;
-  }
-
-private:
-  SymbolTable symbols;
-};
-
 /// The op that `send` is a half of and its place, as a user should read them.
 std::string describe(SendOp send);
 
+/// Declares `count` flags for each member of the groups of `links`.
+tile::FlagsOp addFlags(Declarations &declarations, const Links &links,
+                       const Twine &name, int64_t count);
+
+/// The buffer, and the receiving half. `Sender` is the other.
 class Channel {
 public:
-  Channel(SendOp send, Declarations &declarations, bool isPaced);
+  /// One of the sends that fill the buffer.
+  struct Feed {
+    Links links;
+    TileGrid chunks;
+    /// Null if no receiver has to wait.
+    tile::FlagsOp arrived;
+  };
 
-  /// Has a gather write this rank's part to `results`, in place of its buffer.
-  void deliverOwnPartTo(ArrayRef<Storage> results) {
-    ownTargets.assign(results.begin(), results.end());
-  }
+  Channel(ArrayRef<SendOp> sends, Declarations &declarations);
 
+  /// Has a reduction take this rank's term from the `input` of its send.
+  void takeOwnPartFrom(const Storage &input) { ownSource = input; }
+
+  ArrayRef<Feed> getFeeds() const { return feeds; }
   /// Whether senders signal their chunks.
-  bool hasFlags() const { return arrived != nullptr; }
+  bool hasFlags() const { return feeds.front().arrived != nullptr; }
   /// Whether senders write to other ranks, which must announce first.
-  bool hasPuts() const { return ready != nullptr; }
+  bool hasPuts() const { return send.getRoute() == Route::Peer; }
+  /// Whether `rank` gets anything.
+  bool reaches(int64_t rank) const;
+  /// Whether `rank` may get chunks that none of its receivers waits for.
+  bool leavesUnread(int64_t rank) const;
+  /// The last kernel that sends or receives.
+  KernelOp getLastKernel() const { return lastKernel; }
 
-  /// The received tensor, or the first slot of a sum.
+  /// The received tensor, or the first slot of a reduction.
   const Storage &getStorage() const { return storage; }
-  /// The elements from one slot of a sum to the next. A scatter over NCCL keeps
-  /// what it will send in as many slots again, after those that it receives in.
-  int64_t getSlotElements() const { return slotElements; }
+  /// Where a `member`'s link arrives, before it is joined to others.
+  Storage getInbox(Int member) const;
+  /// Whether what NCCL sends is not the sender's own part of the tensor.
+  bool hasOutbox() const { return outbox.has_value(); }
+  /// Where what goes to a `member` waits for NCCL.
+  Storage getOutbox(Int member) const;
 
   /// This rank's place in its group.
-  Int getMember(Emitter &b);
-  /// The members that get some of the sent tensor's `chunk`.
-  Span getTargets(Emitter &b, const Footprint &chunk);
-
-  void announce(Emitter &b);
-  void awaitRoom(Emitter &b, Span targets);
-  void write(Emitter &b, Value tile, const Box &box, Span targets);
-  void publish(Emitter &b, const Footprint &chunk, Span targets);
+  Int getMember(Emitter &b) const;
 
   /// Waits for a `footprint` of the received tensor, on behalf of `receiver`.
   /// Returns whether there was anything to wait for.
-  bool await(Emitter &b, ReceiveOp receiver, const Footprint &footprint);
-  Value read(Emitter &b, const Box &box);
+  bool await(Emitter &b, ReceiveOp receiver, const Footprint &footprint) const;
+  /// Waits for all that is sent to this rank.
+  void awaitAll(Emitter &b) const;
+  Value read(Emitter &b, const Box &box) const;
 
 private:
-  Value getRank(Emitter &b, Int member);
-  Storage getSlot(Int slot) const;
-  /// Waits for what `senders` send of a `footprint` of the sent tensor.
-  void awaitChunks(Emitter &b, Span senders, const Footprint &footprint);
-  /// The bytes of `chunk` that go to other ranks.
-  Int countLinkBytes(Emitter &b, const Footprint &chunk, Span targets);
+  void declareBuffer(ArrayRef<ReceiveOp> receivers, Declarations &declarations);
+  void await(Emitter &b, const Feed &feed, PhaseOp phase,
+             const Footprint &footprint) const;
+  /// The terms of a reduction, in the group's order.
+  SmallVector<Value> loadTerms(Emitter &b, const Box &box) const;
 
-  SendOp send;
-  TileGrid chunks;
-  int64_t members, axis = 0, part = 0, slotElements = 0;
-  bool isPaced;
+  mutable SendOp send;
+  SmallVector<Feed, 0> feeds;
+  KernelOp lastKernel;
+  /// The phases that wait for every chunk.
+  SmallVector<PhaseOp> wholeReaders;
   Storage storage;
-  SmallVector<Storage, 0> ownTargets;
-  tile::FlagsOp arrived, ready;
+  std::optional<Storage> outbox, ownSource;
+  /// The elements from one slot to the next.
+  int64_t inboxElements = 0, outboxElements = 0;
 };
 
 } // namespace mlir::pkb

@@ -48,9 +48,11 @@ static LogicalResult checkDecisions(PhaseOp phase, Route route) {
   auto send = getYieldedValue(phase.getResult(0)).getDefiningOp<SendOp>();
   if (phase.getAnchor() == Anchor::Relay &&
       (phase.getNumResults() != 1 || !send ||
-       !send.gathers() ||
+       send.sums() || phase.getOrderStarts() ||
+       (send.getSplit() && phase.getOrderAxis() != send.getSplit()) ||
        send.getRoute() != Route::Peer))
-    return phase.emitOpError("expected a relay to send one gather via peer");
+    return phase.emitOpError("expected a relay to make one send via peer, "
+                             "without a reduction and in the order of its parts");
 
   int64_t items = TileGrid(phase).getItems();
   if (IntegerAttr early = phase.getEarlyItemsAttr())

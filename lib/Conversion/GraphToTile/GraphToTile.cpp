@@ -47,6 +47,8 @@ static void emitKernel(KernelOp fused, Memory &memory,
     }
     phases.push_back({phase, kernel, begin, b.getItems()});
   }
+  emitFinalWaits(b, fused);
+  phases.back().end = b.getItems();
   if (std::optional<uint64_t> blocks = fused.getBlocks())
     kernel.setBlocks(*blocks);
   // Beside other ranks' kernels or NCCL's, a block may start late. With strided

@@ -24,7 +24,7 @@ void KernelEmitter::moveToDeclarations() {
 
 void KernelEmitter::startPhase(PhaseOp phase) {
   current = phase;
-  setLoc(phase.getLoc());
+  setLoc(phase ? phase.getLoc() : kernel.getLoc());
 }
 
 Value KernelEmitter::addQueue(int64_t count) {

@@ -28,6 +28,7 @@ public:
   }
 
   /// Makes the queues that follow those of `phase`, and empty on other ranks.
+  /// Without a phase they are all ranks'.
   void startPhase(PhaseOp phase);
   PhaseOp getPhase() const { return current; }
   /// Declares a queue for the kernel's next `count` items. They count from 0.
@@ -66,6 +67,10 @@ int64_t getWarps(PhaseOp phase);
 
 /// Tells the peers, as the kernel's first item, that they may put.
 void emitAnnouncements(KernelEmitter &b, KernelOp kernel);
+/// Waits, as its last item, for the puts that no other item has waited for.
+void emitFinalWaits(KernelEmitter &b, KernelOp kernel);
+/// Whether `rank` has any item of `kernel` to run over peer memory.
+bool takesPart(Memory &memory, KernelOp kernel, int64_t rank);
 
 /// Add a phase's queue and loops to a kernel.
 void emitDotPhase(KernelEmitter &b, PhaseOp phase);

@@ -65,24 +65,20 @@ LogicalResult pkb::checkMapDecisions(PhaseOp phase) {
   return success();
 }
 
-/// A member reads the parts after its own in turn, so a sender serves the
-/// members before it in turn.
-static void emitRelay(KernelEmitter &b, PhaseOp phase, int64_t tiles) {
-  SendOp send = *phase.getOps<SendOp>().begin();
-  int64_t members = send.getGroupSize(), skipped = send.getSkipSelf();
-  b.work(Job::Relay, getWarps(phase), b.addQueue((members - skipped) * tiles),
+static void emitRelay(KernelEmitter &b, PhaseOp phase) {
+  Sender &sender = b.memory.getSender(*phase.getOps<SendOp>().begin());
+  b.work(Job::Relay, getWarps(phase), b.addQueue(sender.countRelayItems()),
          [&](Int item) {
-           Int me = b.memory.getChannel(send).getMember(b);
-           Int target = (me + (members - skipped) - item / tiles) % members;
-           emitMapItem(b, phase, item % tiles, *phase.getWarps(),
-                       *phase.getStep(), target);
+           sender.forRelayItem(b, item, [&](Int chunk, Int target) {
+             emitMapItem(b, phase, chunk, *phase.getWarps(), *phase.getStep(),
+                         target);
+           });
          });
 }
 
 void pkb::emitMapPhase(KernelEmitter &b, PhaseOp phase) {
-  int64_t tiles = TileGrid(phase).getItems();
   if (phase.getAnchor() == Anchor::Relay)
-    return emitRelay(b, phase, tiles);
+    return emitRelay(b, phase);
 
   // Its first items are another role's, or a part that the sender has placed.
   auto first = static_cast<int64_t>(phase.getEarlyItems().value_or(0));
@@ -90,10 +86,9 @@ void pkb::emitMapPhase(KernelEmitter &b, PhaseOp phase) {
     b.work(Job::Relay, kRelayWarps, b.addQueue(first), [&](Int item) {
       emitMapItem(b, phase, item, {kRelayWarps, 1}, *phase.getEarlyStep());
     });
-  auto receive = phase.getRoot().getDefiningOp<ReceiveOp>();
-  if (receive && receive.getSender().getInPlace())
-    first = std::max(first, tiles / receive.getSender().getGroupSize());
-  b.work(Job::Compute, getWarps(phase), b.addQueue(tiles - first),
+  Interval needed = getNeededItems(phase);
+  first = std::max(first, needed.begin);
+  b.work(Job::Compute, getWarps(phase), b.addQueue(needed.end - first),
          [&](Int item) {
            emitMapItem(b, phase, first + item, *phase.getWarps(),
                        *phase.getStep());

@@ -3,30 +3,59 @@
 #ifndef PKB_CONVERSION_GRAPHTOTILE_MEMORY_H
 #define PKB_CONVERSION_GRAPHTOTILE_MEMORY_H
 
-#include "Channel.h"
+#include "Sender.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
+#include <deque>
+
 namespace mlir::pkb {
+
+/// What a kernel tells and awaits on behalf of its channels, besides chunks.
+struct Handshakes {
+  /// One announcement serves all the kernel's puts within the same groups.
+  struct Announcement {
+    tile::FlagsOp ready;
+    SmallVector<const Links *> sends;
+  };
+
+  SmallVector<Announcement, 1> announcements;
+  /// The channels whose use ends here, and that some rank does not read whole.
+  SmallVector<const Channel *> unread;
+};
 
 /// Where the tensors of a fused graph live in its program.
 class Memory {
 public:
   Memory(func::FuncOp function, Declarations &declarations, bool isPaced);
 
-  Channel &getChannel(SendOp send) { return *channels.at(send); }
+  Sender &getSender(SendOp send) { return senders.at(send); }
+  Channel &getChannel(SendOp send) { return *channelOfSend.at(send); }
   Channel &getChannel(ReceiveOp receive) {
     return getChannel(receive.getSender());
   }
+  const Handshakes &getHandshakes(KernelOp kernel) {
+    return handshakes[kernel];
+  }
+
   /// The storage of an argument, or of what a channel without a sum delivers.
   const Storage &getStorage(Value value);
-  /// The function's results that a phase's `result` is, in the shape of its root.
+  /// The function's results that a phase's `result` is, in its root's shape.
   ArrayRef<Storage> getResults(Value result) { return results[result]; }
 
 private:
+  void declareSignature(func::FuncOp function, Declarations &declarations);
+  void openChannel(SendOp send, Declarations &declarations, bool isPaced);
+  /// The flags that say when the puts of `links` may start.
+  tile::FlagsOp getReady(const Channel &channel, const Links &links,
+                         Declarations &declarations);
+
   SmallVector<Storage, 0> arguments;
   DenseMap<Value, SmallVector<Storage, 0>> results;
-  DenseMap<Operation *, std::unique_ptr<Channel>> channels;
+  std::deque<Channel> channels;
+  DenseMap<Operation *, Channel *> channelOfSend;
+  DenseMap<Operation *, Sender> senders;
+  DenseMap<Operation *, Handshakes> handshakes;
 };
 
 } // namespace mlir::pkb

@@ -1,21 +1,21 @@
 //===- Plans.cpp - The order of a call's launches and transfers -----------===//
 //
-// Over peer memory, a plan launches each kernel once.
+// Over peer memory, a plan launches each kernel in which its rank has a part.
 //
 // Over NCCL no kernel waits, so each phase is launched apart, and an exchange
 // travels in rounds (see Transfers.h). A GEMM's launch is split wherever its
-// tiles start to need another round of a gather:
+// tiles start to need another round of a joined tensor:
 //
 //   launches:   own part | part +1 | part +2 |
 //   transfers:  round 1  | round 2 |
 //
-// and wherever they have finished a piece of a scatter, here two to a part:
+// and wherever they have finished a piece of a split one, here two to a part:
 //
 //   launches:   +1 a | +1 b | +2 a | +2 b | own part
 //   transfers:       | 1 a  | 1 b  | 2 a  | 2 b
 //
-// Ranks may split their launches differently, but all start the same transfers
-// in the same order.
+// Ranks may split their launches differently, but all go through the same
+// rounds in the same order.
 //
 //===----------------------------------------------------------------------===//
 
@@ -33,7 +33,7 @@ public:
   TileOrder(PhaseOp phase, int64_t rank)
       : grid(phase), axis(phase.getOrderAxisAttr().getInt()),
         along(grid.counts[axis]), across(grid.getItems() / along),
-        start(phase.getOrderStartsAttr()[rank]),
+        start(phase.getOrderStarts() ? phase.getOrderStartsAttr()[rank] : 0),
         run(static_cast<int64_t>(phase.getOrderRun().value_or(1))) {}
 
   int64_t getAxis() const { return axis; }
@@ -41,11 +41,12 @@ public:
   int64_t getRunEnd(int64_t item) const {
     return getRun(item / across).end * across;
   }
-  /// The last round of `gather` that the run which holds `item` reads, or 0.
-  int64_t getRoundRead(const Exchange &gather, int64_t item) const;
-  /// How many items it takes to write some `rows` of a `member`'s part.
-  int64_t countItemsToWrite(SendOp scatter, int64_t member,
-                            Interval rows) const;
+  /// Whether the run which holds `item` reads some `indices` of a tensor's axis
+  /// of `size`, which arrives along the order's.
+  bool reads(int64_t item, Interval indices, int64_t size) const;
+  /// How many items it takes to write some `indices` along the order's axis. If
+  /// that is a matrix's second, only its first `rows` count.
+  int64_t countItemsToWrite(Interval indices, int64_t rows) const;
 
 private:
   /// The run around a position, which counts tiles along the axis from `start`.
@@ -58,145 +59,197 @@ private:
   int64_t axis, along, across, start, run;
 };
 
-/// Builds one rank's plan, phase by phase.
+/// Builds one rank's plan, phase by phase. Transfers end in order, so they are
+/// known by their numbers, from 1 on, and a launch waits only for the latest
+/// that it needs.
 class NcclPlanner {
 public:
-  NcclPlanner(ImplicitLocOpBuilder &b, TransferEmitter &transfers, int64_t rank)
-      : b(b), transfers(transfers), rank(rank) {}
+  NcclPlanner(ImplicitLocOpBuilder &b, Memory &memory, Packing &packing,
+              int64_t rank)
+      : b(b), memory(memory), packing(packing), rank(rank) {}
 
   void plan(PhaseItems phaseItems);
 
 private:
-  /// Starts the transfers of `send`, each after launching what it carries.
-  void startExchange(SendOp send);
+  /// A part of a channel that a transfer brings.
+  struct Arrival {
+    size_t transfer;
+    Interval indices;
+  };
+
+  /// Whether a send's pieces can leave while the phase goes on.
+  bool isStreamed(SendOp send) const;
+  /// Starts the transfers of a send, each after launching what it carries.
+  void stream(const Rounds &rounds);
+  /// Starts one transfer for a round of all `exchanges`.
+  void startTransfer(ArrayRef<Rounds> exchanges, int64_t round, Interval piece);
   /// Launches what is left of the phase's first `count` items.
   void launchUpTo(int64_t count);
-  /// The transfers that the phase's `item`, and all of its run, wait for.
-  SmallVector<Value> getNeeds(int64_t item);
+  /// The transfer that the phase's `item`, and all of its run, wait for.
+  size_t getNeed(int64_t item);
 
-  int64_t countItems() const { return items.end - items.begin; }
+  int64_t countItems() const {
+    return PhaseOp(items.phase).runsOn(rank) ? items.end - items.begin : 0;
+  }
 
   ImplicitLocOpBuilder &b;
-  TransferEmitter &transfers;
+  Memory &memory;
+  Packing &packing;
   int64_t rank;
 
-  /// For each exchange, the events that end its rounds, from round 1 on.
-  DenseMap<Operation *, SmallVector<Value>> rounds;
+  SmallVector<Value> transfers;
+  /// The latest transfer that a launch has waited for, and that the next must.
+  size_t awaited = 0, due = 0;
   Value lastLaunch;
-  /// The latest transfer, until a launch waits for it.
-  Value inFlight;
+  DenseMap<const Channel *, SmallVector<Arrival>> arrivals;
+  /// For each kernel, the latest transfer whose buffers are free after it.
+  DenseMap<Operation *, size_t> lastUses;
 
-  /// The phase in hand, its order if it is a GEMM that follows an exchange, and
-  /// how many of its items are launched.
+  /// The phase in hand, its order if it is a GEMM, and how many of its items
+  /// are launched.
   PhaseItems items{};
   std::optional<TileOrder> order;
   int64_t launched = 0;
+  /// What it receives, and whether that arrives along its order's axis.
+  SmallVector<std::pair<ReceiveOp, bool>> sources;
 };
 } // namespace
 
-int64_t TileOrder::getRoundRead(const Exchange &gather, int64_t item) const {
-  int64_t part = SendOp(gather.send).getPartSize(), round = 0;
-  auto [first, last] = getRun(item / across);
-  for (int64_t position : llvm::seq(first, last)) {
-    int64_t begin = (start + position) % along * grid.tile[axis];
-    int64_t end = std::min(begin + grid.tile[axis], grid.shape[axis]);
-    for (int64_t member = begin / part; member * part < end; ++member)
-      round =
-          std::max(round, llvm::mod(member - gather.me, gather.getMembers()));
-  }
-  return round;
+bool TileOrder::reads(int64_t item, Interval indices, int64_t size) const {
+  return llvm::any_of(getRun(item / across).getNumbers(), [&](int64_t place) {
+    int64_t begin = (start + place) % along * grid.tile[axis];
+    return begin * size < indices.end * grid.shape[axis] &&
+           indices.begin * grid.shape[axis] < (begin + grid.tile[axis]) * size;
+  });
 }
 
-int64_t TileOrder::countItemsToWrite(SendOp scatter, int64_t member,
-                                     Interval rows) const {
-  int64_t part = scatter.getPartSize();
-  auto [begin, end] = axis == 0 ? rows : Interval{0, part};
+int64_t TileOrder::countItemsToWrite(Interval indices, int64_t rows) const {
   // Padding counts as written with the tensor's last tile.
   auto getTile = [&](int64_t index) {
-    return std::min((member * part + index) / grid.tile[axis], along - 1);
+    return std::min(index / grid.tile[axis], along - 1);
   };
   int64_t position = 0;
-  for (int64_t tile : llvm::seq_inclusive(getTile(begin), getTile(end - 1)))
+  for (int64_t tile = getTile(indices.begin); tile <= getTile(indices.end - 1);
+       ++tile)
     position = std::max(position, llvm::mod(tile - start, along));
 
   // A run of columns goes down the rows, and need only pass these.
   auto [first, last] = getRun(position);
-  int64_t steps = axis == 0 ? across : divideCeilSigned(rows.end, grid.tile[0]);
+  int64_t steps = across;
+  if (axis == 1 && grid.shape.size() == 2 && rows < grid.shape[0])
+    steps = divideCeilSigned(rows, grid.tile[0]);
   return first * across + (last - first) * steps;
 }
 
-SmallVector<Value> NcclPlanner::getNeeds(int64_t item) {
-  SetVector<Value, SmallVector<Value>> needs;
-  for (ReceiveOp receive : items.phase.getOps<ReceiveOp>()) {
-    SendOp send = receive.getSender();
-    int64_t round = std::ssize(rounds[send]);
-    if (order && getArrivalAxis(items.phase, receive) == order->getAxis())
-      round = order->getRoundRead(Exchange(send, rank), item);
-    if (round > 0)
-      needs.insert(rounds[send][round - 1]);
+size_t NcclPlanner::getNeed(int64_t item) {
+  size_t need = std::max(awaited, due);
+  for (auto [receive, isInOrder] : sources) {
+    for (auto [transfer, indices] : arrivals[&memory.getChannel(receive)]) {
+      if (transfer > need &&
+          (!isInOrder || order->reads(item, indices,
+                                      receive.getType().getDimSize(
+                                          *receive.getSender().getConcat()))))
+        need = transfer;
+    }
   }
-  return needs.takeVector();
+  return need;
 }
 
 void NcclPlanner::launchUpTo(int64_t count) {
+  count = std::min(count, countItems());
   while (launched < count) {
-    SmallVector<Value> needs = getNeeds(launched);
+    size_t need = getNeed(launched);
+    ValueRange after;
+    if (std::exchange(awaited, need) < need)
+      after = transfers[need - 1];
     int64_t end = launched;
-    while (end < count && getNeeds(end) == needs)
+    while (end < count && getNeed(end) == need)
       end = order ? std::min(order->getRunEnd(end), count) : count;
 
-    if (llvm::is_contained(needs, inFlight))
-      inFlight = nullptr;
     lastLaunch = tile::LaunchOp::create(
         b, items.kernel.getSymName(), items.begin + launched, items.begin + end,
-        /*leave_room=*/inFlight != nullptr, needs);
+        /*leave_room=*/awaited < transfers.size(), after);
     launched = end;
   }
 }
 
-void NcclPlanner::startExchange(SendOp send) {
-  Exchange exchange(send, rank);
-  bool isStreamed = pkb::getDelivery(send) == Delivery::Scatter && order &&
-                    pkb::getAxis(send) == order->getAxis();
-  if (!isStreamed)
-    launchUpTo(countItems());
-
-  if (pkb::getDelivery(send) == Delivery::All) {
-    inFlight = transfers.sendToAll(exchange, lastLaunch);
-    rounds[send].push_back(inFlight);
-    return;
+void NcclPlanner::startTransfer(ArrayRef<Rounds> exchanges, int64_t round,
+                                Interval piece) {
+  Transfer transfer(b, packing, rank);
+  bool hasMessages = false;
+  size_t number = transfers.size() + 1;
+  for (const Rounds &rounds : exchanges) {
+    if (round > rounds.size() || !transfer.add(rounds, round, piece))
+      continue;
+    hasMessages = true;
+    lastUses[rounds.channel.getLastKernel()] = number;
+    for (int64_t from : rounds.getSources(rank, round))
+      arrivals[&rounds.channel].push_back(
+          {number, rounds.links.getPlaced(from, rounds.links.getMember(rank))});
   }
-  for (int64_t round : llvm::seq<int64_t>(1, exchange.getMembers())) {
-    if (pkb::getDelivery(send) == Delivery::Gather) {
-      inFlight = transfers.gather(exchange, round, lastLaunch);
-    } else {
-      SmallVector<int64_t> bounds = pkb::getPieceBounds(send);
-      for (auto [begin, end] : llvm::zip(bounds, llvm::drop_begin(bounds))) {
-        if (isStreamed)
-          launchUpTo(order->countItemsToWrite(send, exchange.getMemberAt(round),
-                                              {begin, end}));
-        inFlight = transfers.scatter(exchange, round, {begin, end}, lastLaunch);
+  if (hasMessages)
+    transfers.push_back(transfer.emit(lastLaunch));
+}
+
+bool NcclPlanner::isStreamed(SendOp send) const {
+  if (!order || !(send.getSplit() || send.getCuts()))
+    return false;
+  // Pieces are rows of the sent tensor, which must be rows of the phase too.
+  return getDomainAxis(send, send.getSplit().value_or(0)) == order->getAxis() &&
+         (!send.getCuts() || getDomainAxis(send, 0) == 0);
+}
+
+void NcclPlanner::stream(const Rounds &rounds) {
+  const Links &links = rounds.links;
+  SendOp send = links.getSend();
+  for (int64_t round : llvm::seq_inclusive<int64_t>(1, rounds.size())) {
+    for (Interval piece : rounds.getPieces()) {
+      for (int64_t to : rounds.getTargets(rank, round)) {
+        Interval part = send.getSplit()
+                            ? links.getSent(links.getMember(rank), to)
+                            : Interval{0, links.getPartShape().front()};
+        if (order->getAxis() == 0)
+          part = {part.begin + piece.begin,
+                  part.begin + std::min(piece.end, part.size())};
+        launchUpTo(order->countItemsToWrite(part, piece.end));
       }
+      startTransfer(rounds, round, piece);
     }
-    rounds[send].push_back(inFlight);
   }
 }
 
 void NcclPlanner::plan(PhaseItems phaseItems) {
+  if (items.phase && items.kernel != phaseItems.kernel)
+    due = std::max(due, lastUses.lookup(items.phase->getParentOp()));
   items = phaseItems;
   launched = 0;
   order.reset();
-  if (items.phase.getAnchor() == Anchor::Gemm && items.phase.getOrderStarts())
-    order.emplace(items.phase, rank);
+  PhaseOp phase = items.phase;
+  if (!phase.getOps<GemmOp>().empty() &&
+      TileGrid(phase).getItems() == items.end - items.begin)
+    order.emplace(phase, rank);
+  sources.clear();
+  for (ReceiveOp receive : phase.getOps<ReceiveOp>())
+    sources.emplace_back(receive, order && getArrivalAxis(phase, receive) ==
+                                               order->getAxis());
 
-  // The tiles' order follows the first scatter, so nothing may hold that up.
-  for (SendOp send : items.phase.getOps<SendOp>())
-    if (pkb::getDelivery(send) == Delivery::Scatter)
-      startExchange(send);
-  for (SendOp send : items.phase.getOps<SendOp>())
-    if (pkb::getDelivery(send) != Delivery::Scatter && !send.isLocal())
-      startExchange(send);
+  // What leaves while the phase goes on must not be held up.
+  SmallVector<Rounds, 0> rest;
+  int64_t mostRounds = 0;
+  for (SendOp send : phase.getOps<SendOp>()) {
+    if (send.isLocal())
+      continue;
+    Rounds rounds(send, memory);
+    if (isStreamed(send)) {
+      stream(rounds);
+    } else {
+      mostRounds = std::max(mostRounds, rounds.size());
+      rest.push_back(rounds);
+    }
+  }
   launchUpTo(countItems());
+  for (int64_t round = 1; round <= mostRounds; ++round)
+    startTransfer(rest, round, {0, INT64_MAX});
 }
 
 void pkb::emitPlans(tile::ProgramOp program, ArrayRef<PhaseItems> phases,
@@ -206,24 +259,38 @@ void pkb::emitPlans(tile::ProgramOp program, ArrayRef<PhaseItems> phases,
     b.setInsertionPointToEnd(program.getBody());
     b.createBlock(&tile::PlanOp::create(b, ranks).getBodyRegion());
   };
-  auto ranks = llvm::to_vector(llvm::seq(program.getWorldSizeAttr().getInt()));
+  auto ranks = llvm::seq(program.getWorldSizeAttr().getInt());
 
-  if (program.getTransport() == tile::Transport::Peer) {
-    startPlan(ranks);
-    llvm::MapVector<tile::KernelOp, int64_t> ends;
-    for (const PhaseItems &items : phases)
-      ends[items.kernel] = items.end;
-    for (auto [kernel, end] : ends)
-      tile::LaunchOp::create(b, kernel.getSymName(), 0, end,
-                             /*leave_room=*/false, ValueRange());
+  if (program.getTransport() == tile::Transport::Nccl) {
+    Packing packing(declarations);
+    for (int64_t rank : ranks) {
+      startPlan(rank);
+      NcclPlanner planner(b, memory, packing, rank);
+      for (const PhaseItems &items : phases)
+        planner.plan(items);
+    }
     return;
   }
 
-  TransferEmitter transfers(b, memory, declarations);
+  // A kernel's last phase stands for it. Ranks with the same launches share a
+  // plan.
+  llvm::MapVector<tile::KernelOp, PhaseItems> kernels;
+  for (const PhaseItems &items : phases)
+    kernels[items.kernel] = items;
+  llvm::MapVector<llvm::BitVector, SmallVector<int64_t>> plans;
   for (int64_t rank : ranks) {
-    startPlan(rank);
-    NcclPlanner planner(b, transfers, rank);
-    for (const PhaseItems &items : phases)
-      planner.plan(items);
+    llvm::BitVector launches;
+    for (PhaseItems items : llvm::make_second_range(kernels))
+      launches.push_back(
+          takesPart(memory, items.phase->getParentOfType<KernelOp>(), rank));
+    plans[launches].push_back(rank);
+  }
+  for (const auto &[launches, sharers] : plans) {
+    startPlan(sharers);
+    for (unsigned index : launches.set_bits()) {
+      PhaseItems items = kernels.begin()[index].second;
+      tile::LaunchOp::create(b, items.kernel.getSymName(), 0, items.end,
+                             /*leave_room=*/false, ValueRange());
+    }
   }
 }

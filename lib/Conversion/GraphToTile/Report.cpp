@@ -2,85 +2,200 @@
 
 #include "Lowering.h"
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "pkb/Access.h"
+#include "pkb/Collectives.h"
+#include "pkb/GraphBuilder.h"
+
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 using namespace mlir::pkb;
 
-/// Whether `op` is work of the graph's own, other than a collective.
-static bool computes(Operation &op) {
-  return isa<GemmOp, LayerNormOp, RmsNormOp>(op) ||
-         (op.hasTrait<OpTrait::Elementwise>() &&
-          isa<RankedTensorType>(op.getResultTypes()[0]));
+/// The send that `op` is or receives from, if that crosses ranks.
+static SendOp findExchange(Operation *op) {
+  auto receive = dyn_cast<ReceiveOp>(op);
+  SendOp send = receive ? receive.getSender() : dyn_cast<SendOp>(op);
+  return send && !send.isLocal() ? send : nullptr;
+}
+
+/// The ops of `phase` that do the graph's own work. Moving data does not count,
+/// nor do the zeros that a collective fills in.
+static SmallVector<Operation *> getWork(PhaseOp phase) {
+  DenseSet<const void *> collectives;
+  for (Operation &op : phase.getOps())
+    if (SendOp send = findExchange(&op))
+      collectives.insert(Origin(send).identity);
+
+  SmallVector<Operation *> work;
+  for (Operation &op : phase.getOps()) {
+    bool moves = isa<ViewOp, ReshapeOp, ShardOp, tensor::SplatOp, SendOp,
+                     ReceiveOp, YieldOp>(op) ||
+                 op.hasTrait<OpTrait::ConstantLike>();
+    if (!moves && isa<RankedTensorType>(op.getResultTypes().front()) &&
+        !collectives.contains(Origin(&op).identity))
+      work.push_back(&op);
+  }
+  return work;
 }
 
 SmallVector<StringRef> pkb::getOpNames(KernelOp kernel) {
   SmallVector<StringRef> names;
   DenseSet<uint64_t> collectives;
-  kernel.walk([&](Operation *op) {
-    auto receive = dyn_cast<ReceiveOp>(op);
-    if (SendOp send = receive ? receive.getSender() : dyn_cast<SendOp>(op)) {
-      if (!send.isLocal() && collectives.insert(*send.getId()).second)
-        names.push_back(*send.getKind());
-    } else if (computes(*op)) {
-      names.push_back(op->getName().stripDialect());
+  DenseSet<const void *> origins;
+  for (PhaseOp phase : kernel.getOps<PhaseOp>()) {
+    DenseSet<Operation *> work(llvm::from_range, getWork(phase));
+    for (Operation &op : phase.getOps()) {
+      SendOp send = findExchange(&op);
+      if (send ? !collectives.insert(*send.getId()).second
+               : !work.contains(&op))
+        continue;
+      Origin origin(send ? send : &op);
+      if (origins.insert(origin.identity).second)
+        names.push_back(send ? *send.getKind() : origin.name);
     }
-  });
+  }
   return names;
 }
 
 /// What `phase` computes, as a user would name it, or nothing.
-static StringRef describeWork(PhaseOp phase) {
-  if (phase.getAnchor() == Anchor::Gemm)
+static std::string describeWork(PhaseOp phase) {
+  SmallVector<Operation *> work = getWork(phase);
+  if (llvm::any_of(work, llvm::IsaPred<GemmOp>))
     return "a GEMM";
-  if (phase.getAnchor() == Anchor::Rows)
-    return "a norm";
-  return llvm::any_of(phase.getOps(), computes) ? "pointwise ops" : "";
+  for (Operation *op : work)
+    if (!op->hasTrait<OpTrait::Elementwise>() && !isa<IotaOp>(op))
+      return Origin(op).name.str();
+  return work.empty() ? "" : "pointwise ops";
 }
 
-/// How the collective whose exchanges are `sends` is fused, or nothing.
-static std::string describeFusion(ArrayRef<SendOp> sends) {
-  SmallVector<std::string> halves;
-  SendOp first = sends.front(), last = sends.back();
-  auto sender = first->getParentOfType<PhaseOp>();
-  if (sender.getAnchor() == Anchor::Relay)
-    halves.push_back("sent by warps of its own beside a GEMM");
-  else if (StringRef work = describeWork(sender); !work.empty())
-    halves.push_back(("sent tile by tile from " + work).str());
+namespace {
+/// What there is to say of one half of a collective.
+struct Half {
+  bool isFused = false;
+  std::string text;
+};
+} // namespace
 
-  for (ReceiveOp receive : last.getReceivers()) {
-    auto phase = receive->getParentOfType<PhaseOp>();
-    StringRef work = describeWork(phase);
-    if (work.empty())
-      continue;
-    bool needsAllParts = pkb::getDelivery(last) == Delivery::Gather &&
-                         !getArrivalAxis(phase, receive);
-    halves.push_back(("read by " + work +
-                      (needsAllParts ? ", each tile waiting for all its parts"
-                                     : " as chunks arrive"))
-                         .str());
-    break;
+/// Why a value goes through the local channel of `send`.
+static std::string describeDetour(SendOp send, StringRef what) {
+  std::string text = (what + " goes through memory first").str();
+  return send.getReason() ? (text + ": " + *send.getReason()).str() : text;
+}
+
+static Half describeSending(SendOp send) {
+  auto phase = send->getParentOfType<PhaseOp>();
+  if (phase.getAnchor() == Anchor::Relay)
+    return {true, "sent by warps of its own beside a GEMM"};
+  if (std::string work = describeWork(phase); !work.empty())
+    return {true, "sent tile by tile from " + work};
+  for (ReceiveOp receive : phase.getOps<ReceiveOp>()) {
+    SendOp earlier = receive.getSender();
+    if (earlier.isLocal())
+      return {false, describeDetour(earlier, "its operand")};
+    if (earlier != send)
+      return {false,
+              ("its operand comes straight from " + *earlier.getKind()).str()};
   }
-  return llvm::join(halves, "; ");
+  return {false, "nothing computes its operand"};
+}
+
+static StringRef describeWaits(ReceiveOp receive, PhaseOp phase) {
+  SendOp send = receive.getSender();
+  bool isOverNccl = send.getRoute() == Route::Nccl;
+  bool multiplies = !phase.getOps<GemmOp>().empty();
+  if (getArrivalAxis(phase, receive) && (multiplies || !isOverNccl))
+    return " as chunks arrive";
+  if (isOverNccl)
+    return " once it has arrived";
+  if (!send.getConcat())
+    return " as chunks arrive";
+  for (GemmOp gemm : phase.getOps<GemmOp>())
+    for (int64_t side : {0, 1})
+      if (getBase(gemm->getOperand(side)) == receive && !send.getSizes() &&
+          measureAlongK(gemm, side, send.getConcatAttr().getInt()))
+        return ", which waits for each part inside its loop along K";
+  return ", each tile waiting for all the parts that it reads";
+}
+
+static Half describeReceiving(SendOp send) {
+  std::string reason = "nothing computes with its result";
+  for (ReceiveOp receive : send.getReceivers()) {
+    auto phase = receive->getParentOfType<PhaseOp>();
+    if (std::string work = describeWork(phase); !work.empty())
+      return {true, ("read by " + work + describeWaits(receive, phase)).str()};
+    for (SendOp later : phase.getOps<SendOp>())
+      reason =
+          later.isLocal()
+              ? describeDetour(later, "its result")
+              : ("its result goes straight into " + *later.getKind()).str();
+  }
+  return {false, reason};
+}
+
+/// Describes a collective by its exchanges, which are in order. An exchange has
+/// a send for each function that gives it input.
+static Half describeExchanges(ArrayRef<SendOp> sends) {
+  SendOp first = sends.front(), last = sends.back();
+  if (first.getKind() == "barrier")
+    return {false, "it carries no data"};
+
+  SmallVector<Half> halves{describeSending(first)};
+  for (SendOp send : sends.drop_front()) {
+    Half half = describeSending(send);
+    if (half.isFused && send.getId() != first.getId())
+      halves.push_back(
+          {true, "split into a reduce_scatter and an all_gather, with " +
+                     describeWork(send->getParentOfType<PhaseOp>()) +
+                     " between them"});
+    else if (half.isFused && !halves.front().isFused)
+      halves.front() = half;
+  }
+  halves.push_back(describeReceiving(last));
+
+  bool isFused = llvm::any_of(halves, [](Half &half) { return half.isFused; });
+  SmallVector<std::string> texts;
+  for (const Half &half : halves)
+    if (half.isFused == isFused)
+      texts.push_back(half.text);
+  return {isFused, llvm::join(texts, "; ")};
 }
 
 ArrayAttr pkb::describeCollectives(func::FuncOp function) {
-  std::map<uint64_t, SmallVector<SendOp>> collectives;
+  std::map<int64_t, SmallVector<SendOp>> exchanges;
   function.walk([&](SendOp send) {
     if (!send.isLocal())
-      collectives[*send.getId()].push_back(send);
+      exchanges[send.getIdAttr().getInt()].push_back(send);
   });
 
+  // A graph that was fused by hand has no list.
+  SmallVector<CollectiveList::Entry, 0> entries(
+      CollectiveList(function).getEntries());
+  DenseMap<int64_t, int64_t> sharers;
+  for (const CollectiveList::Entry &entry : entries)
+    for (int64_t id : entry.ids)
+      ++sharers[id];
+  for (auto &[id, sends] : exchanges)
+    if (!sharers.contains(id))
+      entries.push_back({sends.front().getKindAttr(), {id}});
+
   Builder b(function.getContext());
-  SmallVector<Attribute> entries;
-  for (auto &[id, sends] : collectives) {
-    std::string fusion = describeFusion(sends);
-    entries.push_back(b.getDictionaryAttr(
-        {{"kind", sends.front().getKindAttr()},
-         {"fused", b.getBoolAttr(!fusion.empty())},
-         {"reason",
-          b.getStringAttr(fusion.empty() ? "its kernel computes nothing with it"
-                                         : fusion)}}));
-  }
-  return b.getArrayAttr(entries);
+  return b.getArrayAttr(llvm::map_to_vector(entries, [&](const auto &entry) {
+    SmallVector<SendOp> sends;
+    for (int64_t id : entry.ids)
+      llvm::append_range(sends, exchanges[id]);
+    Half whole{false, entry.ids.empty()
+                          ? "its result is unused, or is that of an equal one"
+                          : "no data leaves a rank"};
+    if (!sends.empty()) {
+      whole = describeExchanges(sends);
+      if (int64_t count = sharers.lookup(entry.ids.front()); count > 1)
+        whole.text +=
+            llvm::formatv("; one of {0} that share an exchange", count);
+    }
+    return Attribute(
+        b.getDictionaryAttr({{"kind", entry.kind},
+                             {"fused", b.getBoolAttr(whole.isFused)},
+                             {"reason", b.getStringAttr(whole.text)}}));
+  }));
 }

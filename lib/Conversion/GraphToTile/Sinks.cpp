@@ -22,17 +22,17 @@ Sinks::Sinks(KernelEmitter &b, PhaseOp phase, const Footprint &item,
 
     sink.results = b.memory.getResults(result);
     if (auto send = getYieldedValue(result).getDefiningOp<SendOp>()) {
-      sink.channel = &b.memory.getChannel(send);
-      sink.targets = target ? Span{*target, 1, 1}
-                            : sink.channel->getTargets(b, sink.chunk);
+      sink.sender = &b.memory.getSender(send);
+      sink.targets =
+          target ? Span{*target, 1, 1} : sink.sender->getTargets(b, sink.chunk);
     }
   }
 }
 
 void Sinks::awaitRoom() {
   for (Sink &sink : sinks)
-    if (sink.channel)
-      sink.channel->awaitRoom(b, sink.targets);
+    if (sink.sender)
+      sink.sender->awaitRoom(b, sink.targets);
 }
 
 void Sinks::write(ArrayRef<unsigned> results, Expression &expression) {
@@ -54,14 +54,26 @@ void Sinks::write(unsigned result, Value tile, const Box &box) {
   for (auto [axis, index] : llvm::enumerate(placed.origin))
     if (!llvm::is_contained(sink.map.axes, static_cast<int64_t>(axis)))
       index = sink.chunk[axis].first;
-  if (sink.channel)
-    sink.channel->write(b, tile, placed, sink.targets);
+  if (sink.sender)
+    sink.sender->write(b, tile, placed, sink.targets);
   for (const Storage &storage : sink.results)
     storage.store(b, tile, placed);
 }
 
 void Sinks::publish() {
+  // One fence serves all sends, if its scope is the widest that they need.
+  std::optional<tile::FenceKind> fence;
+  for (Sink &sink : sinks) {
+    if (!sink.sender || !sink.sender->getFence())
+      continue;
+    sink.sender->pace(b, sink.chunk, sink.targets);
+    if (fence != tile::FenceKind::ReleaseSystem)
+      fence = sink.sender->getFence();
+  }
+  if (!fence)
+    return;
+  tile::FenceOp::create(b, *fence);
   for (Sink &sink : sinks)
-    if (sink.channel)
-      sink.channel->publish(b, sink.chunk, sink.targets);
+    if (sink.sender)
+      sink.sender->signal(b, sink.chunk, sink.targets);
 }

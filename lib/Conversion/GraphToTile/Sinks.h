@@ -12,7 +12,7 @@ class Expression;
 /// Stores and sends what one item of a phase computes.
 class Sinks {
 public:
-  /// `target` narrows a gather to one member.
+  /// `target` narrows a relay's send to one member.
   Sinks(KernelEmitter &b, PhaseOp phase, const Footprint &item,
         std::optional<Int> target = std::nullopt);
 
@@ -31,7 +31,7 @@ private:
     /// What the item computes of the root.
     Footprint chunk;
     ArrayRef<Storage> results;
-    Channel *channel = nullptr;
+    Sender *sender = nullptr;
     Span targets;
   };
 

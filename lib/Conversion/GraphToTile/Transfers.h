@@ -1,12 +1,13 @@
 //===- Transfers.h - The messages of an exchange over NCCL ------*- C++ -*-===//
 //
-// Among n members, a gather or a scatter travels in rounds 1 to n - 1. In round
-// d a member sends its part of a gather d members back, or the part of a
-// scatter that belongs d members on. A sum of everything is small, so all its
-// messages go at once.
+// Beside a GEMM, an exchange among n members travels in rounds 1 to n - 1, so
+// that each part is in use, or on its way, as soon as can be. In round d a
+// member sends d members on, which is the order in which a GEMM finishes parts,
+// or d members back, the order in which one reads them. Any other exchange has
+// one round.
 //
-// A message is one run of the workspace. A part of a gather that is not gets
-// packed before it is sent, and unpacked when it has arrived.
+// A message is one run of the workspace. A part that is not gets packed before
+// it is sent, or unpacked when it has arrived.
 //
 //===----------------------------------------------------------------------===//
 
@@ -17,61 +18,84 @@
 
 namespace mlir::pkb {
 
-/// The indices from `begin` up to `end` on one axis.
-struct Interval {
-  int64_t begin, end;
-};
-
-/// An exchange, as one rank takes part in it.
-struct Exchange {
-  Exchange(SendOp send, int64_t rank);
-
-  int64_t getMembers() const { return std::ssize(group); }
-  /// The member `distance` places after this one, which may be negative.
-  int64_t getMemberAt(int64_t distance) const {
-    return llvm::mod(me + distance, getMembers());
-  }
-
-  SendOp send;
-  /// The rank of each member, and this rank's place among them.
-  SmallVector<int64_t> group;
-  int64_t me;
-};
-
-/// Adds transfers to plans. Each starts `after` an event, and gives the event
-/// of its data being in place.
-class TransferEmitter {
+/// How one send travels, which all ranks agree on.
+class Rounds {
 public:
-  TransferEmitter(ImplicitLocOpBuilder &b, Memory &memory,
-                  Declarations &declarations)
-      : b(b), memory(memory), declarations(declarations) {}
+  Rounds(SendOp send, Memory &memory);
 
-  Value gather(const Exchange &exchange, int64_t round, Value after);
-  /// Moves only a `piece` of the part's first axis.
-  Value scatter(const Exchange &exchange, int64_t round, Interval piece,
-                Value after);
-  Value sendToAll(const Exchange &exchange, Value after);
+  int64_t size() const { return step == 0 ? 1 : links.getMembers() - 1; }
+  /// The members that `rank` sends some data to in a round, from 1 on.
+  SmallVector<int64_t> getTargets(int64_t rank, int64_t round) const;
+  /// Those that it receives some from.
+  SmallVector<int64_t> getSources(int64_t rank, int64_t round) const;
+  /// The ranges of a part's first axis that travel apart.
+  SmallVector<Interval> getPieces() const;
+
+  const Channel &channel;
+  const Links &links;
 
 private:
-  struct Runs;
+  /// The other members among `members` that lie `distance` after `me`.
+  SmallVector<int64_t> select(Interval members, int64_t me,
+                              int64_t distance) const;
 
-  /// Where a member's part of a gather is.
-  Runs getPart(SendOp send, int64_t member);
-  /// The same elements as one run.
-  Runs getPacked(SendOp send, int64_t member);
-  /// Where some `elements` of a slot of a sum are.
-  Runs getInSlot(SendOp send, int64_t slot, Interval elements);
+  /// How many members further each round sends, or 0 for only one round.
+  int64_t step = 0;
+};
 
-  Attribute getMessage(int64_t peer, Runs runs);
-  Value transfer(SendOp send, ArrayRef<Attribute> sends,
-                 ArrayRef<Attribute> receives, Value after);
-  Value copy(Runs from, Runs to, ValueRange after);
+/// The buffers that messages are packed into. All ranks' plans share them.
+class Packing {
+public:
+  explicit Packing(Declarations &declarations) : declarations(declarations) {}
+
+  /// Room for any one part of an exchange.
+  tile::BufferOp getBuffer(const Rounds &rounds, int64_t slot);
+
+private:
+  Declarations &declarations;
+  DenseMap<std::pair<const Links *, int64_t>, tile::BufferOp> buffers;
+};
+
+/// Collects one rank's messages for a transfer.
+class Transfer {
+public:
+  Transfer(ImplicitLocOpBuilder &b, Packing &packing, int64_t rank)
+      : b(b), packing(packing), rank(rank) {}
+
+  /// Adds a `piece` of each part that the rank sends or receives in a round.
+  /// Returns whether there was any.
+  bool add(const Rounds &rounds, int64_t round, Interval piece);
+  /// Starts the transfer `after` an event, if that is not null, and gives the
+  /// event of all its data being in place.
+  Value emit(Value after);
+
+private:
+  /// Elements of a buffer, as a tensor.
+  struct Region {
+    explicit Region(const Storage &storage);
+    /// Keeps only some indices of an axis, if there is one.
+    Region slice(std::optional<int64_t> axis, Interval indices) const;
+    bool isContiguous() const;
+
+    tile::BufferOp buffer;
+    int64_t offset;
+    SmallVector<int64_t, 4> shape, strides;
+  };
+
+  /// Where the link from one member to another lies, on either of them.
+  static Region getSource(const Rounds &rounds, int64_t from, int64_t to);
+  static Region getTarget(const Rounds &rounds, int64_t from, int64_t to);
+  /// `region` itself, or else a dense one like it in a slot for packing.
+  Region getRun(const Rounds &rounds, const Region &region, int64_t slot);
+  Attribute getMessage(int64_t peer, const Region &run);
+  Value copy(const Region &from, const Region &to, Value after);
 
   ImplicitLocOpBuilder &b;
-  Memory &memory;
-  Declarations &declarations;
-  /// Room for each gather that is packed. All ranks' plans share it.
-  DenseMap<Operation *, tile::BufferOp> packing;
+  Packing &packing;
+  int64_t rank;
+  SendOp first;
+  SmallVector<Attribute> sends, receives;
+  SmallVector<std::pair<Region, Region>, 0> packs, unpacks;
 };
 
 } // namespace mlir::pkb

@@ -1,5 +1,6 @@
 pkb_sources(
   KeepOwnParts.cpp
+  ListCollectives.cpp
   OrderTiles.cpp
   RelayGathers.cpp
   SplitCollectives.cpp

@@ -1,8 +1,8 @@
-//===- KeepOwnParts.cpp - Spares copies of a rank's own part of a gather --===//
+//===- KeepOwnParts.cpp - Spares copies of a rank's own part --------------===//
 
+#include "pkb/Access.h"
 #include "pkb/Arrival.h"
 #include "pkb/Passes.h"
-#include "pkb/TileGrid.h"
 
 namespace mlir::pkb {
 #define GEN_PASS_DEF_KEEPOWNPARTSPASS
@@ -12,33 +12,56 @@ namespace mlir::pkb {
 using namespace mlir;
 using namespace mlir::pkb;
 
-/// Whether only GEMMs read `receive`, each tile from one part.
-static bool readsWholeParts(ReceiveOp receive, int64_t part) {
+/// Whether only GEMMs on the tensor cores read `receive`, and no box that they
+/// load spans two parts.
+static bool readsWholeParts(ReceiveOp receive, SendOp send) {
   auto phase = receive->getParentOfType<PhaseOp>();
-  std::optional<int64_t> axis = getArrivalAxis(phase, receive);
-  return axis && phase.getTile() &&
-         llvm::all_of(receive->getUsers(), llvm::IsaPred<GemmOp>) &&
-         part % TileGrid(phase).tile[*axis] == 0;
+  if (phase.getAnchor() != Anchor::Gemm || !phase.getTile())
+    return false;
+  return llvm::all_of(receive->getUses(), [&](OpOperand &use) {
+    auto gemm = dyn_cast<GemmOp>(use.getOwner());
+    if (!gemm)
+      return false;
+    std::optional<int64_t> axis = getProductAxis(gemm, use.getOperandNumber(),
+                                                 send.getConcatAttr().getInt());
+    int64_t box = axis ? TileGrid(phase).tile[*axis] : hopper::kSwizzleElements;
+    return send.getPartSize() % box == 0;
+  });
 }
 
-static void keepOwnPart(PhaseOp relay) {
-  SendOp send = *relay.getOps<SendOp>().begin();
-  SmallVector<ReceiveOp> receivers = send.getReceivers();
-  auto local = send.getInput().getDefiningOp<ReceiveOp>();
+/// Whether the GEMMs that a relay feeds can take its input where it lies.
+static bool canMultiplyOwnPart(PhaseOp relay, SendOp send) {
+  Value input = send.getInput();
   ArrayRef<int64_t> shape = send.getInput().getType().getShape();
+  bool isLocal = input.getDefiningOp<ReceiveOp>();
+  if (!send.gathers() || shape.size() < 2 ||
+      !(isLocal || isa<BlockArgument>(input)))
+    return false;
   bool isPadded = send.getPartSize() * send.getGroupSize() !=
-                  send.getType().getTensor().getDimSize(static_cast<unsigned>(*getAxis(send)));
-  if (isPadded || (!local && shape.back() % hopper::kVectorElements != 0))
-    return;
-  for (ReceiveOp receive : receivers) {
+                  send.getType().getTensor().getDimSize(*send.getConcat());
+  if (isPadded || (!isLocal && shape.back() % hopper::kVectorElements != 0))
+    return false;
+  return llvm::all_of(send.getReceivers(), [&](ReceiveOp receive) {
     // A local channel is visible only in the relay's kernel.
-    bool seesSource = !local || relay->getParentOp()->isAncestor(receive);
-    if (!seesSource || !readsWholeParts(receive, send.getPartSize()))
-      return;
-  }
+    bool seesSource = !isLocal || relay->getParentOp()->isAncestor(receive);
+    return seesSource && readsWholeParts(receive, send);
+  });
+}
 
+/// Whether the receivers of a reduction can take one term from an argument.
+static bool canAddOwnPart(SendOp send) {
+  if (!send.sums() || !send.getSplit() || send.getSizes() ||
+      !isa<BlockArgument>(send.getInput()))
+    return false;
+  // A part of any axis but the first is not dense.
+  return send.getSplit() == 0U ||
+         llvm::none_of(send.getReceivers(), isReadFlat);
+}
+
+static void skipSelf(SendOp send) {
   send.setSkipSelf(true);
-  for (ReceiveOp receive : receivers)
+  Operation *local = send.getInput().getDefiningOp();
+  for (ReceiveOp receive : send.getReceivers())
     receive.getOwnMutable().assign(
         local ? OpBuilder(receive).clone(*local)->getResult(0)
               : Value(send.getInput()));
@@ -49,10 +72,16 @@ struct KeepOwnParts : pkb::impl::KeepOwnPartsPassBase<KeepOwnParts> {
   void runOnOperation() override {
     getOperation().walk([](SendOp send) {
       auto phase = send->getParentOfType<PhaseOp>();
-      if (phase && phase.getAnchor() == Anchor::Relay)
-        keepOwnPart(phase);
-      else if (phase && findReturningPhase(send))
+      if (!phase || send.getRanks())
+        return;
+      if (phase.getAnchor() == Anchor::Relay) {
+        if (canMultiplyOwnPart(phase, send))
+          skipSelf(send);
+      } else if (canAddOwnPart(send)) {
+        skipSelf(send);
+      } else if (findReturningPhase(send)) {
         send.setInPlace(true);
+      }
     });
   }
 };

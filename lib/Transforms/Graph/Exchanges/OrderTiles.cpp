@@ -1,5 +1,6 @@
 //===- OrderTiles.cpp - Fixes the order of each rank's tiles --------------===//
 
+#include "pkb/Access.h"
 #include "pkb/Arrival.h"
 #include "pkb/Passes.h"
 #include "pkb/TileGrid.h"
@@ -17,27 +18,58 @@ static int64_t roundUp(int64_t value, int64_t unit) {
   return divideCeilSigned(value, unit) * unit;
 }
 
-/// The exchange that a phase's order follows, and the root's axis that its
-/// parts lie along. A scatter comes first: every receiver waits for its last
-/// chunk.
-static std::optional<std::pair<SendOp, int64_t>> findExchange(PhaseOp phase) {
+namespace {
+/// An exchange whose parts lie along an `axis` of a phase's domain.
+struct Guide {
+  SendOp send;
+  int64_t axis;
+  bool isSent;
+};
+} // namespace
+
+/// The exchange that a phase's order follows. One that it splits comes first:
+/// every receiver waits for its last chunk.
+static std::optional<Guide> findGuide(PhaseOp phase) {
   for (SendOp send : phase.getOps<SendOp>())
-    if (pkb::getDelivery(send) == Delivery::Scatter)
-      return std::pair(send, *getAxis(send));
+    if (std::optional<int64_t> axis = getDomainAxis(send, send.getSplit()))
+      return Guide{send, *axis, true};
   for (ReceiveOp receive : phase.getOps<ReceiveOp>())
     if (std::optional<int64_t> axis = getArrivalAxis(phase, receive))
-      return std::pair(receive.getSender(), *axis);
+      return Guide{receive.getSender(), *axis, false};
   return std::nullopt;
+}
+
+/// The tile at which each rank starts. One that spans two parts is sent as
+/// early, and read as late, as can be.
+static SmallVector<int32_t> getStarts(Guide guide, const TileGrid &grid) {
+  Links links(guide.send);
+  int64_t tile = grid.tile[guide.axis], size = grid.shape[guide.axis];
+  return llvm::map_to_vector(llvm::seq(links.getRanks()), [&](int64_t rank) {
+    int64_t me = links.getMember(rank), start = 0;
+    if (guide.isSent) {
+      start = links.getSent(me, (me + 1) % links.getMembers()).begin / tile;
+    } else {
+      int64_t joined =
+          guide.send.getType().getTensor().getDimSize(*guide.send.getConcat());
+      start =
+          divideCeilSigned(links.getPlaced(me, me).begin * size, joined * tile);
+    }
+    return static_cast<int32_t>(start % grid.counts[guide.axis]);
+  });
 }
 
 /// The run that makes the tiles of one wave of `sms` blocks nearly a square,
 /// which reads the least, and that divides `tiles` if one does.
 static int64_t chooseRun(PhaseOp phase, int64_t tiles, int64_t sms) {
   ArrayRef<int64_t> tile = *phase.getTile();
-  int64_t axis = phase.getOrderAxisAttr().getInt();
+  int64_t axis =
+      phase.getOrderAxisAttr().getInt() + 2 - std::ssize(phase.getShape());
+  // Batches need not share anything.
+  if (axis < 0)
+    return 1;
   int64_t tileAlong = tile[axis], tileAcross = tile[1 - axis];
   if (axis == 0)
-    tileAcross *= llvm::range_size(phase.getOps<GemmOp>());
+    tileAcross *= std::ssize(getProducts(*phase.getBody()));
   int64_t ideal = std::lround(std::sqrt(sms * tileAcross / tileAlong));
   for (int64_t run = std::min(tiles, ideal * 3 / 2); run > ideal / 2; --run)
     if (tiles % run == 0)
@@ -45,14 +77,17 @@ static int64_t chooseRun(PhaseOp phase, int64_t tiles, int64_t sms) {
   return std::clamp<int64_t>(ideal, 1, tiles);
 }
 
-/// Cuts the parts that a GEMM phase scatters over NCCL into ranges of rows, and
+/// Cuts the parts that a GEMM phase sends over NCCL into ranges of rows, and
 /// fits the phase's run to them, so that every rank has a piece to send before
 /// a quarter of its tiles are done. Changes nothing if no cut achieves that.
 static void cutParts(PhaseOp phase, SendOp send, int64_t sms) {
   constexpr int64_t kPiecesInAll = 8;
   TileGrid grid(phase);
-  int64_t axis = *getAxis(send), members = send.getGroupSize();
-  int64_t part = send.getPartSize(), tile = grid.tile[axis];
+  // A tensor that is not split is one part.
+  int64_t axis = phase.getOrderAxisAttr().getInt();
+  int64_t members = send.getSplit() ? send.getGroupSize() : 1;
+  SmallVector<int64_t> shape = Links(send).getPartShape();
+  int64_t part = shape[axis], tile = grid.tile[axis];
   auto isEarly = [&](int64_t items) { return 4 * items < grid.getItems(); };
 
   // A part may start `skew` into a tile, and so touch `span` tiles.
@@ -60,7 +95,7 @@ static void cutParts(PhaseOp phase, SendOp send, int64_t sms) {
   for (int64_t member : llvm::seq(members))
     skew = std::max(skew, member * part % tile);
   int64_t span = divideCeilSigned(skew + part, tile);
-  int64_t rows = send.getType().getTensor().getDimSize(0);
+  int64_t rows = shape[0];
   int64_t tileRows = divideCeilSigned(rows, grid.tile[0]);
 
   // Only the quarter justifies a launch that leaves many SMs idle.
@@ -97,34 +132,47 @@ static void cutParts(PhaseOp phase, SendOp send, int64_t sms) {
   }
 }
 
+/// The send over NCCL that can leave in pieces while a GEMM phase goes on. A
+/// reduction that is not split is too small for that.
+static SendOp findSendToCut(PhaseOp phase, std::optional<Guide> guide) {
+  if (phase.getShape().size() != 2)
+    return nullptr;
+  for (SendOp send : phase.getOps<SendOp>()) {
+    bool leadsOrder = guide ? guide->isSent && guide->send == send
+                            : !send.getSplit() && !send.sums();
+    if (leadsOrder && send.getRoute() == Route::Nccl && !send.getSizes() &&
+        send.getInput().getType().getRank() == 2 &&
+        getDomainAxis(send, 0) == 0 && getDomainAxis(send, 1) == 1)
+      return send;
+  }
+  return nullptr;
+}
+
+/// Whether the items of `phase` alternate with another's, in their plain order.
+static bool alternates(PhaseOp phase) {
+  auto next = dyn_cast<PhaseOp>(phase->getNextNode());
+  return phase.getLag() || (next && next.getLag());
+}
+
 static void orderTiles(PhaseOp phase, int64_t sms) {
   TileGrid grid(phase);
   if (grid.shape.empty())
     return;
-  int64_t axis = 0, tilesPerPart = grid.counts[0];
-  auto exchange = findExchange(phase);
-  if (exchange) {
-    SendOp send = exchange->first;
-    axis = exchange->second;
-    int64_t part = send.getPartSize(), tile = grid.tile[axis];
-    tilesPerPart = divideCeilSigned(part, tile);
-    // A tile that spans two parts is sent as early, and read as late, as can
-    // be.
-    auto getStart = [&](int64_t member) {
-      int64_t start = pkb::getDelivery(send) == Delivery::Scatter
-                          ? (member + 1) % send.getGroupSize() * part / tile
-                          : divideCeilSigned(member * part, tile);
-      return static_cast<int32_t>(start % grid.counts[axis]);
-    };
-    phase.setOrderStarts(llvm::map_to_vector(pkb::getMembers(send), getStart));
-  }
+  std::optional<Guide> guide =
+      alternates(phase) ? std::nullopt : findGuide(phase);
+  int64_t axis = guide ? guide->axis : phase.getOrderAxis().value_or(0);
   phase.setOrderAxis(axis);
-  if (phase.getAnchor() != Anchor::Gemm)
+  // A relay goes to each member's part by itself.
+  if (guide && phase.getAnchor() != Anchor::Relay)
+    phase.setOrderStarts(getStarts(*guide, grid));
+  if (phase.getOps<GemmOp>().empty())
     return;
-  phase.setOrderRun(chooseRun(phase, tilesPerPart, sms));
-  if (exchange && pkb::getDelivery(exchange->first) == Delivery::Scatter &&
-      exchange->first.getRoute() == Route::Nccl)
-    cutParts(phase, exchange->first, sms);
+
+  int64_t parts = guide ? guide->send.getGroupSize() : 1;
+  phase.setOrderRun(chooseRun(
+      phase, divideCeilSigned(grid.shape[axis], parts * grid.tile[axis]), sms));
+  if (SendOp send = findSendToCut(phase, guide))
+    cutParts(phase, send, sms);
 }
 
 namespace {

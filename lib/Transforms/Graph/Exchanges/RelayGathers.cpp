@@ -1,6 +1,5 @@
 //===- RelayGathers.cpp - Moves gathers onto warps beside a GEMM ----------===//
 
-#include "pkb/Arrival.h"
 #include "pkb/Passes.h"
 
 namespace mlir::pkb {
@@ -21,6 +20,7 @@ static void splitOffRelay(PhaseOp phase, OpResult result, SendOp send) {
 
   builder.setInsertionPointAfter(phase);
   auto relay = PhaseOp::create(builder, loc, result.getType(), Anchor::Relay);
+  relay.setRanksAttr(send.getRanksAttr());
   result.replaceAllUsesWith(relay.getResult(0));
   result.setType(local.getType());
 
@@ -29,13 +29,19 @@ static void splitOffRelay(PhaseOp phase, OpResult result, SendOp send) {
   send->moveBefore(YieldOp::create(builder, loc, send.getChannel()));
 }
 
+/// Whether all that `phase` does is to send what lies in an argument.
+static bool onlySendsArgument(PhaseOp phase) {
+  return phase.getNumResults() == 1 && !phase.getFrames() &&
+         llvm::all_of(phase.getOps(),
+                      llvm::IsaPred<ViewOp, ReshapeOp, SendOp, YieldOp>);
+}
+
 static void relayGathers(PhaseOp phase) {
   for (OpResult result : phase.getResults()) {
     auto send = getYieldedValue(result).getDefiningOp<SendOp>();
-    if (!send || pkb::getDelivery(send) != Delivery::Gather ||
-        send.getRoute() != Route::Peer)
+    if (!send || send.sums() || send.getRoute() != Route::Peer)
       continue;
-    if (isa<BlockArgument>(send.getInput()) && phase.getNumResults() == 1)
+    if (onlySendsArgument(phase))
       phase.setAnchor(Anchor::Relay);
     else
       splitOffRelay(phase, result, send);

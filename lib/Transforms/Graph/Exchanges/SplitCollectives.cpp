@@ -1,8 +1,11 @@
 //===- SplitCollectives.cpp - Collectives into sends and receives ---------===//
 
-#include "pkb/Arrival.h"
+#include "pkb/Collectives.h"
+#include "pkb/GraphBuilder.h"
+#include "pkb/Links.h"
 #include "pkb/Passes.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Transforms/RegionUtils.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -13,23 +16,37 @@ namespace mlir::pkb {
 
 using namespace mlir;
 using namespace mlir::pkb;
+using llvm::divideCeilSigned;
 
-/// Up to here, saving a round between ranks is worth the extra bytes.
-constexpr int64_t kOneExchangeBytes = int64_t{256} << 10;
+using Ranks = llvm::SmallBitVector;
 
-/// The first axis that `members` share almost evenly, or else the one that they
-/// share best. No member's part may be empty.
+static Ranks getRankSet(Operation *op, ArrayRef<int64_t> list) {
+  Ranks ranks(getWorldSize(op));
+  for (int64_t rank : list)
+    ranks.set(rank);
+  return ranks;
+}
+
+static Ranks getSendingRanks(const Links &links) {
+  Ranks ranks(links.getRanks());
+  for (int64_t rank : llvm::seq(links.getRanks()))
+    ranks[rank] = links.sends(rank);
+  return ranks;
+}
+
+/// The first axis that `owners` share almost evenly, or else the one that they
+/// share best. No owner's part may be empty.
 static std::optional<int64_t> chooseAxis(ArrayRef<int64_t> shape,
-                                         int64_t members) {
+                                         int64_t owners) {
   constexpr double kNegligiblePadding = 1.03;
   std::optional<int64_t> best;
   double leastPadding = INFINITY;
   for (auto [axis, size] : llvm::enumerate(shape)) {
-    int64_t part = llvm::divideCeilSigned(size, members);
+    int64_t part = divideCeilSigned(size, owners);
     double padding =
-        std::max(kNegligiblePadding, static_cast<double>(part * members) /
+        std::max(kNegligiblePadding, static_cast<double>(part * owners) /
                                          static_cast<double>(size));
-    if (part * (members - 1) < size && padding < leastPadding) {
+    if (part * (owners - 1) < size && padding < leastPadding) {
       best = axis;
       leastPadding = padding;
     }
@@ -38,85 +55,264 @@ static std::optional<int64_t> chooseAxis(ArrayRef<int64_t> shape,
 }
 
 namespace {
-/// Builds the exchanges of one collective.
-struct Splitter {
-  Value exchange(Value input, Delivery delivery, std::optional<int64_t> axis,
-                 RankedTensorType received) {
-    OpBuilder builder(op);
-    auto send = SendOp::create(builder, op->getLoc(), input);
-    Value channel = send;
-    channel.setType(ChannelType::get(op->getContext(), received));
-    if (delivery == Delivery::Gather) {
-      send.setConcat(axis);
-    } else {
-      send.setSplit(axis);
-      send.setReduction(Reduction::Sum);
-    }
-    send.setGroupsAttr(groups);
-    send.setRoute(route);
-    send.setKind(op->getName().stripDialect());
-    send.setId(id);
-    return ReceiveOp::create(builder, op->getLoc(), channel);
-  }
-
-  Value split(AllGatherOp gather) {
-    return exchange(gather.getInput(), Delivery::Gather, gather.getAxis(),
-                    gather.getType());
-  }
-
-  Value split(ReduceScatterOp scatter) {
-    return exchange(scatter.getInput(), Delivery::Scatter, scatter.getAxis(),
-                    scatter.getType());
-  }
-
-  Value split(AllReduceOp reduce) {
-    RankedTensorType type = reduce.getType();
-    int64_t bytes = type.getNumElements() * type.getElementTypeBitWidth() / 8;
-    std::optional<int64_t> axis = chooseAxis(type.getShape(), members);
-    // On NCCL only a scatter travels while its producer is still computing.
-    if (bytes <= kOneExchangeBytes || !axis ||
-        (members == 2 && route == Route::Peer))
-      return exchange(reduce.getInput(), Delivery::All, std::nullopt, type);
-
-    SmallVector<int64_t> part(type.getShape());
-    part[*axis] = llvm::divideCeilSigned(part[*axis], members);
-    Value sum =
-        exchange(reduce.getInput(), Delivery::Scatter, axis, type.clone(part));
-    return exchange(sum, Delivery::Gather, axis, type);
-  }
-
-  Operation *op;
-  ArrayAttr groups;
-  int64_t members;
-  Route route;
-  int64_t id;
+/// The properties of a send that a collective decides.
+struct Way {
+  std::optional<uint64_t> split, concat;
+  std::optional<Reduction> by;
+  std::optional<uint64_t> from, to;
+  ArrayAttr sizes, pairs;
 };
 
+/// Builds the exchanges of one collective.
+class Splitter {
+public:
+  Splitter(Operation *op, Route route, int64_t id)
+      : op(op), b(GraphBuilder::decomposing(op)), route(route), id(id),
+        groups(op->getAttrOfType<ArrayAttr>("groups")),
+        members(std::ssize(resolveGroups(op, groups).front())) {}
+
+  /// Gives the collective's result, on the ranks where it is `needed`.
+  Value split(const Ranks &needed);
+  void splitBarrier();
+
+private:
+  /// A send for each function's input. One that carries nothing is left out.
+  SmallVector<Value> send(Value input, const Way &way, Type received);
+  /// The last exchange, with zeros in place of all that nobody sends.
+  Value finish(Value input, const Way &way, const Ranks &needed);
+  /// Takes a large tensor through a scatter, and returns the way of the gather
+  /// that completes it. Changes nothing if one exchange is better.
+  Way scatterFirst(Value &input, const Way &way);
+
+  Operation *op;
+  GraphBuilder b;
+  Route route;
+  int64_t id;
+  ArrayAttr groups;
+  int64_t members;
+};
+} // namespace
+
+static Way getWay(Operation *op) {
+  return llvm::TypeSwitch<Operation *, Way>(op)
+      .Case([](AllGatherOp op) { return Way{.concat = op.getAxis()}; })
+      .Case([](AllReduceOp op) { return Way{.by = op.getReduction()}; })
+      .Case([](ReduceScatterOp op) {
+        return Way{.split = op.getAxis(), .by = op.getReduction()};
+      })
+      .Case([](AllToAllOp op) {
+        return Way{.split = op.getSplitAxis(),
+                   .concat = op.getConcatAxis(),
+                   .sizes = op.getSizesAttr()};
+      })
+      .Case([](BroadcastOp op) { return Way{.from = op.getRoot()}; })
+      .Case([](ReduceOp op) {
+        return Way{.by = op.getReduction(), .to = op.getRoot()};
+      })
+      .Case([](ScatterOp op) {
+        return Way{.split = op.getAxis(), .from = op.getRoot()};
+      })
+      .Case([](GatherOp op) {
+        return Way{.concat = op.getAxis(), .to = op.getRoot()};
+      })
+      .Case([](PermuteOp op) { return Way{.pairs = op.getPairs()}; });
+}
+
+SmallVector<Value> Splitter::send(Value input, const Way &way, Type received) {
+  SmallVector<Value> channels;
+  auto sendFrom = [&](Value tensor, const Ranks &holders) {
+    auto send = SendOp::create(b, tensor);
+    send->getResult(0).setType(
+        ChannelType::get(b.getContext(), cast<RankedTensorType>(received)));
+    send.setSplit(way.split);
+    send.setConcat(way.concat);
+    send.setReduction(way.by);
+    send.setFrom(way.from);
+    send.setTo(way.to);
+    send.setSizesAttr(way.sizes);
+    send.setPairsAttr(way.pairs);
+    send.setGroupsAttr(groups);
+    send.setRoute(route);
+    send.setKind(Origin(op).name);
+    send.setId(id);
+
+    Ranks ranks = getSendingRanks(Links(send)) & holders;
+    if (ranks.none())
+      return send.erase();
+    if (!ranks.all())
+      send.setRanks(llvm::to_vector_of<int32_t>(ranks.set_bits()));
+    channels.push_back(send);
+  };
+
+  if (auto merge = input.getDefiningOp<MergeOp>())
+    for (auto [tensor, ranks] :
+         llvm::zip_equal(merge.getInputs(), merge.getRankLists()))
+      sendFrom(tensor, getRankSet(op, ranks));
+  else
+    sendFrom(input, Ranks(getWorldSize(op), true));
+  return channels;
+}
+
+/// A root takes no part of its own, so it sends or receives the tensor only
+/// once, like every other member.
+Way Splitter::scatterFirst(Value &input, const Way &way) {
+  auto type = cast<RankedTensorType>(input.getType());
+  std::optional<uint64_t> root = way.from ? way.from : way.to;
+  int64_t owners = root ? members - 1 : members;
+  int64_t bytes = type.getNumElements() *
+                  divideCeilSigned(type.getElementTypeBitWidth(), 8);
+  // A second exchange saves two ranks no bytes, but on NCCL only a scatter
+  // travels in parts while its producer is still computing.
+  if (way.split || way.concat || way.pairs || bytes <= kOneExchangeBytes ||
+      owners < 2 || (members == 2 && route == Route::Peer))
+    return way;
+  std::optional<int64_t> axis = chooseAxis(type.getShape(), owners);
+  if (!axis)
+    return way;
+
+  SmallVector<int64_t> shape(type.getShape());
+  int64_t left = shape[*axis];
+  shape[*axis] = divideCeilSigned(left, owners);
+  Way scatter{.split = axis, .by = way.by, .from = way.from};
+  Way gather{.concat = axis, .to = way.to};
+  if (root) {
+    SmallVector<int64_t> parts;
+    SmallVector<Attribute> rows;
+    for (uint64_t member : llvm::seq<uint64_t>(members)) {
+      parts.push_back(member == root ? 0 : std::min(shape[*axis], left));
+      left -= parts.back();
+      rows.push_back(
+          b.getI64ArrayAttr(SmallVector<int64_t>(members, parts.back())));
+    }
+    gather.sizes = b.getArrayAttr(rows);
+    llvm::fill(rows, b.getI64ArrayAttr(parts));
+    scatter.sizes = b.getArrayAttr(rows);
+  }
+  input = ReceiveOp::create(b, send(input, scatter, type.clone(shape)));
+  return gather;
+}
+
+Value Splitter::finish(Value input, const Way &way, const Ranks &needed) {
+  auto type = cast<RankedTensorType>(op->getResultTypes()[0]);
+  auto getZeros = [&] {
+    return b.broadcast(b.constant(input, 0), type.getShape());
+  };
+  SmallVector<Value> channels = send(input, way, type);
+  if (channels.empty())
+    return getZeros();
+
+  // How many indices each rank gets: of the joined axis, or else one or none.
+  SmallVector<int32_t> counts(needed.size());
+  bool staysOnRanks = channels.size() == 1 && !input.getDefiningOp<MergeOp>();
+  for (Value channel : channels) {
+    Links links(channel.getDefiningOp<SendOp>());
+    for (int64_t rank : llvm::seq(links.getRanks())) {
+      int64_t me = links.getMember(rank);
+      if (!links.receives(rank))
+        continue;
+      counts[rank] = static_cast<int32_t>(
+          way.sizes ? links.getPlaced(members - 1, me).end : 1);
+      Interval sources = links.getSources(rank);
+      staysOnRanks &= sources.size() == 1 && sources.contains(me);
+    }
+  }
+
+  Value result = input;
+  if (staysOnRanks && input.getType() == type)
+    channels.front().getDefiningOp()->erase();
+  else
+    result = ReceiveOp::create(b, channels);
+
+  int64_t full = way.sizes ? type.getDimSize(*way.concat) : 1;
+  if (llvm::all_of(needed.set_bits(),
+                   [&](unsigned rank) { return counts[rank] == full; }))
+    return result;
+  SmallVector<int64_t> shape(type.getRank(), 1);
+  Value indices;
+  Value count = b.splat(ByRankOp::create(b, b.getI32Type(), counts), shape);
+  if (full == 1) {
+    indices = b.constant(count, 0);
+  } else {
+    shape[*way.concat] = full;
+    indices = b.reshape(
+        IotaOp::create(b, RankedTensorType::get(full, b.getI32Type()), 0),
+        shape);
+  }
+  indices = b.broadcast(indices, type.getShape());
+  Value isSent = arith::CmpIOp::create(b, arith::CmpIPredicate::slt, indices,
+                                       b.broadcast(count, type.getShape()));
+  return arith::SelectOp::create(b, isSent, result, getZeros());
+}
+
+Value Splitter::split(const Ranks &needed) {
+  Value input = op->getOperand(0);
+  Way way = scatterFirst(input, getWay(op));
+  return finish(input, way, needed);
+}
+
+/// Each member sends a word that nobody reads, but must have got by the end of
+/// its call.
+void Splitter::splitBarrier() {
+  auto type = RankedTensorType::get(1, b.getI32Type());
+  if (members > 1)
+    send(arith::ConstantOp::create(b, b.getZeroAttr(type)),
+         {.by = Reduction::Sum}, type);
+}
+
+namespace {
 struct SplitCollectives
     : pkb::impl::SplitCollectivesPassBase<SplitCollectives> {
   using Base::Base;
 
   void runOnOperation() override {
-    Route route = getRoute(transport);
-    // No rank may send what no rank waits for.
+    func::FuncOp function = getOperation();
     IRRewriter rewriter(&getContext());
-    (void)runRegionDCE(rewriter, getOperation().getBody());
+    (void)runRegionDCE(rewriter, function.getBody());
 
-    int64_t id = 0;
-    for (Operation &op : llvm::make_early_inc_range(getOperation().getOps())) {
-      llvm::TypeSwitch<Operation *>(&op)
-          .Case<AllGatherOp, ReduceScatterOp, AllReduceOp>(
-              [&](auto collective) {
-                ArrayAttr groups = collective.getGroupsAttr();
-                int64_t members =
-                    llvm::range_size(resolveGroups(&op, groups)[0]);
-                Splitter splitter{&op, groups, members, route, id++};
-                collective.replaceAllUsesWith(members == 1
-                                                  ? Value(collective.getInput())
-                                                  : splitter.split(collective));
-                op.erase();
-              });
+    // Going backwards tells where each result is needed. What is built for a
+    // collective is visited next.
+    CollectiveList list(function);
+    int64_t id = llvm::count_if(llvm::make_pointer_range(function.getOps()),
+                                isCollective);
+    DenseMap<Value, Ranks> needs;
+    for (Operation *op = &function.front().back(); op;) {
+      Ranks needed(getWorldSize(function));
+      for (Value result : op->getResults())
+        needed |= needs.lookup(result);
+      if (auto send = dyn_cast<SendOp>(op))
+        needed = getSendingRanks(Links(send));
+
+      bool isReplaced = isCollective(op) || isa<MergeOp>(op);
+      if (isCollective(op)) {
+        list.assign(op, --id);
+        replace(op, Splitter(op, getRoute(transport), id), needed, needs);
+      } else if (!isReplaced) {
+        for (OpOperand &use : op->getOpOperands())
+          needs[use.get()] |=
+              isa<func::ReturnOp>(op)
+                  ? getRankSet(op,
+                               getResultRanks(function, use.getOperandNumber()))
+                  : needed;
+      }
+      Operation *done = std::exchange(op, op->getPrevNode());
+      for (Value result : done->getResults())
+        needs.erase(result);
+      // An input that no rank sends, as that of a root's peers, is dead.
+      if (isReplaced || (!isa<SendOp>(done) && isOpTriviallyDead(done)))
+        done->erase();
     }
+    list.finish(function);
+  }
+
+  static void replace(Operation *op, Splitter splitter, const Ranks &needed,
+                      DenseMap<Value, Ranks> &needs) {
+    if (isa<BarrierOp>(op))
+      return splitter.splitBarrier();
+    if (op->use_empty())
+      return;
+    Value result = splitter.split(needed);
+    op->getResult(0).replaceAllUsesWith(result);
+    needs[result] |= needed;
   }
 };
 } // namespace

@@ -5,10 +5,11 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "pkb/Arrival.h"
 #include "pkb/Passes.h"
 #include "pkb/TileGrid.h"
 #include "pkb/Traffic.h"
+
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 namespace mlir::pkb {
 #define GEN_PASS_DEF_SUMEARLYPASS
@@ -21,27 +22,36 @@ using namespace mlir::pkb;
 /// The columns that one warp moves at once.
 constexpr int64_t kWarpColumns = tile::kWarpSize * hopper::kVectorElements;
 
-/// The sum that `map` takes from `gemm` over peer memory, if that is all it
-/// waits for and it fits the relay's few registers.
+/// Whether `op` keeps to the few registers of the relay's warps.
+static bool isLight(Operation &op) {
+  return !isa<math::MathDialect>(op.getDialect()) &&
+         (op.hasTrait<OpTrait::Elementwise>() ||
+          op.hasTrait<OpTrait::ConstantLike>() ||
+          isa<ViewOp, tensor::SplatOp, RankOp, ReceiveOp, SendOp, YieldOp>(op));
+}
+
+/// The sum that `map` takes from all ranks' `gemm` over peer memory, if that is
+/// all it waits for and it fits the relay's warps.
 static SendOp findLightSum(PhaseOp gemm, PhaseOp map) {
   constexpr int64_t kMaxLoadedBytes = 20;
   auto receives = map.getOps<ReceiveOp>();
   if (map.getAnchor() != Anchor::Map || !llvm::hasSingleElement(receives) ||
-      !map.getLanes())
+      !map.getLanes() || map.getFrames() || gemm.getFrames() ||
+      map.getVector().value_or(hopper::kVectorElements) !=
+          hopper::kVectorElements)
     return nullptr;
   ReceiveOp receive = *receives.begin();
   SendOp send = receive.getSender();
-  ArrayRef<int64_t> shape = map.getRoot().getType().getShape();
-  bool isLight = Traffic(map).loaded <= kMaxLoadedBytes &&
-                 llvm::none_of(map.getOps(), [](Operation &op) {
-                   return isa<math::MathDialect>(op.getDialect());
-                 });
+  ArrayRef<int64_t> shape = map.getShape();
+  bool fits = Traffic(map).loaded <= kMaxLoadedBytes &&
+              llvm::all_of(map.getOps(), isLight);
   bool fillsWarps = shape == receive.getType().getShape() &&
-                    shape.back() % kWarpColumns == 0 &&
+                    shape.size() == 2 && shape.back() % kWarpColumns == 0 &&
                     map.getTileAttr()[0] % kRelayWarps == 0;
-  bool isSum = send->getParentOp() == gemm && send.sums() &&
+  bool isSum = send->getParentOp() == gemm && send.sums() && !send.getSizes() &&
+               receive.getChannels().size() == 1 &&
                send.getRoute() == Route::Peer;
-  return isSum && isLight && fillsWarps ? send : nullptr;
+  return isSum && fits && fillsWarps ? send : nullptr;
 }
 
 /// The share of `map` that the relay's warps can do in the time of all of
@@ -89,12 +99,12 @@ static void sumEarly(PhaseOp gemm, PhaseOp map, int64_t sms) {
   // A sum of everything arrives row by row as it is. A scatter's parts do only
   // if the slabs cut across them.
   TileGrid grid(gemm);
-  int64_t axis = pkb::getAxis(send) == 0U ? 1 : 0;
+  int64_t axis = send.getSplit() == 0U ? 1 : 0;
   int64_t slabs = countSlabs(grid, axis, sms), slab = grid.counts[axis] / slabs;
   double share = estimateShare(gemm, map);
   if (grid.getItems() < slabs * sms || share < kLeastShare || slab == 0 ||
-      gemm.getOrderAxis() != pkb::getAxis(send).value_or(0) ||
-      (pkb::getAxis(send) && grid.counts[axis] % slabs != 0))
+      gemm.getOrderAxis() != send.getSplit().value_or(0) ||
+      (send.getSplit() && grid.counts[axis] % slabs != 0))
     return;
 
   int64_t extent = slab * grid.tile[axis];
@@ -112,7 +122,7 @@ static void sumEarly(PhaseOp gemm, PhaseOp map, int64_t sms) {
   if (early == 0)
     return;
 
-  if (pkb::getAxis(send))
+  if (send.getSplit())
     gemm.setOrderSlab(slab);
   map.setOrderAxis(axis);
   map.setOrderStartsAttr(nullptr);
@@ -132,10 +142,11 @@ struct SumEarly : pkb::impl::SumEarlyPassBase<SumEarly> {
     FailureOr<int64_t> sms = getSMsPerRank(machine, getOperation());
     if (failed(sms))
       return signalPassFailure();
-    for (KernelOp kernel : getOperation().getOps<KernelOp>())
-      if (PhaseOp gemm = kernel.getGemmPhase(); gemm && gemm.getTile())
-        if (auto next = dyn_cast<PhaseOp>(gemm->getNextNode()))
-          sumEarly(gemm, next, *sms);
+    getOperation().walk([&](PhaseOp phase) {
+      auto next = dyn_cast<PhaseOp>(phase->getNextNode());
+      if (next && phase.getAnchor() == Anchor::Gemm && phase.getTile())
+        sumEarly(phase, next, *sms);
+    });
   }
 };
 } // namespace
