@@ -1,4 +1,4 @@
-"""Series of calls, with a process for each rank. The scenarios are in ranks/calls.py."""
+"""Series of calls, with a process for each rank. The scenarios are in ranks/."""
 
 import fcntl
 import os
@@ -10,14 +10,22 @@ from pkb._launch import NCCL_LIBRARY_VARIABLE, LaunchError, run_ranks
 
 pytestmark = pytest.mark.gpu
 
-SCRIPT = Path(__file__).parent / "ranks" / "calls.py"
-SCENARIOS = ["kept_results", "guard_bytes", "graph_replay", "signal_reuse"]
+SCRIPT = Path(__file__).parent / "ranks" / "scenarios.py"
+BETWEEN_RANKS = [
+    *("calls.kept_results", "calls.guard_bytes", "calls.graph_replay", "calls.signal_reuse"),
+    *("inputs.misaligned", "inputs.special_values", "inputs.bad_take", "inputs.bad_put"),
+]
+SCENARIOS = {
+    ("peer", 3): BETWEEN_RANKS,
+    ("nccl", 2): BETWEEN_RANKS,
+    ("peer", 1): ["norms.large_mean", "norms.past_32_bits"],
+}
 
 
 def launch(folder, transport, world):
     """Runs all scenarios in one set of processes, because starting it takes longest."""
     folder.mkdir()
-    arguments = [str(SCRIPT), str(folder), transport, *SCENARIOS]
+    arguments = [str(SCRIPT), str(folder), transport, *SCENARIOS[transport, world]]
     nccl = os.environ.get(NCCL_LIBRARY_VARIABLE)
     try:
         run_ranks(world, arguments, timeout_seconds=120, nccl=nccl)
@@ -25,8 +33,10 @@ def launch(folder, transport, world):
         (folder / "error").write_text(str(error))
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS)
-@pytest.mark.parametrize(("transport", "world"), [("peer", 3), ("nccl", 2)])
+@pytest.mark.parametrize(
+    ("transport", "world", "scenario"),
+    [(*launched, scenario) for launched, scenarios in SCENARIOS.items() for scenario in scenarios],
+)
 def test_scenario(tmp_path_factory, transport, world, scenario):
     # The workers of pytest-xdist share the outcomes, and run one MPS daemon at a time.
     shared = tmp_path_factory.getbasetemp()
@@ -44,5 +54,5 @@ def test_scenario(tmp_path_factory, transport, world, scenario):
             pytest.fail(f"did not finish: {(folder / 'error').read_text()}", pytrace=False)
         if outcome.read_text() != "passed":
             pytest.fail(f"rank {rank}: {outcome.read_text()}", pytrace=False)
-    if scenario == SCENARIOS[-1]:
+    if scenario == SCENARIOS[transport, world][-1]:
         assert not (folder / "error").exists(), (folder / "error").read_text()

@@ -1,84 +1,37 @@
-"""One rank of test_calls.py: runs scenarios, and writes the outcome of each to a file.
+"""Scenarios of many calls, and of the memory around them.
 
 Inputs are small integers, so that every sum is exact in any order.
 """
 
-import contextlib
 import random
-import sys
-import tempfile
-import traceback
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import torch
-import torch.distributed as dist
 
 from pkb import _graphs
-from pkb._launch import machine_flags
-from pkb._ranks import barrier, capture, gather, join
-from pkb._runtime import Group, Program, Transport
-from pkb._tools import CompileError, compile_graph
+from pkb._ranks import capture
 
 GUARD_BYTES = 1 << 16
 GUARD = 0xFF  # Reads as NaN, so that a load out of bounds shows too.
 
 
-class World:
-    """A scenario's own group. Ranks talk outside it only in `start`, so they can fail alone."""
+def draw(world, program, kind, seed):
+    """Returns this rank's arguments for a call, and the result that they must give."""
+    generator = torch.Generator(world.group.device).manual_seed(seed)
 
-    def __init__(self, stack, folder, transport):
-        self.stack, self.folder, self.transport = stack, folder, transport
-        self.rank, self.size = dist.get_rank(), dist.get_world_size()
+    def draw_one(tensor):
+        empty = torch.empty(tensor.shape, dtype=tensor.dtype, device=world.group.device)
+        return empty.random_(-1, 2, generator=generator)
 
-    def start(self, graphs, first_epoch=0):
-        """Compiles `graphs`, makes the group, and returns the artifacts."""
-        artifacts = gather(self._compile(graphs) if self.rank == 0 else None)[0]
-        if isinstance(artifacts, CompileError):
-            raise artifacts
-        transport = Transport[self.transport.upper()]
-        group = Group(timeout_seconds=20, transport=transport, first_epoch=first_epoch)
-        self.group = self.stack.enter_context(group)
-        assert group.transport == transport
-        return artifacts
-
-    def _compile(self, graphs):
-        def build(graph):
-            output = Path(tempfile.mkdtemp(dir=self.folder), f"{graph.name}.pkb")
-            flags = [f"--transport={self.transport}", *machine_flags(self.size)]
-            return compile_graph(str(graph), output, flags)
-
-        try:
-            with ThreadPoolExecutor() as pool:
-                return list(pool.map(build, graphs))
-        except CompileError as error:
-            return error
-
-    def load(self, artifact):
-        return self.stack.enter_context(Program(self.group, artifact.path))
-
-    def draw(self, program, kind, seed):
-        """Returns this rank's arguments for a call, and the result that they must give."""
-        generator = torch.Generator(self.group.device).manual_seed(seed)
-
-        def draw_one(tensor):
-            empty = torch.empty(tensor.shape, dtype=tensor.dtype, device=self.group.device)
-            return empty.random_(-1, 2, generator=generator)
-
-        ranks = [[draw_one(tensor) for tensor in program.arguments] for _ in range(self.size)]
-        own, gathered = ranks[self.rank], torch.cat([arguments[0] for arguments in ranks])
-        if kind == "all_gather":
-            return own, gathered
-        if kind == "ag_gemm":
-            return own, gathered @ own[1].T
-        if kind == "tp_mlp":  # It is not exact, so a call on plain tensors stands in.
-            return own, program(own)[0]
-        total = sum(x @ weight.T for x, weight in ranks)
-        return own, total.chunk(self.size)[self.rank] if kind == "gemm_rs" else total
-
-    def be_late(self, rank, cycles=2_000_000):
-        if rank % self.size == self.rank:
-            torch.cuda._sleep(cycles)
+    ranks = [[draw_one(tensor) for tensor in program.arguments] for _ in range(world.size)]
+    own, gathered = ranks[world.rank], torch.cat([arguments[0] for arguments in ranks])
+    if kind == "all_gather":
+        return own, gathered
+    if kind == "ag_gemm":
+        return own, gathered @ own[1].T
+    if kind == "tp_mlp":  # It is not exact, so a call on plain tensors stands in.
+        return own, program(own)[0]
+    total = sum(x @ weight.T for x, weight in ranks)
+    return own, total.chunk(world.size)[world.rank] if kind == "gemm_rs" else total
 
 
 def signal_reuse(world):
@@ -107,15 +60,15 @@ def graph_replay(world):
     assert sizes == sorted(set(sizes)), f"the workspaces do not grow: {sizes}"
 
     program = world.load(small)
-    arguments, _ = world.draw(program, "gemm_ar", seed=100)
+    arguments, _ = draw(world, program, "gemm_ar", seed=100)
     [y] = program(arguments)
     replay = world.stack.enter_context(capture(lambda: program(arguments, [y])))
     matches = []
     for i in range(12):
         if i % 4 == 0:
             large = world.load(larger[i // 4])
-        shard, gathered = world.draw(large, "all_gather", seed=200 + i)
-        fresh, expected = world.draw(program, "gemm_ar", seed=i)
+        shard, gathered = draw(world, large, "all_gather", seed=200 + i)
+        fresh, expected = draw(world, program, "gemm_ar", seed=i)
         for argument, values in zip(arguments, fresh, strict=True):
             argument.copy_(values)
         [z] = large(shard)
@@ -130,7 +83,7 @@ def kept_results(world):
     """The results of earlier calls keep their values."""
     [artifact] = world.start([_graphs.collective("all_gather", world.size, (129, 1024))])
     program = world.load(artifact)
-    calls = [world.draw(program, "all_gather", seed) for seed in range(4)]
+    calls = [draw(world, program, "all_gather", seed) for seed in range(4)]
     results = []
     for i, (arguments, _) in enumerate(calls):
         world.be_late(i)
@@ -162,7 +115,7 @@ def guard_bytes(world):
     problems = []
     for seed, (graph, artifact) in enumerate(zip(graphs, world.start(graphs), strict=True)):
         program = world.load(artifact)
-        plain, expected = world.draw(program, graph.name, seed)
+        plain, expected = draw(world, program, graph.name, seed)
         tensors, guards = zip(*map(between_guards, [*plain, expected]), strict=True)
         *arguments, y = tensors
         for argument, values in zip(arguments, plain, strict=True):
@@ -178,20 +131,3 @@ def guard_bytes(world):
         }
         problems += [f"{seed}, {graph.name}: not {what}" for what, ok in holds.items() if not ok]
     assert not problems, problems
-
-
-def main(folder, transport, *scenarios):
-    with join():
-        for scenario in scenarios:
-            outcome = Path(folder, f"{scenario}.{dist.get_rank()}")
-            with contextlib.ExitStack() as stack:
-                try:
-                    globals()[scenario](World(stack, folder, transport))
-                    outcome.write_text("passed")
-                except Exception:
-                    outcome.write_text(traceback.format_exc())
-            barrier()
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
