@@ -8,7 +8,16 @@
 //   largest error <= max(2   * the baseline's, one unit in the last place)
 //
 // The unit is that of the result's type at each true value: the first line
-// takes the RMS of these units, and the second the largest.
+// takes the RMS of these units, and the second the largest. Integers and moved
+// data are exact.
+//
+// A *choice* is a discrete outcome of rounded floats: the indices of a sort, a
+// comparison, a quantisation. If the truth has 2.9999 and the baseline 3.0001,
+// their floors differ by 1. That error would excuse any other, and where only
+// the program flips, it would fail a sound program. So the program's own choice
+// is observed, and it is valid if an input that meets the rule would explain
+// it: choosing 3 counts as an error of 0.0001 in the input. The truth and the
+// baseline then both go on with that choice.
 //
 //===----------------------------------------------------------------------===//
 
@@ -17,60 +26,37 @@
 
 #include "pkb/HostTensor.h"
 
-#include "llvm/ADT/ArrayRef.h"
+#include "mlir/IR/BuiltinOps.h"
 #include "llvm/Support/Error.h"
 
-#include <cstdint>
+#include <memory>
 
 namespace mlir::pkb {
 
-/// Applies the rule to one result of one rank, over a series of calls.
-class AccuracyCheck {
+/// Applies the rule to every result of some ranks, over a series of calls.
+class ResultChecker {
 public:
-  /// The errors of fewer values vary too much to compare, so the calls of a
-  /// smaller result are pooled.
-  static constexpr int64_t kPoolSize = 256;
+  /// `graph` must outlive the checker.
+  static llvm::Expected<std::unique_ptr<ResultChecker>>
+  create(ModuleOp graph, ArrayRef<int> ranks);
 
-  /// An `exact` result is data that was only moved, and gets no allowance.
-  explicit AccuracyCheck(bool exact) : exact(exact) {}
+  virtual ~ResultChecker() = default;
 
-  /// Adds one call, and judges the pool if that fills it. A NaN or an infinity
-  /// is right only where the truth or the baseline has the same.
-  llvm::Error add(const HostTensor &result, llvm::ArrayRef<double> truth,
-                  llvm::ArrayRef<double> baseline);
+  /// Returns a copy of the graph that also returns the choices that are no
+  /// results of it, or null if there are none. Run it beside the graph.
+  virtual OwningOpRef<ModuleOp> createProbe() const = 0;
 
-  /// Judges the calls that are left over, together with the last full pool.
-  llvm::Error finish();
+  /// How many calls give the smallest result a full pool of values.
+  virtual int64_t getCallsToFillPools() const = 0;
 
-  bool isExact() const { return exact; }
+  /// Checks one call. `arguments` are those of the whole world, and the results
+  /// those of the checker's ranks. Other ranks make the baseline's choices.
+  virtual llvm::Error add(const CallTensors &arguments,
+                          const CallTensors &results,
+                          const CallTensors &probeResults) = 0;
 
-  /// The largest share of its limit that any error has used.
-  double getWorstShare() const { return worstShare; }
-
-  /// How many values were rightly NaN or infinite, and so measured nothing.
-  int64_t getNumNonFinite() const { return numNonFinite; }
-
-private:
-  /// The size of a set of errors.
-  struct Magnitude {
-    double sumOfSquares = 0;
-    double largest = 0;
-
-    void add(double error);
-    void merge(const Magnitude &other);
-  };
-
-  struct Pool {
-    int64_t size = 0;
-    Magnitude ours, baseline, unit;
-  };
-
-  llvm::Error judge(const Pool &pool);
-
-  bool exact;
-  Pool open, lastFull;
-  double worstShare = 0;
-  int64_t numNonFinite = 0;
+  /// Judges what is left, and then prints a line for each result.
+  virtual llvm::Error finish(raw_ostream &os) = 0;
 };
 
 } // namespace mlir::pkb

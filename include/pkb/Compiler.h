@@ -46,8 +46,9 @@ public:
   /// Reads a file, or standard input for "-". Returns null on failure.
   std::unique_ptr<llvm::MemoryBuffer> readFile(StringRef path);
 
-  /// Parses and verifies text or bytecode that holds a module with exactly one
-  /// function. Returns null on failure.
+  /// Parses and verifies text or bytecode that holds a module with one
+  /// function, or with several that each have `pkb.ranks`. Returns null on
+  /// failure.
   OwningOpRef<ModuleOp> parseGraph(std::unique_ptr<llvm::MemoryBuffer> buffer);
 
 private:

@@ -11,38 +11,37 @@
 
 #include "pkb/HostTensor.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/BuiltinOps.h"
 #include "llvm/Support/Error.h"
-
-#include <cstdint>
-#include <vector>
 
 namespace mlir::pkb {
 
 enum class Precision : uint8_t {
-  /// Everything in f64, whatever its type says.
+  /// Every float is an f64, and an f64 is a `long double`. Only an explicit
+  /// quantisation rounds: a cast to an 8-bit float or to an integer.
   Truth,
-  /// Each op works in f32, sums in sequence, and rounds to its result's type.
+  /// Each op works in f32, or in f64 for f64, sums in sequence, and rounds to
+  /// its result's type.
   Baseline,
 };
 
-/// A tensor in row-major order, or a scalar. Doubles hold the values of every
-/// element type exactly.
-using Elements = std::vector<double>;
+/// Returns the results of every rank, rounded to their types.
+llvm::Expected<CallTensors>
+evaluate(ModuleOp graph, const CallTensors &arguments, Precision precision);
 
-/// One value of the graph on each rank.
-using WorldElements = std::vector<Elements>;
+/// The integers from `least` to `most`.
+struct IntegerRange {
+  int64_t least, most;
+};
 
-/// Returns each result of `function`, given the arguments of every rank.
-llvm::Expected<std::vector<WorldElements>>
-evaluate(func::FuncOp function, const CallTensors &arguments,
-         Precision precision);
+/// Returns where random values of integer arguments should lie: within the axis
+/// if they are moved or cast into the indices of a take or put, and near zero
+/// if they reach a conversion to floats. Other arguments have no entry.
+DenseMap<Value, IntegerRange> findIntegerRanges(ModuleOp graph);
 
-/// Whether `value` only holds copies of elements of the arguments.
-bool isMovedData(Value value);
-
-/// Returns the spec of a static tensor type of bf16, f16 or f32.
-TensorSpec getTensorSpec(Type type);
+/// Returns nothing unless `type` has a static shape and an ElementType. A
+/// scalar has the empty shape.
+std::optional<TensorSpec> getTensorSpec(Type type);
 
 } // namespace mlir::pkb
 

@@ -24,10 +24,13 @@ static Table &append(std::vector<std::unique_ptr<Table>> &tables) {
   return *tables.emplace_back(std::make_unique<Table>());
 }
 
-static void describe(std::string name, Type type, artifact::TensorT &tensor) {
+static void describe(std::string name, Type type, ArrayRef<int64_t> ranks,
+                     size_t worldSize, artifact::TensorT &tensor) {
   auto shaped = cast<RankedTensorType>(type);
   tensor.name = std::move(name);
   tensor.shape = shaped.getShape();
+  if (ranks.size() < worldSize)
+    tensor.ranks.assign(ranks.begin(), ranks.end());
   StringRef element = getInfo(*toElementType(type)).name;
   tensor.dtype = *llvm::find_if(artifact::EnumValuesDType(), [&](auto dtype) {
     return element == artifact::getName(dtype);
@@ -36,19 +39,25 @@ static void describe(std::string name, Type type, artifact::TensorT &tensor) {
 
 artifact::ProgramT mlir::pkb::describeProgram(ModuleOp graph,
                                               const CompileOptions &options) {
-  func::FuncOp function = *graph.getOps<func::FuncOp>().begin();
+  auto functions = graph.getOps<func::FuncOp>();
   artifact::ProgramT program;
-  program.name = function.getSymName();
+  program.name = (*functions.begin()).getSymName();
   program.world_size = getWorldSize(graph);
   program.target = options.target;
   program.options = std::make_unique<artifact::CompileOptionsT>();
   program.options->machine = options.machine;
   program.options->fuse = options.fuse;
   program.options->pace = options.pace;
-  for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
-    describe(getArgumentName(function, index), type, append(program.arguments));
-  for (auto [index, type] : llvm::enumerate(function.getResultTypes()))
-    describe(getResultName(function, index), type, append(program.results));
+  for (func::FuncOp function : functions) {
+    for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
+      describe(getArgumentName(function, index), type,
+               getArgumentRanks(function, index), program.world_size,
+               append(program.arguments));
+    for (auto [index, type] : llvm::enumerate(function.getResultTypes()))
+      describe(getResultName(function, index), type,
+               getResultRanks(function, index), program.world_size,
+               append(program.results));
+  }
 
   // A later release must be able to tell which version it is reading.
   OwningOpRef<ModuleOp> source = graph.clone();

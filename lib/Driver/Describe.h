@@ -8,7 +8,7 @@
 namespace mlir::pkb {
 
 /// Returns what all variants share: the signature, options and source. `graph`
-/// has been lowered, so its arguments and results are tensors of floats.
+/// has been lowered, so its arguments and results are static tensors.
 ::pkb::artifact::ProgramT describeProgram(ModuleOp graph,
                                           const CompileOptions &options);
 

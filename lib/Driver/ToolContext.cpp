@@ -1,5 +1,6 @@
 //===- ToolContext.cpp - Reads graphs and prints diagnostics --------------===//
 
+#include "Graph/GraphOps.h"
 #include "pkb/Compiler.h"
 #include "pkb/Registration.h"
 
@@ -77,10 +78,19 @@ ToolContext::parseGraph(std::unique_ptr<llvm::MemoryBuffer> buffer) {
     return nullptr;
   }
 
-  size_t functions = llvm::range_size(graph->getOps<func::FuncOp>());
-  if (functions != 1) {
-    emitError() << "expected a graph with one function, but '" << name
-                << "' has " << functions;
+  auto functions = llvm::to_vector(graph->getOps<func::FuncOp>());
+  if (functions.empty()) {
+    emitError() << "expected a graph with a function, but '" << name
+                << "' has none";
+    return nullptr;
+  }
+  for (func::FuncOp function : functions) {
+    if (functions.size() == 1 || function->hasAttr(kRanksAttrName))
+      continue;
+    mlir::emitError(function.getLoc())
+        << "a graph of several functions must say which ranks run each; write "
+        << "'attributes {" << kRanksAttrName << " = [...]}' on @"
+        << function.getName();
     return nullptr;
   }
   return graph;

@@ -1,4 +1,14 @@
 pkb_sources(
   Accuracy.cpp
+  Array.cpp
+  Choices.cpp
+  Collectives.cpp
+  ErrorPool.cpp
   Evaluator.cpp
-  Pointwise.cpp)
+  Exactness.cpp
+  Indexing.cpp
+  IntegerRanges.cpp
+  Layout.cpp
+  Plan.cpp
+  Pointwise.cpp
+  Sums.cpp)

@@ -1,133 +1,198 @@
 //===- Pointwise.cpp - The plain meaning of pointwise ops -----------------===//
 
-#include "Pointwise.h"
+#include "Ops.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/IR/Matchers.h"
-#include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <cmath>
-#include <functional>
-#include <type_traits>
 
 using namespace mlir;
+using namespace mlir::pkb;
+using namespace mlir::pkb::eval;
 
-/// IEEE 754's maximum: it passes NaN on, and puts +0 above -0.
-static double maximum(double a, double b) {
-  if (std::isunordered(a, b))
-    return a + b;
-  return a > b || (a == b && std::signbit(b)) ? a : b;
+//===----------------------------------------------------------------------===//
+// Floats
+//===----------------------------------------------------------------------===//
+
+/// Returns the function of `op` from floats to a float or a boolean, if it has
+/// one. It ignores the operands that `op` lacks.
+template <typename T>
+static auto getFloatFunction(Operation *op) {
+  using namespace arith;
+  using namespace math;
+#define PKB_CASE(Op, value)                                                    \
+  if (isa<Op>(op))                                                             \
+  return +[](T a, T b, T c) -> T { return value; }
+  PKB_CASE(AddFOp, a + b);
+  PKB_CASE(SubFOp, a - b);
+  PKB_CASE(MulFOp, (a * b));
+  PKB_CASE(DivFOp, a / b);
+  PKB_CASE(RemFOp, std::fmod(a, b));
+  PKB_CASE(NegFOp, -a);
+  PKB_CASE(MaximumFOp, combine(Reduction::Max, a, b));
+  PKB_CASE(MinimumFOp, combine(Reduction::Min, a, b));
+  PKB_CASE(MaxNumFOp, std::fmax(a, b));
+  PKB_CASE(MinNumFOp, std::fmin(a, b));
+  PKB_CASE(ExtFOp, a);
+  PKB_CASE(TruncFOp, a);
+  PKB_CASE(AbsFOp, std::abs(a));
+  PKB_CASE(CopySignOp, std::copysign(a, b));
+  PKB_CASE(FmaOp, std::fma(a, b, c));
+  PKB_CASE(ExpOp, std::exp(a));
+  PKB_CASE(Exp2Op, std::exp2(a));
+  PKB_CASE(ExpM1Op, std::expm1(a));
+  PKB_CASE(LogOp, std::log(a));
+  PKB_CASE(Log2Op, std::log2(a));
+  PKB_CASE(Log10Op, std::log10(a));
+  PKB_CASE(Log1pOp, std::log1p(a));
+  PKB_CASE(SqrtOp, std::sqrt(a));
+  PKB_CASE(RsqrtOp, 1 / std::sqrt(a));
+  PKB_CASE(PowFOp, std::pow(a, b));
+  PKB_CASE(SinOp, std::sin(a));
+  PKB_CASE(CosOp, std::cos(a));
+  PKB_CASE(TanOp, std::tan(a));
+  PKB_CASE(TanhOp, std::tanh(a));
+  PKB_CASE(ErfOp, std::erf(a));
+  PKB_CASE(FloorOp, std::floor(a));
+  PKB_CASE(CeilOp, std::ceil(a));
+  PKB_CASE(RoundOp, std::round(a));
+  PKB_CASE(RoundEvenOp, std::nearbyint(a));
+  PKB_CASE(TruncOp, std::trunc(a));
+  PKB_CASE(IsNaNOp, std::isnan(a));
+  PKB_CASE(IsInfOp, std::isinf(a));
+  PKB_CASE(IsFiniteOp, std::isfinite(a));
+#undef PKB_CASE
+  return static_cast<T (*)(T, T, T)>(nullptr);
 }
 
-static double minimum(double a, double b) { return -maximum(-a, -b); }
-
-static APInt toInteger(double value, Value typed) {
-  return {getElementTypeOrSelf(typed).getIntOrFloatBitWidth(),
-          static_cast<uint64_t>(static_cast<int64_t>(value)),
-          /*isSigned=*/true};
+static bool compare(arith::CmpFPredicate predicate, Widest a, Widest b) {
+  // Only the order matters, and APFloat is quick to give it for these.
+  double order = std::isunordered(a, b) ? NAN : (a > b) - (a < b);
+  return applyCmpPredicate(predicate, APFloat(order), APFloat(0.0));
 }
 
-static double fromBool(bool value) { return value ? -1 : 0; }
+/// Saturates, and makes NaN zero.
+static int64_t convertToInteger(Widest value, int bits) {
+  if (std::isnan(value))
+    return 0;
+  return static_cast<int64_t>(
+      std::clamp<Widest>(value, llvm::minIntN(bits), llvm::maxIntN(bits)));
+}
 
-LogicalResult mlir::pkb::evaluatePointwise(Operation *op, Precision precision,
-                                           ArrayRef<ArrayRef<double>> operands,
-                                           MutableArrayRef<double> result) {
-  // A scalar among tensors stands for every element.
-  auto at = [&](size_t operand, size_t i) {
-    return operands[operand][operands[operand].size() == 1 ? 0 : i];
+template <typename T>
+static LogicalResult evaluateOnFloats(Operation *op, Inputs inputs,
+                                      Array &result) {
+  auto operands = llvm::map_to_vector(
+      inputs, [](const Array *input) { return input->read<T>(); });
+  std::vector<T> &a = operands.front(), &c = operands.back();
+  std::vector<T> &b = operands[operands.size() > 1];
+  if (auto comparison = dyn_cast<arith::CmpFOp>(op)) {
+    for (size_t i = 0; i < a.size(); ++i)
+      result.setBits(i, compare(comparison.getPredicate(), a[i], b[i]));
+  } else if (isa<arith::FPToSIOp>(op)) {
+    for (size_t i = 0; i < a.size(); ++i)
+      result.setBits(i, convertToInteger(a[i], getInfo(result.getType()).bits));
+  } else if (auto function = getFloatFunction<T>(op)) {
+    for (size_t i = 0; i < a.size(); ++i)
+      a[i] = function(a[i], b[i], c[i]);
+    result.write(a);
+  } else {
+    return failure();
+  }
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Integers
+//===----------------------------------------------------------------------===//
+
+using IntegerFunction = APInt (*)(const APInt &, const APInt &);
+
+/// The result is sign-extended or truncated to its type.
+static IntegerFunction getIntegerFunction(Operation *op) {
+  using namespace arith;
+#define PKB_CASE(Op, value)                                                    \
+  if (isa<Op>(op))                                                             \
+  return [](const APInt &a, const APInt &b) -> APInt { return value; }
+  PKB_CASE(AddIOp, a + b);
+  PKB_CASE(SubIOp, a - b);
+  PKB_CASE(MulIOp, (a * b));
+  PKB_CASE(DivSIOp, b.isZero() ? b : a.sdiv(b));
+  PKB_CASE(RemSIOp, b.isZero() ? b : a.srem(b));
+  PKB_CASE(MinSIOp, llvm::APIntOps::smin(a, b));
+  PKB_CASE(MaxSIOp, llvm::APIntOps::smax(a, b));
+  PKB_CASE(AndIOp, (a & b));
+  PKB_CASE(OrIOp, a | b);
+  PKB_CASE(XOrIOp, a ^ b);
+  PKB_CASE(ShLIOp, a.shl(b.urem(a.getBitWidth())));
+  PKB_CASE(ShRSIOp, a.ashr(b.urem(a.getBitWidth())));
+  PKB_CASE(ShRUIOp, a.lshr(b.urem(a.getBitWidth())));
+  PKB_CASE(math::AbsIOp, a.abs());
+  PKB_CASE(ExtSIOp, a);
+  PKB_CASE(ExtUIOp, a.zext(64));
+  PKB_CASE(TruncIOp, a);
+#undef PKB_CASE
+  return nullptr;
+}
+
+static LogicalResult evaluateOnIntegers(Operation *op, Inputs inputs,
+                                        Array &result) {
+  auto at = [&](const Array *input, int64_t i) {
+    return APInt(getInfo(input->getType()).bits, input->getBits(i));
   };
-  auto map = [&](auto function) {
-    for (size_t i = 0; i < result.size(); ++i) {
-      if constexpr (std::is_invocable_v<decltype(function), double>)
-        result[i] = function(at(0, i));
-      else if constexpr (std::is_invocable_v<decltype(function), double,
-                                             double>)
-        result[i] = function(at(0, i), at(1, i));
-      else
-        result[i] = function(at(0, i), at(1, i), at(2, i));
+  const Array *a = inputs.front(), *b = inputs.back();
+  if (auto comparison = dyn_cast<arith::CmpIOp>(op)) {
+    for (int64_t i : llvm::seq(result.size()))
+      result.setBits(
+          i, applyCmpPredicate(comparison.getPredicate(), at(a, i), at(b, i)));
+  } else if (isa<arith::SIToFPOp, arith::UIToFPOp>(op)) {
+    auto convert = [&](auto integer) -> Widest {
+      return result.isWide() ? static_cast<Widest>(integer)
+                             : roundIntegerTo(result.getType(), integer);
+    };
+    std::vector<Widest> numbers;
+    for (int64_t i : llvm::seq(result.size()))
+      numbers.push_back(isa<arith::SIToFPOp>(op)
+                            ? convert(at(a, i).getSExtValue())
+                            : convert(at(a, i).getZExtValue()));
+    result.write(numbers);
+  } else if (IntegerFunction function = getIntegerFunction(op)) {
+    for (int64_t i : llvm::seq(result.size()))
+      result.setBits(i, function(at(a, i), at(b, i)).getSExtValue());
+  } else {
+    return failure();
+  }
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Any type
+//===----------------------------------------------------------------------===//
+
+LogicalResult eval::evaluatePointwise(Operation *op, Inputs inputs,
+                                      Array &result) {
+  if (!op->hasTrait<OpTrait::Elementwise>() || inputs.empty())
+    return failure();
+  const Array &first = *inputs.front();
+  if (isa<arith::SelectOp>(op)) {
+    for (int64_t i : llvm::seq(result.size())) {
+      bool condition = first.getBits(first.getShape().empty() ? 0 : i);
+      result.copy(i, *inputs[condition ? 1 : 2], i);
     }
     return success();
-  };
-  auto floats = [&](auto function) {
-    return [&map, function](Operation *) { return map(function); };
-  };
-  // Arithmetic in f64 rounds to what it would be in f32. A function of the C
-  // library does not, so the baseline calls the f32 one.
-  auto library = [&](auto function) {
-    return floats([function, precision](double a) -> double {
-      return precision == Precision::Truth ? function(a)
-                                           : function(static_cast<float>(a));
-    });
-  };
-  auto integers = [&](auto function) {
-    return floats([function, op](double a, double b) {
-      Value lhs = op->getOperand(0);
-      return function(toInteger(a, lhs), toInteger(b, lhs))
-          .signedRoundToDouble();
-    });
-  };
+  }
+  if (isa<arith::BitcastOp>(op)) {
+    result.copy(0, first.convert(/*isWide=*/false), 0, result.size());
+    return success();
+  }
+  if (!isFloat(first.getType()))
+    return evaluateOnIntegers(op, inputs, result);
 
-  return TypeSwitch<Operation *, LogicalResult>(op)
-      .Case([&](arith::ConstantOp) {
-        APFloat real(0.0);
-        APInt integer;
-        if (matchPattern(op, m_ConstantFloat(&real)))
-          llvm::fill(result, real.convertToDouble());
-        else if (matchPattern(op, m_ConstantInt(&integer)))
-          llvm::fill(result, integer.signedRoundToDouble());
-        else
-          return failure();
-        return success();
-      })
-      .Case([&](arith::CmpFOp compare) {
-        return map([predicate = compare.getPredicate()](double a, double b) {
-          return fromBool(applyCmpPredicate(predicate, APFloat(a), APFloat(b)));
-        });
-      })
-      .Case([&](arith::CmpIOp compare) {
-        return map([&](double a, double b) {
-          return fromBool(applyCmpPredicate(compare.getPredicate(),
-                                            toInteger(a, compare.getLhs()),
-                                            toInteger(b, compare.getRhs())));
-        });
-      })
-      .Case<arith::ExtFOp, arith::TruncFOp, arith::SIToFPOp, tensor::SplatOp>(
-          floats(std::identity()))
-      .Case<arith::SelectOp>(floats([](double condition, double a, double b) {
-        return condition != 0 ? a : b;
-      }))
-      .Case<arith::AddIOp>(integers(std::plus<APInt>()))
-      .Case<arith::SubIOp>(integers(std::minus<APInt>()))
-      .Case<arith::MulIOp>(integers(std::multiplies<APInt>()))
-      .Case<arith::AddFOp>(floats(std::plus<>()))
-      .Case<arith::SubFOp>(floats(std::minus<>()))
-      .Case<arith::MulFOp>(floats(std::multiplies<>()))
-      .Case<arith::DivFOp>(floats(std::divides<>()))
-      .Case<arith::NegFOp>(floats(std::negate<>()))
-      .Case<arith::MaximumFOp>(floats(maximum))
-      .Case<arith::MinimumFOp>(floats(minimum))
-      .Case<arith::MaxNumFOp>(
-          floats([](double a, double b) { return std::fmax(a, b); }))
-      .Case<arith::MinNumFOp>(
-          floats([](double a, double b) { return std::fmin(a, b); }))
-      .Case<math::PowFOp>(floats([&](double a, double b) -> double {
-        if (precision == Precision::Truth)
-          return std::pow(a, b);
-        return std::pow(static_cast<float>(a), static_cast<float>(b));
-      }))
-      .Case<math::AbsFOp>(library([](auto a) { return std::abs(a); }))
-      .Case<math::ExpOp>(library([](auto a) { return std::exp(a); }))
-      .Case<math::Exp2Op>(library([](auto a) { return std::exp2(a); }))
-      .Case<math::LogOp>(library([](auto a) { return std::log(a); }))
-      .Case<math::Log2Op>(library([](auto a) { return std::log2(a); }))
-      .Case<math::SqrtOp>(library([](auto a) { return std::sqrt(a); }))
-      .Case<math::RsqrtOp>(library([](auto a) { return 1 / std::sqrt(a); }))
-      .Case<math::TanhOp>(library([](auto a) { return std::tanh(a); }))
-      .Case<math::ErfOp>(library([](auto a) { return std::erf(a); }))
-      .Case<math::SinOp>(library([](auto a) { return std::sin(a); }))
-      .Case<math::CosOp>(library([](auto a) { return std::cos(a); }))
-      .Default([](Operation *) { return failure(); });
+  LogicalResult known = failure();
+  withReal(first, [&]<typename T>(T) {
+    known = evaluateOnFloats<T>(op, inputs, result);
+  });
+  return known;
 }

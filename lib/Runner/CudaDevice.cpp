@@ -48,41 +48,52 @@ Expected<std::optional<int>> mlir::pkb::getLauncherRank(int worldSize) {
   return rank;
 }
 
-CudaDevice::CudaDevice(const Signature &signature) : signature(signature) {
+CudaDevice::Layout::Layout(ArrayRef<NamedSpec> arguments,
+                           ArrayRef<NamedSpec> results)
+    : results(results) {
   auto place = [&](const NamedSpec &named) {
-    int64_t offset = alignTo(blockSize + kGuardBytes, kAlignment);
-    blockSize = offset + named.spec.getNumBytes();
+    int64_t offset = alignTo(size + kGuardBytes, kAlignment);
+    size = offset + named.spec.getNumBytes();
     return offset;
   };
-  for (const NamedSpec &argument : signature.arguments)
+  for (const NamedSpec &argument : arguments)
     argumentOffsets.push_back(place(argument));
-  resultsBegin = blockSize += kGuardBytes;
-  for (const NamedSpec &result : signature.results)
+  resultsBegin = size += kGuardBytes;
+  for (const NamedSpec &result : results)
     resultOffsets.push_back(place(result));
-  blockSize += kGuardBytes;
+  size += kGuardBytes;
 }
 
 Expected<std::unique_ptr<CudaDevice>>
 CudaDevice::create(ArrayRef<uint8_t> artifact, const Signature &signature,
                    std::optional<int> launcherRank,
                    const pkb_group_options &options) {
-  std::unique_ptr<CudaDevice> device(new CudaDevice(signature));
-  device->ranks = launcherRank ? SmallVector<int>{*launcherRank}
-                               : to_vector(seq(signature.worldSize));
-
+  int worldSize = signature.getWorldSize();
   pkb_group *group = nullptr;
   if (Error error = toError(
-          launcherRank
-              ? pkb_group_create_from_environment(&options, &group)
-              : pkb_group_create_local(signature.worldSize, &options, &group)))
+          launcherRank ? pkb_group_create_from_environment(&options, &group)
+                       : pkb_group_create_local(worldSize, &options, &group)))
     return error;
-  device->group.reset(group);
+  return load({group, pkb_group_destroy},
+              launcherRank ? SmallVector<int>{*launcherRank}
+                           : to_vector(seq(worldSize)),
+              artifact, signature);
+}
 
+Expected<std::unique_ptr<CudaDevice>>
+CudaDevice::load(std::shared_ptr<pkb_group> group, ArrayRef<int> ranks,
+                 ArrayRef<uint8_t> artifact, const Signature &signature) {
   pkb_program *program = nullptr;
-  if (Error error = toError(
-          pkb_program_load(group, artifact.data(), artifact.size(), &program)))
+  if (Error error = toError(pkb_program_load(group.get(), artifact.data(),
+                                             artifact.size(), &program)))
     return error;
+  std::unique_ptr<CudaDevice> device(new CudaDevice());
+  device->group = std::move(group);
   device->program.reset(program);
+  device->ranks.assign(ranks);
+  for (int rank : ranks)
+    device->layouts.emplace_back(signature.arguments[rank],
+                                 signature.results[rank]);
   return device;
 }
 
@@ -90,32 +101,32 @@ CudaDevice::create(ArrayRef<uint8_t> artifact, const Signature &signature,
 // two calls. They are all launched in `wait` instead.
 Error CudaDevice::enqueue(CallTensors arguments) {
   Blocks &blocks = pending.emplace_back();
-  std::vector<uint8_t> image(resultsBegin, HostTensor::kNaNByte);
-  image.resize(blockSize, kGuardByte);
-  for (auto [offset, result] : zip_equal(resultOffsets, signature.results))
-    std::fill_n(&image[offset], result.spec.getNumBytes(),
-                HostTensor::kNaNByte);
-
-  for (auto [rank, tensors] : zip_equal(ranks, arguments)) {
-    for (auto [offset, tensor] : zip_equal(argumentOffsets, tensors))
+  for (auto [rank, layout, tensors] : zip_equal(ranks, layouts, arguments)) {
+    std::vector<uint8_t> image(layout.resultsBegin, HostTensor::kNaNByte);
+    image.resize(layout.size, kGuardByte);
+    for (auto [offset, result] :
+         zip_equal(layout.resultOffsets, layout.results))
+      std::fill_n(&image[offset], result.spec.getNumBytes(),
+                  HostTensor::kNaNByte);
+    for (auto [offset, tensor] : zip_equal(layout.argumentOffsets, tensors))
       copy(tensor.getBytes(), &image[offset]);
     void *block = nullptr;
-    if (Error error =
-            toError(pkb_memory_allocate(group.get(), rank, blockSize, &block)))
+    if (Error error = toError(
+            pkb_memory_allocate(group.get(), rank, layout.size, &block)))
       return error;
     blocks.push_back(static_cast<uint8_t *>(block));
-    if (Error error = toError(
-            pkb_memory_copy(group.get(), rank, block, image.data(), blockSize)))
+    if (Error error = toError(pkb_memory_copy(group.get(), rank, block,
+                                              image.data(), layout.size)))
       return error;
   }
   return Error::success();
 }
 
 Error CudaDevice::launch(const Blocks &blocks) {
-  for (auto [rank, block] : zip_equal(ranks, blocks)) {
+  for (auto [rank, layout, block] : zip_equal(ranks, layouts, blocks)) {
     auto locate = [&](int64_t offset) -> void * { return block + offset; };
-    auto arguments = map_to_vector(argumentOffsets, locate);
-    auto results = map_to_vector(resultOffsets, locate);
+    auto arguments = map_to_vector(layout.argumentOffsets, locate);
+    auto results = map_to_vector(layout.resultOffsets, locate);
     if (Error error = toError(
             pkb_program_call(program.get(), rank, arguments.data(),
                              arguments.size(), results.data(), results.size(),
@@ -125,15 +136,18 @@ Error CudaDevice::launch(const Blocks &blocks) {
   return Error::success();
 }
 
-Expected<RankTensors> CudaDevice::download(int rank, const uint8_t *block) {
-  std::vector<uint8_t> image(blockSize - resultsBegin);
-  if (Error error = toError(pkb_memory_copy(
-          group.get(), rank, image.data(), block + resultsBegin, image.size())))
+Expected<RankTensors> CudaDevice::download(int rank, const Layout &layout,
+                                           const uint8_t *block) {
+  std::vector<uint8_t> image(layout.size - layout.resultsBegin);
+  if (Error error =
+          toError(pkb_memory_copy(group.get(), rank, image.data(),
+                                  block + layout.resultsBegin, image.size())))
     return error;
 
   RankTensors tensors;
-  for (auto [offset, result] : zip_equal(resultOffsets, signature.results)) {
-    const uint8_t *begin = &image[offset - resultsBegin];
+  for (auto [offset, result] :
+       zip_equal(layout.resultOffsets, layout.results)) {
+    const uint8_t *begin = &image[offset - layout.resultsBegin];
     const uint8_t *end = begin + result.spec.getNumBytes();
     for (const uint8_t *guard : {begin - kGuardBytes, end})
       if (count(ArrayRef(guard, kGuardBytes), kGuardByte) != kGuardBytes)
@@ -161,8 +175,9 @@ Expected<std::vector<CallTensors>> CudaDevice::wait() {
 
   std::vector<CallTensors> calls(pending.size());
   for (auto [blocks, results] : zip_equal(pending, calls))
-    for (auto [rank, block] : zip_equal(ranks, blocks))
-      if (Error error = download(rank, block).moveInto(results.emplace_back()))
+    for (auto [rank, layout, block] : zip_equal(ranks, layouts, blocks))
+      if (Error error =
+              download(rank, layout, block).moveInto(results.emplace_back()))
         return error;
   freePending();
   return calls;

@@ -28,6 +28,13 @@ public:
   create(llvm::ArrayRef<uint8_t> artifact, const Signature &signature,
          std::optional<int> launcherRank, const pkb_group_options &options);
 
+  /// Loads another artifact into the same group.
+  llvm::Expected<std::unique_ptr<CudaDevice>>
+  loadBeside(llvm::ArrayRef<uint8_t> artifact,
+             const Signature &signature) const {
+    return load(group, ranks, artifact, signature);
+  }
+
   llvm::SmallVector<int> getLocalRanks() const override { return ranks; }
   llvm::Error enqueue(CallTensors arguments) override;
   llvm::Expected<std::vector<CallTensors>> wait() override;
@@ -45,22 +52,33 @@ private:
   /// arguments and results.
   using Blocks = llvm::SmallVector<uint8_t *>;
 
-  explicit CudaDevice(const Signature &signature);
+  /// Places in one rank's block.
+  struct Layout {
+    Layout(llvm::ArrayRef<NamedSpec> arguments,
+           llvm::ArrayRef<NamedSpec> results);
+
+    std::vector<NamedSpec> results;
+    llvm::SmallVector<int64_t> argumentOffsets, resultOffsets;
+    /// The results and their guards fill the block from `resultsBegin` on.
+    int64_t resultsBegin = 0, size = 0;
+  };
+
+  CudaDevice() = default;
+
+  static llvm::Expected<std::unique_ptr<CudaDevice>>
+  load(std::shared_ptr<pkb_group> group, llvm::ArrayRef<int> ranks,
+       llvm::ArrayRef<uint8_t> artifact, const Signature &signature);
 
   llvm::Error launch(const Blocks &blocks);
-  llvm::Expected<RankTensors> download(int rank, const uint8_t *block);
+  llvm::Expected<RankTensors> download(int rank, const Layout &layout,
+                                       const uint8_t *block);
   void freePending();
 
-  Signature signature;
   llvm::SmallVector<int> ranks;
+  /// One for each of `ranks`.
+  std::vector<Layout> layouts;
 
-  /// Places in a block. The results and their guards fill it from
-  /// `resultsBegin` on.
-  llvm::SmallVector<int64_t> argumentOffsets, resultOffsets;
-  int64_t resultsBegin = 0, blockSize = 0;
-
-  std::unique_ptr<pkb_group, decltype(&pkb_group_destroy)> group{
-      nullptr, pkb_group_destroy};
+  std::shared_ptr<pkb_group> group;
   std::unique_ptr<pkb_program, decltype(&pkb_program_destroy)> program{
       nullptr, pkb_program_destroy};
   std::vector<Blocks> pending;

@@ -17,7 +17,7 @@ namespace mlir::pkb {
 /// hold the reference itself against an outside one.
 class EvaluatorDevice final : public Device {
 public:
-  EvaluatorDevice(func::FuncOp graph, Precision precision)
+  EvaluatorDevice(ModuleOp graph, Precision precision)
       : graph(graph), precision(precision) {}
 
   SmallVector<int> getLocalRanks() const override {
@@ -25,17 +25,7 @@ public:
   }
 
   llvm::Error enqueue(CallTensors arguments) override {
-    auto results = evaluate(graph, arguments, precision);
-    if (!results)
-      return results.takeError();
-    CallTensors &call = calls.emplace_back(arguments.size());
-    for (auto [type, world] : llvm::zip_equal(graph.getResultTypes(), *results))
-      for (auto [tensors, elements] : llvm::zip_equal(call, world)) {
-        HostTensor &tensor = tensors.emplace_back(getTensorSpec(type));
-        for (auto [i, element] : llvm::enumerate(elements))
-          tensor.set(i, static_cast<float>(element));
-      }
-    return llvm::Error::success();
+    return evaluate(graph, arguments, precision).moveInto(calls.emplace_back());
   }
 
   llvm::Expected<std::vector<CallTensors>> wait() override {
@@ -43,7 +33,7 @@ public:
   }
 
 private:
-  func::FuncOp graph;
+  ModuleOp graph;
   Precision precision;
   std::vector<CallTensors> calls;
 };

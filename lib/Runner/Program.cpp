@@ -70,29 +70,47 @@ std::unique_ptr<MemoryBuffer> Program::unpackArtifact(ToolContext &context,
   return MemoryBuffer::getMemBufferCopy(stored.source, path + " (source)");
 }
 
-LogicalResult Program::readSignature() {
-  func::FuncOp function = getFunction();
-  signature.worldSize = static_cast<int>(getWorldSize(function));
-  auto read = [&](TypeRange types, auto getName,
-                  std::vector<NamedSpec> &specs) -> LogicalResult {
-    for (auto [index, type] : llvm::enumerate(types)) {
-      std::string name = getName(function, index);
-      auto tensor = dyn_cast<RankedTensorType>(type);
-      if (!tensor || !tensor.hasStaticShape() ||
-          !isa<BFloat16Type, Float16Type, Float32Type>(tensor.getElementType()))
-        return function.emitError()
-               << "expected '" << name << "' to be a statically shaped tensor "
-               << "of bf16, f16 or f32, but it has type " << type;
-      specs.push_back({name, getTensorSpec(type)});
-    }
-    return success();
-  };
-  if (function.isExternal())
-    return function.emitError("expected a function with a body");
-  if (failed(read(function.getArgumentTypes(), getArgumentName,
-                  signature.arguments)))
+FailureOr<Program> Program::withGraph(OwningOpRef<ModuleOp> other) const {
+  Program program;
+  program.graph = std::move(other);
+  program.options = options;
+  if (failed(program.readSignature()))
     return failure();
-  return read(function.getResultTypes(), getResultName, signature.results);
+  return program;
+}
+
+LogicalResult Program::readSignature() {
+  int64_t worldSize = getWorldSize(*graph);
+  signature = {WorldSpecs(worldSize), WorldSpecs(worldSize)};
+  arguments.resize(worldSize);
+  for (auto function : graph->getOps<func::FuncOp>()) {
+    if (function.isExternal())
+      return function.emitError("expected a function with a body");
+    auto read = [&](TypeRange types, auto getName, auto getRanks,
+                    WorldSpecs &specs) -> LogicalResult {
+      for (auto [index, type] : llvm::enumerate(types)) {
+        std::string name = getName(function, index);
+        std::optional<TensorSpec> spec = getTensorSpec(type);
+        if (!spec || !isa<TensorType>(type))
+          return function.emitError()
+                 << "expected '" << name
+                 << "' to be a statically shaped tensor "
+                 << "of floats or integers, but it has type " << type;
+        for (int64_t rank : getRanks(function, index))
+          specs[rank].push_back({name, *spec});
+      }
+      return success();
+    };
+    if (failed(read(function.getArgumentTypes(), getArgumentName,
+                    getArgumentRanks, signature.arguments)) ||
+        failed(read(function.getResultTypes(), getResultName, getResultRanks,
+                    signature.results)))
+      return failure();
+    for (BlockArgument argument : function.getArguments())
+      for (int64_t rank : getArgumentRanks(function, argument.getArgNumber()))
+        arguments[rank].push_back(argument);
+  }
+  return success();
 }
 
 FailureOr<TileModule> Program::lowerToTile(ArtifactTransport transport) const {

@@ -21,10 +21,19 @@ public:
   static FailureOr<Program> load(ToolContext &context, StringRef path,
                                  const CompileFlags &flags);
 
-  func::FuncOp getFunction() const {
-    return *(*graph).getOps<func::FuncOp>().begin();
+  /// Returns another graph, to be compiled with the options of this one.
+  FailureOr<Program> withGraph(OwningOpRef<ModuleOp> other) const;
+
+  ModuleOp getGraph() const { return *graph; }
+  StringRef getName() const {
+    return (*getGraph().getOps<func::FuncOp>().begin()).getName();
   }
   const Signature &getSignature() const { return signature; }
+
+  /// The arguments that `rank` has, in order.
+  ArrayRef<BlockArgument> getArguments(int rank) const {
+    return arguments[rank];
+  }
 
   /// The one transport that the flags and the input leave, if not both.
   std::optional<ArtifactTransport> getTransport() const {
@@ -45,6 +54,7 @@ private:
 
   OwningOpRef<ModuleOp> graph;
   Signature signature;
+  std::vector<SmallVector<BlockArgument>> arguments;
   CompileOptions options;
   /// Empty if the input was a graph.
   std::vector<uint8_t> artifact;

@@ -3,7 +3,6 @@
 #include "RandomInputs.h"
 
 #include "Graph/GraphOps.h"
-#include "pkb/Evaluator.h"
 
 #include "llvm/Support/Parallel.h"
 
@@ -25,48 +24,66 @@ static BlockArgument findArgument(Value value) {
   return cast<BlockArgument>(value);
 }
 
-static SmallVector<float> chooseDeviations(func::FuncOp function) {
-  SmallVector<float> deviations(function.getNumArguments(), 1);
-  for (GemmOp gemm : function.getOps<GemmOp>()) {
-    BlockArgument weight = findArgument(gemm.getRhs());
-    if (!weight)
-      weight = findArgument(gemm.getLhs());
-    if (!weight)
-      continue;
-    float &deviation = deviations[weight.getArgNumber()];
-    deviation =
-        std::min(deviation, 1 / std::sqrt(static_cast<float>(gemm.getK())));
+RandomInputs::RandomInputs(const Program &program, uint64_t seed)
+    : program(program), seed(seed),
+      ranges(findIntegerRanges(program.getGraph())) {
+  for (auto function : program.getGraph().getOps<func::FuncOp>()) {
+    for (GemmOp gemm : function.getOps<GemmOp>()) {
+      BlockArgument weight = findArgument(gemm.getRhs());
+      if (!weight)
+        weight = findArgument(gemm.getLhs());
+      if (!weight)
+        continue;
+      double &deviation = deviations.try_emplace(weight, 1).first->second;
+      deviation = std::min(deviation, 1 / std::sqrt(gemm.getK()));
+    }
   }
-  return deviations;
 }
 
-/// Adds up the four quarters of each random word. That is near enough to
-/// normal, far quicker, and the same with every standard library.
-static void fillRandomly(HostTensor &tensor, float deviation,
-                         std::seed_seq &seeds) {
+/// Adds up the four quarters of a random word. That is near enough to normal,
+/// far quicker, and the same with every standard library.
+static double toNormal(uint64_t word) {
+  int sum = 0;
+  for (int shift = 0; shift < 64; shift += 16)
+    sum += static_cast<int>((word >> shift) & 0xffff);
+  return (sum - 2 * 0xffff) * std::numbers::sqrt3 / 0x10000;
+}
+
+HostTensor RandomInputs::make(int64_t call, int rank,
+                              BlockArgument argument) const {
+  auto function = cast<func::FuncOp>(argument.getOwner()->getParentOp());
+  uint64_t index = argument.getArgNumber();
+  uint64_t owner = isReplicated(function, index)
+                       ? getArgumentRanks(function, index).front()
+                       : rank;
+  std::seed_seq seeds{seed & 0xffffffff, seed >> 32,
+                      static_cast<uint64_t>(call), owner, index};
   std::mt19937_64 engine(seeds);
-  float scale = deviation * std::numbers::sqrt3_v<float> / 0x10000;
+
+  HostTensor tensor(*getTensorSpec(argument.getType()));
+  ElementType type = tensor.getElementType();
+  double deviation = deviations.lookup_or(argument, 1);
+  auto range = ranges.find(argument);
   for (int64_t i = 0, e = tensor.getNumElements(); i < e; ++i) {
     uint64_t word = engine();
-    int sum = 0;
-    for (int shift = 0; shift < 64; shift += 16)
-      sum += static_cast<int>((word >> shift) & 0xffff);
-    tensor.set(i, static_cast<float>(sum - 2 * 0xffff) * scale);
+    if (isFloat(type)) {
+      tensor.set(i, toNormal(word) * deviation);
+    } else if (range != ranges.end()) {
+      auto [least, most] = range->second;
+      tensor.setBits(i, least + (word % (most - least + 1)));
+    } else {
+      tensor.setInteger(i, wrapInteger(type, word) >>
+                               (engine() % getInfo(type).bits));
+    }
   }
+  return tensor;
 }
 
-CallTensors mlir::pkb::makeRandomInputs(func::FuncOp function, uint64_t seed,
-                                        int64_t call, ArrayRef<int> ranks) {
-  SmallVector<float> deviations = chooseDeviations(function);
+CallTensors RandomInputs::make(int64_t call, ArrayRef<int> ranks) const {
   CallTensors tensors(ranks.size());
   llvm::parallelFor(0, ranks.size(), [&](size_t place) {
-    for (auto [index, type] : llvm::enumerate(function.getArgumentTypes())) {
-      std::seed_seq seeds{seed & 0xffffffff, seed >> 32,
-                          static_cast<uint64_t>(call),
-                          static_cast<uint64_t>(ranks[place]), index};
-      fillRandomly(tensors[place].emplace_back(getTensorSpec(type)),
-                   deviations[index], seeds);
-    }
+    for (BlockArgument argument : program.getArguments(ranks[place]))
+      tensors[place].push_back(make(call, ranks[place], argument));
   });
   return tensors;
 }

@@ -3,21 +3,32 @@
 #ifndef PKB_LIB_RUNNER_RANDOMINPUTS_H
 #define PKB_LIB_RUNNER_RANDOMINPUTS_H
 
-#include "pkb/HostTensor.h"
-
-#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "Program.h"
+#include "pkb/Evaluator.h"
 
 namespace mlir::pkb {
 
-/// Returns the arguments of `ranks` in call number `call`. A tensor depends
-/// only on the seed, the call, its rank and its position, so every process can
-/// make those of any other.
-///
-/// Values are bell-shaped around zero with a standard deviation of 1. For one
+/// Floats are bell-shaped around zero with a standard deviation of 1. For one
 /// operand of each GEMM it is 1/sqrt(K), as for a network's weights: otherwise
-/// a chain of GEMMs would overflow f16.
-CallTensors makeRandomInputs(func::FuncOp function, uint64_t seed, int64_t call,
-                             ArrayRef<int> ranks);
+/// a chain of GEMMs would overflow f16. Integers keep to findIntegerRanges, or
+/// else have any sign and any number of bits.
+class RandomInputs {
+public:
+  RandomInputs(const Program &program, uint64_t seed);
+
+  /// Returns the arguments of `ranks` in call number `call`. A tensor depends
+  /// only on the seed, the call, its position and, unless it is replicated, its
+  /// rank. So every process can make those of any other.
+  CallTensors make(int64_t call, ArrayRef<int> ranks) const;
+
+private:
+  HostTensor make(int64_t call, int rank, BlockArgument argument) const;
+
+  const Program &program;
+  uint64_t seed;
+  DenseMap<Value, double> deviations;
+  DenseMap<Value, IntegerRange> ranges;
+};
 
 } // namespace mlir::pkb
 

@@ -9,6 +9,7 @@
 #include "Program.h"
 #include "RandomInputs.h"
 #include "Safetensors.h"
+#include "pkb/Accuracy.h"
 
 #include "llvm/Support/ErrorHandling.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -29,12 +30,20 @@ static std::string spellCount(int64_t count, StringRef noun) {
 
 namespace {
 
+/// A program on a device.
+struct Loaded {
+  /// What the simulator runs.
+  FailureOr<TileModule> tile;
+  std::unique_ptr<Device> device;
+};
+
 /// One invocation of the tool.
 class Run {
 public:
   Run(ToolContext &context, const RunFlags &flags, const Program &program)
       : context(context), flags(flags), program(program),
-        signature(program.getSignature()) {}
+        signature(program.getSignature()), worldSize(signature.getWorldSize()),
+        randomInputs(program, flags.seed) {}
 
   LogicalResult execute();
 
@@ -47,15 +56,16 @@ private:
 
   LogicalResult checkFlags();
   LogicalResult chooseDevice();
-  LogicalResult prepareCheck();
   LogicalResult readInputs();
-  LogicalResult openSimulator();
-  LogicalResult openCuda();
-  LogicalResult openDevice();
+  LogicalResult checkReplicas(ArrayRef<int> ranks);
+  LogicalResult openSimulator(const Program &source, Loaded &loaded);
+  LogicalResult openCuda(const Program &source, Loaded &loaded);
+  LogicalResult openDevice(const Program &source, Loaded &loaded);
+  LogicalResult prepareCheck();
   Error makeCalls(raw_ostream &os);
 
   SmallVector<int> getAllRanks() const {
-    return llvm::to_vector(llvm::seq(signature.worldSize));
+    return llvm::to_vector(llvm::seq(worldSize));
   }
   SmallVector<int> getLocalRanks() const {
     return launcherRank ? SmallVector<int>{*launcherRank} : getAllRanks();
@@ -67,17 +77,20 @@ private:
   const RunFlags &flags;
   const Program &program;
   const Signature &signature;
+  int worldSize;
+  RandomInputs randomInputs;
 
   bool usesCuda = false;
   std::optional<int> launcherRank;
   FailureOr<Program> otherReference;
-  std::optional<ResultChecker> checker;
+  std::unique_ptr<ResultChecker> checker;
+  /// The copy of the graph that shows the checker its choices, if it needs one.
+  FailureOr<Program> probeProgram;
   /// What --inputs holds for the ranks that this process needs.
   DenseMap<int, RankTensors> givenInputs;
 
-  FailureOr<TileModule> tile;
-  std::unique_ptr<Device> device;
-  /// The same as `device`, if that is CUDA.
+  Loaded main, probe;
+  /// The main device, if that is CUDA.
   CudaDevice *cuda = nullptr;
   /// Which ranks run, and on what, in words.
   std::string place;
@@ -91,10 +104,10 @@ LogicalResult Run::checkFlags() {
       return context.emitError()
              << "--" << flag->ArgStr << " must be at least 1";
   for (const cl::opt<int> *flag : {&flags.lateRank, &flags.stoppedRank})
-    if (*flag < 0 || *flag >= signature.worldSize)
+    if (*flag < 0 || *flag >= worldSize)
       return context.emitError()
              << "--" << flag->ArgStr << " must be a rank from 0 to "
-             << signature.worldSize - 1;
+             << worldSize - 1;
   for (const cl::opt<std::string> *flag : {&flags.inputs, &flags.outputs})
     if (flag->getNumOccurrences() && flag->empty())
       return context.emitError() << "--" << flag->ArgStr << " needs a folder";
@@ -108,8 +121,7 @@ LogicalResult Run::chooseDevice() {
   if (flags.device == DeviceKind::Simulator ||
       flags.evaluate.getNumOccurrences())
     return success();
-  if (failed(
-          report(getLauncherRank(signature.worldSize).moveInto(launcherRank))))
+  if (failed(report(getLauncherRank(worldSize).moveInto(launcherRank))))
     return failure();
   usesCuda = flags.device == DeviceKind::Cuda || launcherRank ||
              !llvm::errorToBool(countGpus().takeError());
@@ -124,7 +136,7 @@ LogicalResult Run::chooseDevice() {
 LogicalResult Run::prepareCheck() {
   if (!flags.check)
     return success();
-  func::FuncOp reference = program.getFunction();
+  ModuleOp reference = program.getGraph();
   if (!flags.checkAgainst.empty()) {
     otherReference = Program::load(context, flags.checkAgainst, flags.compile);
     if (failed(otherReference))
@@ -132,13 +144,21 @@ LogicalResult Run::prepareCheck() {
     if (otherReference->getSignature() != signature)
       return context.emitError() << "'" << flags.checkAgainst.getValue()
                                  << "' has another signature";
-    reference = otherReference->getFunction();
+    reference = otherReference->getGraph();
   }
-  if (!reference.getOps<KernelOp>().empty())
-    return context.emitError()
-           << "--check needs the graph as it was before fusion";
-  checker.emplace(reference, signature, getLocalRanks());
-  return success();
+  for (auto function : reference.getOps<func::FuncOp>())
+    if (!function.getOps<KernelOp>().empty())
+      return context.emitError()
+             << "--check needs the graph as it was before fusion";
+  if (failed(report(
+          ResultChecker::create(reference, getLocalRanks()).moveInto(checker))))
+    return failure();
+
+  OwningOpRef<ModuleOp> copy = checker->createProbe();
+  if (!copy)
+    return success();
+  probeProgram = program.withGraph(std::move(copy));
+  return failed(probeProgram) ? failure() : openDevice(*probeProgram, probe);
 }
 
 LogicalResult Run::readInputs() {
@@ -150,12 +170,33 @@ LogicalResult Run::readInputs() {
     return report(files.takeError());
   for (auto [rank, tensors] : llvm::zip_equal(ranks, *files))
     givenInputs[rank] = std::move(tensors);
+  return checkReplicas(ranks);
+}
+
+LogicalResult Run::checkReplicas(ArrayRef<int> ranks) {
+  DenseMap<Value, std::pair<int, const HostTensor *>> firsts;
+  for (int rank : ranks) {
+    for (auto [argument, named, tensor] :
+         llvm::zip_equal(program.getArguments(rank), signature.arguments[rank],
+                         givenInputs.at(rank))) {
+      auto function = cast<func::FuncOp>(argument.getOwner()->getParentOp());
+      if (!isReplicated(function, argument.getArgNumber()))
+        continue;
+      auto [firstRank, first] =
+          firsts.try_emplace(argument, rank, &tensor).first->second;
+      if (first->getBytes() != tensor.getBytes())
+        return context.emitError()
+               << "'" << named.name << "' is marked " << kReplicatedAttrName
+               << ", but ranks " << firstRank << " and " << rank
+               << " give different bits for it";
+    }
+  }
   return success();
 }
 
 CallTensors Run::getInputs(int64_t call, ArrayRef<int> ranks) const {
   if (flags.inputs.empty())
-    return makeRandomInputs(program.getFunction(), flags.seed, call, ranks);
+    return randomInputs.make(call, ranks);
   CallTensors tensors;
   for (int rank : ranks)
     tensors.push_back(givenInputs.at(rank));
@@ -163,19 +204,18 @@ CallTensors Run::getInputs(int64_t call, ArrayRef<int> ranks) const {
 }
 
 void Run::describePlace(const Twine &where, bool usesNccl) {
-  place = launcherRank
-              ? formatv("rank {0} of {1}", *launcherRank, signature.worldSize)
-              : spellCount(signature.worldSize, "rank");
+  place = launcherRank ? formatv("rank {0} of {1}", *launcherRank, worldSize)
+                       : spellCount(worldSize, "rank");
   place += " " + where.str();
-  if (signature.worldSize > 1)
+  if (worldSize > 1)
     place += usesNccl ? ", through NCCL" : ", through peer memory";
 }
 
-LogicalResult Run::openSimulator() {
+LogicalResult Run::openSimulator(const Program &source, Loaded &loaded) {
   ArtifactTransport transport =
       program.getTransport().value_or(ArtifactTransport::Peer);
-  tile = program.lowerToTile(transport);
-  if (failed(tile))
+  loaded.tile = source.lowerToTile(transport);
+  if (failed(loaded.tile))
     return failure();
 
   SimulatorOptions options;
@@ -187,18 +227,22 @@ LogicalResult Run::openSimulator() {
   if (flags.stoppedRank.getNumOccurrences())
     options.stoppedRank = flags.stoppedRank;
   describePlace("in the simulator", transport == ArtifactTransport::Nccl);
-  return report(createSimulator(*tile->module, options).moveInto(device));
+  return report(
+      createSimulator(*loaded.tile->module, options).moveInto(loaded.device));
 }
 
-LogicalResult Run::openCuda() {
+LogicalResult Run::openCuda(const Program &source, Loaded &loaded) {
   llvm::Expected<int> gpus = countGpus();
   if (!gpus)
     return report(gpus.takeError());
   std::optional<ArtifactTransport> transport =
       launcherRank ? program.getTransport() : ArtifactTransport::Peer;
-  FailureOr<std::vector<uint8_t>> artifact = program.getArtifact(transport);
+  FailureOr<std::vector<uint8_t>> artifact = source.getArtifact(transport);
   if (failed(artifact))
     return failure();
+  if (cuda)
+    return report(cuda->loadBeside(*artifact, source.getSignature())
+                      .moveInto(loaded.device));
 
   pkb_group_options options{sizeof(options), flags.timeout, PKB_TRANSPORT_AUTO,
                             flags.firstEpoch};
@@ -210,23 +254,23 @@ LogicalResult Run::openCuda() {
   if (!opened)
     return report(opened.takeError());
   cuda = opened->get();
-  device = std::move(*opened);
+  loaded.device = std::move(*opened);
 
   // A launched process cannot tell how many ranks its host has.
-  std::string used = spellCount(std::min(*gpus, signature.worldSize), "GPU");
+  std::string used = spellCount(std::min(*gpus, worldSize), "GPU");
   describePlace(launcherRank ? "on a host with " + spellCount(*gpus, "GPU")
-                : *gpus < signature.worldSize ? "sharing " + used
-                                              : "on " + used,
+                : *gpus < worldSize ? "sharing " + used
+                                    : "on " + used,
                 cuda->getTransport() == PKB_TRANSPORT_NCCL);
   return success();
 }
 
-LogicalResult Run::openDevice() {
+LogicalResult Run::openDevice(const Program &source, Loaded &loaded) {
   if (!flags.evaluate.getNumOccurrences())
-    return usesCuda ? openCuda() : openSimulator();
-  device =
-      std::make_unique<EvaluatorDevice>(program.getFunction(), flags.evaluate);
-  place = spellCount(signature.worldSize, "rank") + " in the evaluator";
+    return usesCuda ? openCuda(source, loaded) : openSimulator(source, loaded);
+  loaded.device =
+      std::make_unique<EvaluatorDevice>(source.getGraph(), flags.evaluate);
+  place = spellCount(worldSize, "rank") + " in the evaluator";
   return success();
 }
 
@@ -239,17 +283,22 @@ Error Run::makeCalls(raw_ostream &os) {
     count = std::max(count, checker->getCallsToFillPools());
 
   CallTensors kept;
-  auto consume = [&](int64_t call, CallTensors results) {
-    Error error =
-        checker ? checker->add(call, inputs, results) : Error::success();
+  auto consume = [&](int64_t call, CallTensors results,
+                     const CallTensors &probeResults) -> Error {
+    if (checker)
+      if (Error error = checker->add(getInputs(call, getAllRanks()), results,
+                                     probeResults))
+        return llvm::createStringError(
+            formatv("call {0}: {1}", call, llvm::toString(std::move(error))));
     if (call + 1 == flags.repeat)
       kept = std::move(results);
-    return error;
+    return Error::success();
   };
-  if (Error error = runCalls(*device, signature, count, inputs, consume))
+  if (Error error = runCalls(*main.device, probe.device.get(), signature, count,
+                             inputs, consume))
     return error;
-  os << program.getFunction().getName() << ": " << spellCount(count, "call")
-     << " on " << place << "\n";
+  os << program.getName() << ": " << spellCount(count, "call") << " on "
+     << place << "\n";
 
   if (checker) {
     os << "Every result meets the accuracy rule:\n";
@@ -270,8 +319,8 @@ Error Run::makeCalls(raw_ostream &os) {
 }
 
 LogicalResult Run::execute() {
-  if (failed(checkFlags()) || failed(chooseDevice()) ||
-      failed(prepareCheck()) || failed(readInputs()) || failed(openDevice()))
+  if (failed(checkFlags()) || failed(chooseDevice()) || failed(readInputs()) ||
+      failed(openDevice(program, main)) || failed(prepareCheck()))
     return failure();
 
   // Printed at once, so that a failed run claims nothing and the lines of

@@ -26,9 +26,11 @@ static constexpr size_t kLengthBytes = sizeof(uint64_t);
 static constexpr StringLiteral kMetadataKey = "__metadata__";
 
 static StringRef getDtype(ElementType type) {
-  if (type == ElementType::F32)
-    return "F32";
-  return type == ElementType::BF16 ? "BF16" : "F16";
+  // Indexed by ElementType.
+  static constexpr std::array<StringLiteral, kElementTypes.size()> kDtypes = {
+      "BF16", "F16", "F32", "F64", "F8_E4M3", "F8_E5M2",
+      "BOOL", "I8",  "I16", "I32", "I64"};
+  return kDtypes[static_cast<size_t>(type)];
 }
 
 static SmallString<128> getRankPath(StringRef folder, int rank) {
@@ -71,11 +73,17 @@ static Expected<HostTensor> readTensor(const json::Value &entry, StringRef data,
   HostTensor tensor(spec);
   copy(arrayRefFromStringRef(data.slice(range[0], range[1])),
        tensor.getBytes().begin());
+  if (spec.elementType == ElementType::I1 &&
+      any_of(tensor.getBytes(), [](uint8_t byte) { return byte > 1; }))
+    return createStringError(
+        formatv("tensor '{0}' holds a BOOL that is neither 0 nor 1", name));
   return tensor;
 }
 
 static Expected<RankTensors> readFile(StringRef path,
                                       ArrayRef<NamedSpec> wanted) {
+  if (wanted.empty())
+    return RankTensors();
   auto buffer = MemoryBuffer::getFile(path, /*IsText=*/false,
                                       /*RequiresNullTerminator=*/false);
   if (!buffer)
@@ -114,11 +122,12 @@ static Expected<RankTensors> readFile(StringRef path,
 
 Expected<CallTensors> mlir::pkb::readRankFiles(StringRef folder,
                                                ArrayRef<int> ranks,
-                                               ArrayRef<NamedSpec> wanted) {
+                                               const WorldSpecs &wanted) {
   CallTensors tensors;
   for (int rank : ranks) {
     SmallString<128> path = getRankPath(folder, rank);
-    if (Error error = readFile(path, wanted).moveInto(tensors.emplace_back()))
+    if (Error error =
+            readFile(path, wanted[rank]).moveInto(tensors.emplace_back()))
       return createFileError(path, std::move(error));
   }
   return tensors;
@@ -150,11 +159,12 @@ static std::error_code writeFile(int descriptor, ArrayRef<NamedSpec> names,
 }
 
 Error mlir::pkb::writeRankFiles(StringRef folder, ArrayRef<int> ranks,
-                                ArrayRef<NamedSpec> names,
+                                const WorldSpecs &names,
                                 const CallTensors &tensors) {
-  if (any_of(names, [](auto &named) { return named.name == kMetadataKey; }))
-    return createStringError("safetensors reserves the name '" + kMetadataKey +
-                             "'");
+  for (ArrayRef<NamedSpec> own : names)
+    if (any_of(own, [](auto &named) { return named.name == kMetadataKey; }))
+      return createStringError("safetensors reserves the name '" +
+                               kMetadataKey + "'");
   if (std::error_code code = sys::fs::create_directories(folder))
     return createFileError(folder, code);
 
@@ -171,7 +181,8 @@ Error mlir::pkb::writeRankFiles(StringRef folder, ArrayRef<int> ranks,
     if (!file)
       return createFileError(path, file.takeError());
     files.push_back(std::move(*file));
-    if (std::error_code code = writeFile(files.back().FD, names, rankTensors))
+    if (std::error_code code =
+            writeFile(files.back().FD, names[rank], rankTensors))
       return createFileError(path, code);
   }
   for (auto [rank, file] : zip_equal(ranks, files)) {

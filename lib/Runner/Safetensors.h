@@ -14,16 +14,16 @@
 
 namespace mlir::pkb {
 
-/// Reads the `wanted` tensors of each of `ranks`, and ignores any others.
+/// Reads the `wanted` tensors of each of `ranks`, and ignores any others. A
+/// rank that wants none needs no file.
 llvm::Expected<CallTensors> readRankFiles(llvm::StringRef folder,
                                           llvm::ArrayRef<int> ranks,
-                                          llvm::ArrayRef<NamedSpec> wanted);
+                                          const WorldSpecs &wanted);
 
 /// Writes a file for each of `ranks`, making `folder` if need be. No file gets
 /// its name until all are complete.
 llvm::Error writeRankFiles(llvm::StringRef folder, llvm::ArrayRef<int> ranks,
-                           llvm::ArrayRef<NamedSpec> names,
-                           const CallTensors &tensors);
+                           const WorldSpecs &names, const CallTensors &tensors);
 
 } // namespace mlir::pkb
 

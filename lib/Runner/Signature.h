@@ -18,12 +18,15 @@ struct NamedSpec {
   bool operator==(const NamedSpec &) const = default;
 };
 
-/// The tensors of one rank, and how many ranks there are.
+/// The arguments, or the results, of each rank of the world.
+using WorldSpecs = std::vector<std::vector<NamedSpec>>;
+
 struct Signature {
-  int worldSize = 1;
-  std::vector<NamedSpec> arguments, results;
+  int getWorldSize() const { return static_cast<int>(arguments.size()); }
 
   bool operator==(const Signature &) const = default;
+
+  WorldSpecs arguments, results;
 };
 
 } // namespace mlir::pkb

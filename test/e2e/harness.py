@@ -7,15 +7,39 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
-from safetensors.numpy import load_file, save_file
+from safetensors import deserialize
+from safetensors.numpy import save_file
 
+from pkb._graphs import Module
 from pkb._tools import ROOT, bin_dir, compile_graph
 
 PKB_RUN = str(bin_dir() / "pkb-run")
 EXAMPLES = sorted((ROOT / "examples").glob("*.mlir"))
-DTYPES = {"bf16": ml_dtypes.bfloat16, "f16": np.float16, "f32": np.float32}
+DTYPES = {
+    "bf16": ml_dtypes.bfloat16,
+    "f16": np.float16,
+    "f32": np.float32,
+    "f64": np.float64,
+    "f8E4M3FN": ml_dtypes.float8_e4m3fn,
+    "f8E5M2": ml_dtypes.float8_e5m2,
+    "i1": np.bool_,
+    "i8": np.int8,
+    "i16": np.int16,
+    "i32": np.int32,
+    "i64": np.int64,
+}
 CHECK_PASSED = "Every result meets the accuracy rule"
 SECONDS_TO_RUN = 240
+
+
+def load_file(path):
+    """Unlike safetensors' own, this knows the 8-bit floats."""
+    irregular = {"F8_E4M3": "f8E4M3FN", "F8_E5M2": "f8E5M2", "BOOL": "i1"}
+    tensors = {}
+    for name, entry in sorted(deserialize(path.read_bytes())):
+        dtype = DTYPES[irregular.get(entry["dtype"], entry["dtype"].lower())]
+        tensors[name] = np.frombuffer(entry["data"], dtype).reshape(entry["shape"])
+    return tensors
 
 
 def read_outputs(folder):
@@ -25,15 +49,25 @@ def read_outputs(folder):
     return [load_file(folder / f"rank{rank}.safetensors") for rank in range(count)]
 
 
+def random_array(rng, shape, dtype):
+    """Floats are normal, and integers take any value of their type."""
+    if dtype == "i1":
+        return np.asarray(rng.random(shape) < 0.5)
+    if dtype.startswith("i"):
+        info = np.iinfo(DTYPES[dtype])
+        return rng.integers(info.min, info.max, shape, info.dtype, endpoint=True)
+    return rng.standard_normal(shape).astype(DTYPES[dtype])
+
+
 def random_inputs(graph, seed=0):
+    """Returns a dict of arrays for each rank of a Graph or a Module."""
     rng = np.random.default_rng(seed)
-    return [
-        {
-            name: rng.standard_normal(value.shape).astype(DTYPES[value.dtype])
-            for name, value in graph.arguments.items()
-        }
-        for _ in range(graph.world)
-    ]
+    shared, ranks = {}, []
+    for rank in range(graph.world):
+        g = graph.function_of(rank) if isinstance(graph, Module) else graph
+        own = {name: random_array(rng, x.shape, x.dtype) for name, x in g.arguments.items()}
+        ranks.append(own | {name: shared.setdefault((g, name), own[name]) for name in g.replicated})
+    return ranks
 
 
 def bits(array):
@@ -74,6 +108,8 @@ class Runner:
         folder = self.new_path("inputs")
         folder.mkdir()
         for rank, tensors in enumerate(ranks):
+            # It would write the storage of a transposed array as it lies.
+            tensors = {name: np.asarray(x, order="C") for name, x in tensors.items()}
             save_file(tensors, folder / f"rank{rank}.safetensors")
         return folder
 

@@ -6,12 +6,12 @@ import subprocess
 
 import numpy as np
 import pytest
-from harness import assert_same_bits, random_inputs
+from harness import DTYPES, assert_same_bits, random_inputs
 from safetensors.numpy import save_file
 
 from pkb import _graphs
-from pkb._graphs import Graph
-from pkb._tools import bin_dir
+from pkb._graphs import Graph, Module
+from pkb._tools import ROOT, bin_dir
 
 BASELINE = "--evaluate=baseline"
 GATHER = _graphs.collective("all_gather", 2, (4, 8), "f16")
@@ -43,10 +43,58 @@ def test_random_inputs_keep_a_chain_of_gemms_finite(runner):
         assert 0.5 < rank["y"].astype(np.float64).std() < 2
 
 
+def test_random_integers_have_every_size(runner):
+    (out,) = runner.run(identity(1, wide=((4096,), "i64"), flags=((4096,), "i1")), BASELINE)
+    assert {int(x).bit_length() for x in out["wide"]} == set(range(64))
+    assert 0.4 < (out["wide"] < 0).mean() < 0.6
+    assert 0.4 < out["flags"].mean() < 0.6
+
+
+def test_random_indices_are_in_range(runner):
+    first, second = Graph("first", 3, [0]), Graph("second", 3, [1, 2])
+    sent = first.argument((500,), "i64", "i")
+    first.send_to(first.cast(sent, "i8"), [[0, 1]])
+    first.result(sent, "i")
+    summed = second.argument((500,), "i32", "i")
+    table = second.argument((300,), "f32")
+    second.result(
+        second.take(table, second.cast(second.receive_from((500,), "i8", [[0, 1]]), "i32"))
+    )
+    second.result(second.take(table, second.all_reduce(summed, [[1, 2]])))
+    second.result(summed, "i")
+    out = runner.run(Module(first, second), BASELINE)
+    for rank, most in (0, 127), (2, 149):
+        assert 0 <= out[rank]["i"].min() < most - 9 < out[rank]["i"].max() <= most
+
+
+def test_replicated_arguments(runner):
+    g = Graph("replicated", 3)
+    g.result(g.argument((64,), "f32", "w", replicated=True), "w")
+    out = runner.run(g, BASELINE)
+    assert_same_bits(out, [out[0]] * 3)
+    assert_same_bits(runner.run(g, BASELINE, inputs=out), out)
+    out[2] = {"w": -out[2]["w"]}
+    assert "'w' is marked pkb.replicated, but ranks 0 and 2" in runner.refuse(g, inputs=out)
+
+
+def test_ranks_have_their_own_files(runner):
+    first, second = Graph("first", 2, [0]), Graph("second", 2, [1])
+    first.send_to(first.argument((3,), "i16", "x"), [[0, 1]])
+    second.result(second.receive_from((3,), "i16", [[0, 1]]), "y")
+    x = np.array([1, -2, 3], np.int16)
+    out = runner.run(Module(first, second), BASELINE, "--check", inputs=[{"x": x}])
+    assert_same_bits(out, [{}, {"y": x}])
+
+
+def test_boolean_that_is_neither(runner):
+    inputs = [{"x": np.array([1, 2], np.uint8).view(bool)}]
+    assert "neither 0 nor 1" in runner.refuse(identity(1, x=((2,), "i1")), inputs=inputs)
+
+
 def test_files_round_trip(runner):
     names = {'layers.0/"w"': ((3, 5), "bf16"), "b": ((7,), "f16"), "scalar": ((), "f32")}
-    g = identity(3, **names)
-    inputs = [{name: np.asarray(x) for name, x in rank.items()} for rank in random_inputs(g)]
+    g = identity(3, **names, **{dtype: ((5,), dtype) for dtype in DTYPES})
+    inputs = random_inputs(g)
     folder = runner.write_inputs(inputs)
     others = {**inputs[0], "unused": np.arange(3)}
     save_file(others, folder / "rank0.safetensors", metadata={"format": "pt"})
@@ -121,13 +169,14 @@ def test_bad_flag(runner, flag, message):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "one function"),
+        ("", "with a function"),
+        ("func.func @f() { return } func.func @g() { return }", "must say which ranks run each"),
         ("func.func private @f()", "with a body"),
-        ("func.func @f(%x: tensor<4xi32>) { return }", "'arg0' to be a statically shaped"),
+        ("func.func @f(%x: tensor<4xi7>) { return }", "'arg0' to be a statically shaped"),
         ("func.func @f(%x: tensor<?xf32>) { return }", "'arg0' to be a statically shaped"),
         (str(GATHER).replace("8x8", "9x8"), "pkb.all_gather"),
     ],
-    ids=["empty", "declaration", "integers", "dynamic", "invalid"],
+    ids=["empty", "no_ranks", "declaration", "element", "dynamic", "invalid"],
 )
 def test_bad_graph(runner, text, message):
     assert message in runner.refuse(text)
@@ -161,6 +210,10 @@ def test_bad_use_of_an_artifact(runner):
     for damaged in data[:-100], data.replace(b"all_gather", b"all_gathex"):
         path.write_bytes(damaged)
         assert "damaged" in runner.refuse(path)
+
+
+def test_artifact_of_format_version_1(runner, device):
+    runner.run(ROOT / "test/e2e/version1.pkb", "--check", device=device)
 
 
 def test_nccl_needs_a_process_for_each_rank(runner):

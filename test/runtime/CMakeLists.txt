@@ -26,7 +26,7 @@ add_executable(pkb-runtime-test
   ${runtime_sources}/Rendezvous.cpp)
 target_compile_options(pkb-runtime-test PRIVATE -O0)
 target_compile_definitions(pkb-runtime-test PRIVATE
-  PKB_TEST_INPUTS="${CMAKE_CURRENT_SOURCE_DIR}/Inputs")
+  PKB_OLD_ARTIFACT="${CMAKE_CURRENT_SOURCE_DIR}/../e2e/version1.pkb")
 target_link_libraries(pkb-runtime-test PRIVATE
   pkb_runtime pkb_artifact pkb-mock-cuda pkb-mock-nccl GTest::gmock GTest::gtest_main)
 # Unlike the default run path, this kind wins over LD_LIBRARY_PATH, which may

@@ -282,7 +282,7 @@ TEST_F(LocalGroup, NamesTheOpThatFoundABadIndex) {
 }
 
 TEST_F(LocalGroup, CallsAnArtifactOfFormatVersion1) {
-  std::ifstream file(PKB_TEST_INPUTS "/version1.pkb", std::ios::binary);
+  std::ifstream file(PKB_OLD_ARTIFACT, std::ios::binary);
   std::string bytes(std::istreambuf_iterator<char>(file), {});
   ASSERT_EQ(GetEnvelope(bytes.data())->format_version(), 1U);
   ASSERT_EQ(create(2), "");

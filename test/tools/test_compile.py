@@ -215,7 +215,7 @@ class TestRefusals:
     @pytest.mark.parametrize(
         ("contents", "message"),
         [
-            (b"", "expected a graph with one function, but 'bad' has 0"),
+            (b"", "expected a graph with a function, but 'bad' has none"),
             (b"func.func private @f()\nfunc.func private @g()", "but 'bad' has 2"),
             (b"func.func private @f()", "body"),
             (SMALL[:150].encode(), "bad:3:"),

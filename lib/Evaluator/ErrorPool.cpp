@@ -1,0 +1,72 @@
+//===- ErrorPool.cpp - The errors of one value over calls -----------------===//
+
+#include "ErrorPool.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using namespace mlir::pkb;
+using namespace mlir::pkb::eval;
+using llvm::Error;
+
+static constexpr double kRmsFactor = 1.5;
+static constexpr double kLargestFactor = 2.0;
+
+double eval::getUnitInLastPlace(ElementType type, Widest value) {
+  const ElementTypeInfo &info = getInfo(type);
+  int exponent = value == 0 ? info.minExponent : std::ilogb(value);
+  return std::ldexp(1.0,
+                    std::max(exponent, info.minExponent) + 1 - info.precision);
+}
+
+void ErrorPool::Magnitude::merge(const Magnitude &other) {
+  sumOfSquares += other.sumOfSquares;
+  largest = std::max(largest, other.largest);
+}
+
+void ErrorPool::add(Widest error, Widest baselineError, Widest unit) {
+  ++open.size;
+  open.ours.add(error);
+  open.unit.add(unit);
+  // A baseline that overflowed must not lift the limits to infinity.
+  if (std::isfinite(baselineError))
+    open.baseline.add(baselineError);
+}
+
+Error ErrorPool::endCall() {
+  if (open.size < kSize)
+    return Error::success();
+  lastFull = std::exchange(open, {});
+  return judge(lastFull);
+}
+
+Error ErrorPool::finish() {
+  if (open.size == 0)
+    return Error::success();
+  open.size += lastFull.size;
+  open.ours.merge(lastFull.ours);
+  open.baseline.merge(lastFull.baseline);
+  open.unit.merge(lastFull.unit);
+  return judge(std::exchange(open, {}));
+}
+
+Error ErrorPool::judge(const Errors &errors) {
+  auto compare = [&](StringRef what, double factor, auto measure) -> Error {
+    Widest ours = measure(errors.ours), baseline = measure(errors.baseline);
+    Widest limit = std::max(factor * baseline, measure(errors.unit));
+    worstShare = std::max(worstShare, static_cast<double>(ours / limit));
+    if (ours <= limit)
+      return Error::success();
+    return llvm::createStringError(llvm::formatv(
+        "the {0} error over {1} values is {2:e2}, above the limit of {3:e2} "
+        "(the baseline's is {4:e2})",
+        what, errors.size, static_cast<double>(ours),
+        static_cast<double>(limit), static_cast<double>(baseline)));
+  };
+  if (Error error = compare("RMS", kRmsFactor, [&](const Magnitude &magnitude) {
+        return std::sqrt(magnitude.sumOfSquares / errors.size);
+      }))
+    return error;
+  return compare("largest", kLargestFactor,
+                 [](const Magnitude &magnitude) { return magnitude.largest; });
+}
