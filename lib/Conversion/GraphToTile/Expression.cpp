@@ -81,12 +81,6 @@ Value Expression::compute(Value value) {
       .Case([&](ByRankOp lookup) {
         return b.i32(lookUpByRank(b, lookup.getTable()));
       })
-      .Case([&](RmsNormOp norm) {
-        return computeNorm(norm, norm.getWeight(), nullptr);
-      })
-      .Case([&](LayerNormOp norm) {
-        return computeNorm(norm, norm.getWeight(), norm.getBias());
-      })
       .Case([&](tensor::SplatOp splat) {
         return spread(evaluate(splat.getInput()));
       })
@@ -158,27 +152,4 @@ Value Expression::computePointwise(Operation *op) {
                    arith::FastMathFlagsAttr::get(b.getContext(),
                                                  arith::FastMathFlags::none));
   return clone->getResult(0);
-}
-
-Value Expression::evaluateCentred(Operation *norm, Value mean) {
-  Value input = castTile(b, evaluateWide(norm->getOperand(0)), b.getF32Type());
-  return mean ? arith::SubFOp::create(b, input, widen(mean)) : input;
-}
-
-Value Expression::computeNorm(Operation *norm, Value weight, Value bias) {
-  auto evaluateRow = [&](Value row) {
-    IndexMap last = map;
-    last.offsets = {0};
-    llvm::fill(last.axes, -1);
-    last.axes.back() = 0;
-    return castTile(b, widen(follow(last).evaluate(row)), b.getF32Type());
-  };
-  auto [mean, scale] = statistics.at(norm);
-  Value result = evaluateCentred(norm, mean);
-  result = arith::MulFOp::create(b, result, widen(scale));
-  if (weight)
-    result = arith::MulFOp::create(b, result, evaluateRow(weight));
-  if (bias)
-    result = arith::AddFOp::create(b, result, evaluateRow(bias));
-  return castTile(b, result, getElementTypeOrSelf(norm->getResult(0)));
 }

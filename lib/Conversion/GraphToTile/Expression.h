@@ -7,11 +7,6 @@
 
 namespace mlir::pkb {
 
-/// What a norm knows of each row before it scales it. RMSNorm has no mean.
-struct RowStatistics {
-  Value mean, scale;
-};
-
 /// Emits what is needed to have values of the graph in registers, for the
 /// elements of one box, and each of them once. Layout ops move no data: they
 /// evaluate their source on another box. The anchor's emitter binds what cannot
@@ -37,12 +32,6 @@ public:
   /// The expression for the tensors that `map` leads to from the first box.
   Expression &follow(const IndexMap &map);
 
-  void setProduct(GemmOp gemm, Value tile) { bind(gemm, tile); }
-  void setStatistics(Operation *norm, RowStatistics rows) {
-    statistics[norm] = rows;
-  }
-  Value evaluateCentred(Operation *norm, Value mean);
-
 private:
   Expression(Expression &root, const IndexMap &map);
 
@@ -51,14 +40,12 @@ private:
   Value computePointwise(Operation *op);
   /// A tile of one element.
   Value spread(Value scalar);
-  Value computeNorm(Operation *norm, Value weight, Value bias);
 
   KernelEmitter &b;
   Expression &root;
   IndexMap map;
   Box box;
   DenseMap<Value, Value> tiles;
-  DenseMap<Operation *, RowStatistics> statistics;
 
   /// Only the root has these.
   DenseMap<Value, Value> bound;
@@ -71,9 +58,6 @@ Int getShardStart(Emitter &b, ShardOp shard);
 /// Waits for all that an `item` of `phase` reads from channels, other than the
 /// operands of GEMMs.
 void awaitSources(KernelEmitter &b, PhaseOp phase, const Footprint &item);
-inline void awaitSources(KernelEmitter &b, Value root, const Footprint &item) {
-  awaitSources(b, cast<PhaseOp>(b.getPhase()), item);
-}
 
 } // namespace mlir::pkb
 

@@ -30,7 +30,6 @@ public:
   /// Makes the queues that follow those of `phase`, and empty on other ranks.
   /// Without a phase they are all ranks'.
   void startPhase(PhaseOp phase);
-  PhaseOp getPhase() const { return current; }
   /// Declares a queue for the kernel's next `count` items. They count from 0.
   Value addQueue(int64_t count);
 

@@ -22,7 +22,6 @@ public:
   void write(Expression &expression);
   /// Stores a `tile` of a result's root, for a `box` of the domain.
   void write(unsigned result, Value tile, const Box &box);
-  void write(Value tile, const Box &box) { write(0, tile, box); }
   void publish();
 
 private:

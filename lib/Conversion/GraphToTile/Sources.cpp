@@ -58,10 +58,6 @@ void SourceFinder::visit(Operation *op, const IndexMap &map) {
     visitConcat(concat, map.apply(footprint));
   } else if (isa<ReduceAxisOp>(op)) {
     pending.emplace_back(op->getOperand(0), IndexMap::identity(footprint.size()));
-  } else if (isa<LayerNormOp, RmsNormOp>(op)) {
-    pending.emplace_back(op->getOperand(0), map);
-    for (Value row : op->getOperands().drop_front())
-      SourceFinder(b, {footprint.back()}).await(row);
   } else if (!isa<GemmOp>(op)) {
     for (OpOperand &use : op->getOpOperands()) {
       if (!readsFromMemory(use)) {

@@ -4,16 +4,13 @@
 
 #include "pkb/Access.h"
 #include "pkb/GraphBuilder.h"
-#include "pkb/TileGrid.h"
+#include "pkb/Traffic.h"
 
 using namespace mlir;
 using namespace mlir::pkb;
 
 /// With more accumulators than this, tiles get too narrow to be fast.
 constexpr int64_t kMaxAccumulators = 2;
-
-/// A phase that reduces both ways keeps a sum for each column in registers.
-constexpr int64_t kMaxCrossedColumns = 8192;
 
 Frame pkb::getWholeFrame(ArrayRef<int64_t> shape) {
   Frame frame;
@@ -32,7 +29,7 @@ std::optional<Loop> Loop::ofAnchor(Operation *op, const Ranks &ranks) {
     return loop;
   }
   auto gemm = dyn_cast<GemmOp>(op);
-  bool isRowWise = needsWholeRows(op) || isa<LayerNormOp, RmsNormOp>(op);
+  bool isRowWise = needsWholeRows(op);
   if (!gemm && !isRowWise && !isIndexed(op))
     return std::nullopt;
 
