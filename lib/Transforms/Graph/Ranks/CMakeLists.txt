@@ -1,2 +1,4 @@
 pkb_sources(
-  JoinRanks.cpp)
+  JoinRanks.cpp
+  Matches.cpp
+  Schedule.cpp)
