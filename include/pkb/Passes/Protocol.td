@@ -4,7 +4,11 @@ def PlanWorkspacePass
     : Pass<"pkb-plan-workspace", "::mlir::pkb::tile::ProgramOp"> {
   let summary = "Places buffers in the workspace";
   let description = [{
-    Gives each workspace buffer bytes of its own, and sets `workspace_bytes`.
+    Gives each workspace buffer a position, the same on all ranks, and sets
+    `workspace_bytes`. A buffer lives from the first kernel that names it to the
+    last, and through every launch that may run beside a transfer or copy of it.
+    Buffers that are never live together share bytes, so a chain of layers needs
+    the workspace of about two.
   }];
 }
 
