@@ -25,6 +25,8 @@ struct SimulatorEvent {
   enum class Kind : uint8_t {
     /// A role has ended item `value` of the pkb_tile.work `op`.
     ItemFinished,
+    /// The pkb_tile.mma `op` has started in item `value`.
+    ProductStarted,
     /// The pkb_tile.mma_result `op` has given its tile in item `value`.
     ProductDone,
     /// The pkb_tile.store `op` has put `value` bytes on another rank.
@@ -57,8 +59,9 @@ struct SimulatorOptions {
 /// Loads the one pkb_tile.program of `module`, whose workspace is planned. The
 /// module must outlive the device.
 ///
-/// Device::wait fails on an access outside its buffer, a broken promise of
-/// alignment, misuse of a pipeline's slots, and when no rank can go on.
+/// Device::wait fails on a pkb_tile.check, an access outside its buffer, a
+/// broken promise of alignment, misuse of a pipeline's slots, and when no rank
+/// can go on.
 llvm::Expected<std::unique_ptr<Device>>
 createSimulator(ModuleOp module, const SimulatorOptions &options = {});
 

@@ -26,13 +26,8 @@ CallHistory::CallHistory(const Program &program)
     ranks[rank].stepEnds.fill(
         {ordering.addStepEnd(getStreamId(program, rank, 0), {})});
     ranks[rank].signals.resize(program.numFlags);
+    ranks[rank].footprints.resize(program.buffers.size());
   }
-}
-
-void CallHistory::addFootprint(int owner, const Footprint &footprint) {
-  const Buffer &buffer = program.buffers[footprint.buffer];
-  int64_t memory = buffer.space == tile::Space::Result ? buffer.position : -1;
-  ranks[owner].footprints[memory].push_back(footprint);
 }
 
 int64_t CallHistory::getLinkBytes() const {
@@ -222,6 +217,17 @@ private:
     return role.latest = next;
   }
 
+  void acquire(Role &role, Moment signalled) {
+    if (!role.unended.empty()) {
+      advance(role, {signalled});
+      return;
+    }
+    auto [meet, isNew] = own.meets.try_emplace({role.latest, signalled});
+    if (isNew)
+      meet->second = advance(role, {signalled});
+    role.latest = meet->second;
+  }
+
   /// A moment after all that a role has done.
   Moment getNow(Role &role) {
     return role.unended.empty() ? role.latest : advance(role);
@@ -242,7 +248,7 @@ private:
       use.lastAwait = advance(role, *findArrivals(role, *awaited));
       use.awaits += awaited->times;
     } else if (const auto *waited = event.getIf<Waited>()) {
-      advance(role, {own.joins.at({waited->wait, waited->box})});
+      acquire(role, own.joins.at({waited->wait, waited->box}));
     } else if (const auto *fence = event.getIf<Fence>()) {
       bool isProxy = fence->kind == tile::FenceKind::AsyncProxy;
       (isProxy ? role.proxied : role.released) = getNow(role);
@@ -342,6 +348,67 @@ Remark CallHistory::describe(const Footprint &footprint, int owner,
           problem};
 }
 
+Error CallHistory::checkWithinCall(int owner, Moment callEnd) const {
+  for (ArrayRef<Footprint> footprints : ranks[owner].footprints) {
+    for (const Footprint &put : footprints) {
+      if (put.rank == owner)
+        continue;
+      if (!ordering.passesStepEnd(ranks[owner].stepEnds[0][0], put.start))
+        return makeError({describe(put, owner,
+                                   ", whose previous call may still use "
+                                   "the workspace")});
+      if (!ordering.passesStepEnd(put.end, callEnd))
+        return makeError(
+            {describe(put, owner, ", whose call may have ended by then")});
+    }
+  }
+  return Error::success();
+}
+
+std::vector<std::pair<unsigned, unsigned>>
+CallHistory::findRivals(int owner) const {
+  std::vector<unsigned> used;
+  std::vector<Period> periods;
+  for (auto [buffer, footprints] : llvm::enumerate(ranks[owner].footprints)) {
+    Period &period = periods.emplace_back(ordering.getEmptyPeriod());
+    for (const Footprint &footprint : footprints)
+      ordering.extend(period, footprint.start, footprint.end);
+    if (!footprints.empty())
+      used.push_back(buffer);
+  }
+
+  // Sweeps over the owner's launches, with the buffers that are in use.
+  size_t stream = getStreamId(program, owner, 0);
+  auto getStart = [&](unsigned buffer) {
+    return periods[buffer].endedBefore[stream];
+  };
+  std::ranges::sort(used, {}, getStart);
+  std::vector<std::pair<unsigned, unsigned>> rivals;
+  std::vector<unsigned> live;
+  for (unsigned next : used) {
+    std::erase_if(live, [&](unsigned buffer) {
+      return periods[buffer].endedAfter[stream] <= getStart(next);
+    });
+    for (unsigned buffer : live)
+      if (program.buffers[buffer].overlaps(program.buffers[next]) &&
+          !periods[buffer].precedes(periods[next]) &&
+          !periods[next].precedes(periods[buffer]))
+        rivals.emplace_back(buffer, next);
+    live.push_back(next);
+  }
+  return rivals;
+}
+
+Error CallHistory::checkRaces(int owner, std::vector<Footprint> footprints) {
+  auto race = findRace(std::move(footprints), ordering);
+  if (!race)
+    return Error::success();
+  return makeError(
+      {describe(race->second, owner,
+                ", which races with another access to the same bytes"),
+       describe(race->first, owner)});
+}
+
 Error CallHistory::checkRaces() {
   std::vector<Moment> callEnds;
   for (int rank = 0; rank < program.worldSize; ++rank)
@@ -351,23 +418,18 @@ Error CallHistory::checkRaces() {
   ordering.finish();
 
   for (int owner = 0; owner < program.worldSize; ++owner) {
-    for (auto &footprints : llvm::make_second_range(ranks[owner].footprints)) {
-      if (auto race = findRace(footprints, ordering))
-        return makeError(
-            {describe(race->second, owner,
-                      ", which races with another access to the same bytes"),
-             describe(race->first, owner)});
-
-      for (const Footprint &put : footprints) {
-        if (!ordering.passesStepEnd(ranks[owner].stepEnds[0][0], put.start))
-          return makeError({describe(put, owner,
-                                     ", whose previous call may still use "
-                                     "the workspace")});
-        if (!ordering.passesStepEnd(put.end, callEnds[owner]))
-          return makeError(
-              {describe(put, owner, ", whose call may have ended by then")});
-      }
+    std::vector<std::vector<Footprint>> &footprints = ranks[owner].footprints;
+    for (const std::vector<Footprint> &own : footprints)
+      if (Error error = checkRaces(owner, own))
+        return error;
+    for (auto [first, second] : findRivals(owner)) {
+      std::vector<Footprint> both = footprints[first];
+      llvm::append_range(both, footprints[second]);
+      if (Error error = checkRaces(owner, std::move(both)))
+        return error;
     }
+    if (Error error = checkWithinCall(owner, callEnds[owner]))
+      return error;
   }
   return Error::success();
 }

@@ -11,8 +11,6 @@
 #include "ItemReader.h"
 #include "Races.h"
 
-#include <map>
-
 namespace mlir::pkb::sim {
 
 /// A flag that is awaited and has not been signalled.
@@ -61,12 +59,22 @@ private:
     std::vector<SentSignal> signals;
     /// The moment after all the signals of each box that a wait has named.
     DenseMap<std::pair<const Wait *, SmallVector<int64_t, 4>>, Moment> joins;
-    /// The accesses to each result, and to the workspace under -1.
-    std::map<int64_t, std::vector<Footprint>> footprints;
+    /// The moment after both of two others. Items that wait alike share it.
+    DenseMap<std::pair<Moment, Moment>, Moment> meets;
+    /// The accesses to each buffer.
+    std::vector<std::vector<Footprint>> footprints;
     int64_t receivedBytes = 0;
   };
 
-  void addFootprint(int owner, const Footprint &footprint);
+  void addFootprint(int owner, const Footprint &footprint) {
+    ranks[owner].footprints[footprint.buffer].push_back(footprint);
+  }
+
+  llvm::Error checkWithinCall(int owner, Moment callEnd) const;
+  /// The buffers of `owner` that share bytes, and are not used one after the
+  /// other with the end of a step in between.
+  std::vector<std::pair<unsigned, unsigned>> findRivals(int owner) const;
+  llvm::Error checkRaces(int owner, std::vector<Footprint> footprints);
   Remark describe(const Footprint &footprint, int owner,
                   StringRef problem = "") const;
 

@@ -111,7 +111,8 @@ static PointwiseFunction getCombiner(tile::Combiner combiner, Value tile) {
 static std::optional<PointwiseFunction> getFunction(Operation *op) {
   if (op->getNumOperands() == 0 || op->getNumResults() != 1)
     return std::nullopt;
-  std::optional<ElementType> source = toElementType(op->getOperand(0).getType());
+  std::optional<ElementType> source =
+      toElementType(op->getOperand(0).getType());
   std::optional<ElementType> result = toElementType(op->getResult(0).getType());
   if (!source || !result)
     return std::nullopt;
@@ -199,8 +200,8 @@ private:
 
   /// Sets all of `targets` at once, though some may be among `sources`.
   void addMoves(Operation *op, ValueRange targets, ValueRange sources) {
-    SmallVector<unsigned> overwritten = llvm::map_to_vector(
-        targets, [&](Value target) { return get(target); });
+    SmallVector<unsigned> overwritten =
+        llvm::map_to_vector(targets, [&](Value target) { return get(target); });
     SmallVector<unsigned> staged;
     for (Value source : sources) {
       staged.push_back(get(source));
@@ -248,8 +249,8 @@ private:
               ArriveOp, AwaitOp, FenceOp, SignalOp, WaitOp, PaceOp, CheckOp,
               LoadOp, StoreOp, GatherOp, CopyAsyncOp, MmaOp, MmaWaitOp,
               MmaResultOp, SliceOp, RelayoutOp, BroadcastOp, ExtractOp, IotaOp,
-              RowSumOp,
-              ReduceOp, ScanOp, ArgsortOp>([&](auto known) { decode(known); })
+              RowSumOp, ReduceOp, ScanOp, ArgsortOp>(
+            [&](auto known) { decode(known); })
         .Default([&](Operation *) { decodePointwise(op); });
   }
 
@@ -296,7 +297,8 @@ private:
     llvm::append_range(code, test);
     llvm::append_range(loop.body, test);
     add(op, std::move(loop));
-    for (auto [result, last] : llvm::zip(op.getResults(), op.getAfterArguments()))
+    for (auto [result, last] :
+         llvm::zip(op.getResults(), op.getAfterArguments()))
       alias(result, last);
   }
   void decode(scf::IfOp op) {
@@ -397,9 +399,11 @@ private:
     add(op, Splat{zero, addScalar()});
     add(op, Iota{columns, 1, getShape(op.getSource())[1]});
     add(op, Pointwise{*PointwiseFunction::get("arith.cmpi slt", {kInt, kBool}),
-                      mask, {columns, getTile(op, op.getColumns())}});
+                      mask,
+                      {columns, getTile(op, op.getColumns())}});
     add(op, Pointwise{*PointwiseFunction::get("arith.select", {kBool, kInt}),
-                      masked, {mask, get(op.getSource()), zero}});
+                      masked,
+                      {mask, get(op.getSource()), zero}});
     add(op, Reduce{get(op), masked, getLine(op.getSource(), tile::Lines::Rows),
                    getCombiner(tile::Combiner::Sum, op)});
   }
@@ -440,14 +444,15 @@ private:
   }
 
   void decode(tile::CopyAsyncOp op) {
-    add(op, AsyncCopy{get(op.getBufferAttr()), get(op.getShared()),
-                      get(op.getBarriers()), static_cast<int64_t>(op.getOffset()),
-                      static_cast<int64_t>(op.getBatches().value_or(1)),
-                      static_cast<int64_t>(op.getBatchPitch().value_or(0)),
-                      op.getRowsAttr().getInt(), op.getColumnsAttr().getInt(),
-                      op.getPitchAttr().getInt(),
-                      op.getBatch() ? get(op.getBatch()) : addScalar(),
-                      get(op.getRow()), get(op.getColumn()), get(op.getSlot())});
+    add(op,
+        AsyncCopy{get(op.getBufferAttr()), get(op.getShared()),
+                  get(op.getBarriers()), static_cast<int64_t>(op.getOffset()),
+                  static_cast<int64_t>(op.getBatches().value_or(1)),
+                  static_cast<int64_t>(op.getBatchPitch().value_or(0)),
+                  op.getRowsAttr().getInt(), op.getColumnsAttr().getInt(),
+                  op.getPitchAttr().getInt(),
+                  op.getBatch() ? get(op.getBatch()) : addScalar(),
+                  get(op.getRow()), get(op.getColumn()), get(op.getSlot())});
   }
   void decode(tile::MmaOp op) {
     tile::AccumulatorType type = op.getType();

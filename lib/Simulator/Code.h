@@ -1,8 +1,8 @@
 //===- Code.h - A kernel's ops, decoded for running -------------*- C++ -*-===//
 //
 // Instructions name values by register and symbols by index, so that running
-// one looks nothing up. Each role has two files of registers: a scalar holds one
-// Element, and a tile many.
+// one looks nothing up. Each role has two files of registers: a scalar holds
+// one Element, and a tile many.
 //
 //===----------------------------------------------------------------------===//
 

@@ -268,7 +268,8 @@ Error ItemReader::execute(Operation *op, const Gather &gather) {
   Access access{false, gather.buffer, 0, 1, int64_t{1} << 55, 0, 1, 1};
   access.owner = Kernel::kRank;
   Affine begin = scalars[gather.begin];
-  return open({op, access}, begin, {{{0}, {1}, {0}, scalars[gather.end] - begin}});
+  return open({op, access}, begin,
+              {{{0}, {1}, {0}, scalars[gather.end] - begin}});
 }
 
 Error ItemReader::execute(Operation *op, const AsyncCopy &copy) {
@@ -286,7 +287,9 @@ Error ItemReader::execute(Operation *op, const AsyncCopy &copy) {
                 slots.columns, copy.pitch,  1, 1};
   access.owner = Kernel::kRank;
   return open(
-      {op, access, copy.barriers}, Affine{copy.offset + (batch * copy.batchPitch)} + (row * copy.pitch) + column,
+      {op, access, copy.barriers},
+      Affine{copy.offset + (batch * copy.batchPitch)} + (row * copy.pitch) +
+          column,
       {-row, Affine{copy.rows} - row, -column, Affine{copy.columns} - column});
 }
 

@@ -41,12 +41,43 @@ void Ordering::finish() {
   }
 }
 
-bool Ordering::passesStepEnd(Moment from, Moment to) const {
+static bool precedes(const uint32_t *endedAfter, const uint32_t *endedBefore,
+                     size_t numStreams) {
   for (size_t i = 0; i < numStreams; ++i)
-    if (endedAfter[(from * numStreams) + i] <=
-        endedBefore[(to * numStreams) + i])
+    if (endedAfter[i] <= endedBefore[i])
       return true;
   return false;
+}
+
+bool Period::precedes(const Period &other) const {
+  return ::precedes(endedAfter.data(), other.endedBefore.data(),
+                    endedAfter.size());
+}
+
+bool Ordering::passesStepEnd(Moment from, Moment to) const {
+  return precedes(&endedAfter[from * numStreams], &endedBefore[to * numStreams],
+                  numStreams);
+}
+
+bool Ordering::passesStepEnd(const Period &from, Moment to) const {
+  return precedes(from.endedAfter.data(), &endedBefore[to * numStreams],
+                  numStreams);
+}
+
+Period Ordering::getEmptyPeriod() const {
+  Period period;
+  period.endedBefore.assign(numStreams, std::numeric_limits<uint32_t>::max());
+  period.endedAfter.assign(numStreams, 0);
+  return period;
+}
+
+void Ordering::extend(Period &period, Moment start, Moment end) const {
+  uint32_t *before = period.endedBefore.data();
+  uint32_t *after = period.endedAfter.data();
+  for (size_t i = 0; i < numStreams; ++i) {
+    before[i] = std::min(before[i], endedBefore[(start * numStreams) + i]);
+    after[i] = std::max(after[i], endedAfter[(end * numStreams) + i]);
+  }
 }
 
 bool Ordering::search(Moment from, Moment to) {

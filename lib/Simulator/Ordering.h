@@ -16,6 +16,7 @@
 #define PKB_SIMULATOR_ORDERING_H
 
 #include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/SmallVector.h"
 
 #include <cstdint>
 #include <vector>
@@ -24,6 +25,14 @@ namespace mlir::pkb::sim {
 
 /// Moments are numbered as they are added, so paths lead to higher numbers.
 using Moment = uint32_t;
+
+/// The clocks that hold for all of a set of accesses.
+struct Period {
+  /// Whether the end of one step lies between all of these and all of `other`.
+  bool precedes(const Period &other) const;
+
+  llvm::SmallVector<uint32_t> endedBefore, endedAfter;
+};
 
 class Ordering {
 public:
@@ -39,6 +48,11 @@ public:
 
   /// Whether a path from `from` to `to` includes the end of a step.
   bool passesStepEnd(Moment from, Moment to) const;
+  bool passesStepEnd(const Period &from, Moment to) const;
+
+  /// A period without accesses, and how to add one to it.
+  Period getEmptyPeriod() const;
+  void extend(Period &period, Moment start, Moment end) const;
 
   /// Whether a path leads from `from` to `to`, given that none includes the end
   /// of a step. Questions in a row about one `to` share their search.

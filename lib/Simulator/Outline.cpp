@@ -93,9 +93,9 @@ private:
       Operation *op = instruction.op;
       if (const auto *loop = instruction.getIf<Loop>()) {
         if (!isFromData({loop->begin, loop->end, loop->step})) {
-          flat.push_back({op, Loop{loop->index, loop->begin, loop->end,
-                                   loop->step, loop->carried,
-                                   flatten(loop->body)}});
+          flat.push_back(
+              {op, Loop{loop->index, loop->begin, loop->end, loop->step,
+                        loop->carried, flatten(loop->body)}});
           continue;
         }
         addUnknown(op, loop->index, flat);
@@ -104,8 +104,9 @@ private:
         addBody(op, loop->body, flat);
       } else if (const auto *branch = instruction.getIf<Branch>()) {
         if (!fromData[branch->condition]) {
-          flat.push_back({op, Branch{branch->condition, flatten(branch->thenCode),
-                                     flatten(branch->elseCode)}});
+          flat.push_back(
+              {op, Branch{branch->condition, flatten(branch->thenCode),
+                          flatten(branch->elseCode)}});
           continue;
         }
         addBody(op, branch->thenCode, flat);
@@ -269,8 +270,8 @@ llvm::Expected<Outline> Outline::create(const Kernel &kernel) {
     const auto *loop = instruction.getIf<Loop>();
     if (!loop || holds<Loop>(loop->body) || pruner.needsAny(loop->carried))
       return;
-    std::array kinds = {holds<Access>(loop->body) || holds<Gather>(loop->body), holds<Arrive>(loop->body),
-                        holds<Await>(loop->body)};
+    std::array kinds = {holds<Access>(loop->body) || holds<Gather>(loop->body),
+                        holds<Arrive>(loop->body), holds<Await>(loop->body)};
     if (llvm::count(kinds, true) <= 1)
       outline.simpleLoops.insert(instruction.op);
   });

@@ -22,6 +22,14 @@ struct Buffer {
   int64_t getStart() const {
     return space == tile::Space::Workspace ? position : 0;
   }
+  int64_t getEnd() const { return getStart() + (size * getElementBytes()); }
+  bool overlaps(const Buffer &other) const {
+    if (space != other.space)
+      return false;
+    if (space != tile::Space::Workspace)
+      return position == other.position;
+    return position < other.getEnd() && other.position < getEnd();
+  }
 
   StringRef name;
   tile::Space space;

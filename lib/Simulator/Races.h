@@ -34,10 +34,9 @@ struct Footprint {
   std::optional<int32_t> item;
 };
 
-/// Two footprints that overlap, are not both reads, and are not ordered. Sorts
-/// `footprints`.
+/// Two footprints that overlap, are not both reads, and are not ordered.
 std::optional<std::pair<Footprint, Footprint>>
-findRace(llvm::MutableArrayRef<Footprint> footprints, Ordering &ordering);
+findRace(std::vector<Footprint> footprints, Ordering &ordering);
 
 } // namespace mlir::pkb::sim
 

@@ -105,7 +105,8 @@ Role::Outcome Role::execute(const AsyncCopy &copy) {
   int64_t row = scalars[copy.row];
   int64_t column = scalars[copy.column];
   if (!slot || !barrier || !machine.check(checkCopyColumn(op, column)) ||
-      !machine.check(program.checkBuffer(op, copy.buffer, grid.rank, grid.rank)))
+      !machine.check(
+          program.checkBuffer(op, copy.buffer, grid.rank, grid.rank)))
     return Outcome::Blocked;
   if (slot->writer || slot->readers > 0)
     return fail(makeError(op, "overwrites slot {0}, which {1} still uses",
@@ -115,10 +116,10 @@ Role::Outcome Role::execute(const AsyncCopy &copy) {
   int64_t batch = scalars[copy.batch];
   Window window = {};
   if (batch >= 0 && batch < copy.batches)
-    window = Window::clip(
-        copy.offset + (batch * copy.batchPitch) + (row * copy.pitch) + column,
-        -row, copy.rows - row, slot->matrix.rows, -column,
-        copy.columns - column, slot->matrix.columns);
+    window = Window::clip(copy.offset + (batch * copy.batchPitch) +
+                              (row * copy.pitch) + column,
+                          -row, copy.rows - row, slot->matrix.rows, -column,
+                          copy.columns - column, slot->matrix.columns);
   block.copies.push_back({&copy, window, slot, barrier});
   return Outcome::Observable;
 }
@@ -135,7 +136,8 @@ Role::Outcome Role::execute(const Product &product) {
   Slot *lhs = getSlot(block.shared[product.lhs], product.slot);
   Slot *rhs = getSlot(block.shared[product.rhs], product.slot);
   if (!product.sum && !sums.contains(&product))
-    sums[&product] = std::make_unique<Sums>(Sums{{product.rows, product.columns}});
+    sums[&product] =
+        std::make_unique<Sums>(Sums{{product.rows, product.columns}});
   Sums *target = product.sum ? getSums(*product.sum) : sums[&product].get();
   if (!lhs || !rhs || !target)
     return Outcome::Blocked;
@@ -155,6 +157,8 @@ Role::Outcome Role::execute(const Product &product) {
   }
   scalars[product.result] = target->handle = ++latestHandle;
   products.push_back({&product, lhs, rhs, target});
+  machine.notify(
+      {SimulatorEvent::Kind::ProductStarted, grid.rank, op, item.value_or(-1)});
   return Outcome::Observable;
 }
 

@@ -92,17 +92,18 @@ Role::Outcome Role::execute(const Check &check) {
 
 Role::Outcome Role::execute(const Access &access) {
   Tile &tile = tiles[access.tile];
-  Window window = Window::clip(
-      scalars[access.offset], scalars[access.rowBegin], scalars[access.rowEnd],
-      access.rows, scalars[access.columnBegin], scalars[access.columnEnd],
-      access.columns);
+  Window window = Window::clip(scalars[access.offset], scalars[access.rowBegin],
+                               scalars[access.rowEnd], access.rows,
+                               scalars[access.columnBegin],
+                               scalars[access.columnEnd], access.columns);
   if (window.isEmpty()) {
     if (!access.isWrite)
       tile.fill(1, 1, 0);
     return Outcome::Private;
   }
   int64_t owner = scalars[access.owner];
-  if (!machine.check(program.checkBuffer(op, access.buffer, grid.rank, owner)) ||
+  if (!machine.check(
+          program.checkBuffer(op, access.buffer, grid.rank, owner)) ||
       !machine.check(program.checkWindow(op, access, window)))
     return Outcome::Blocked;
 
@@ -144,15 +145,15 @@ static llvm::Error checkRun(Operation *op, const Tile &offsets,
   Element first = offsets.get(row, column);
   for (int64_t i = 1; i < vector; ++i)
     if (mask.get(row, column + i) != isRead ||
-        (isRead && (first % vector != 0 ||
-                    offsets.get(row, column + i) - i != first)))
+        (isRead &&
+         (first % vector != 0 || offsets.get(row, column + i) - i != first)))
       return makeError(op,
                        "promises vectors of {0}, but has none at row {1} and "
                        "column {2}",
                        vector, row, column);
   if (isRead && (first < begin || first > end - vector))
-    return makeError(op, "expected offsets from {0} up to {1}, found {2}", begin,
-                     end, first < begin ? first : std::max(first, end));
+    return makeError(op, "expected offsets from {0} up to {1}, found {2}",
+                     begin, end, first < begin ? first : std::max(first, end));
   return llvm::Error::success();
 }
 

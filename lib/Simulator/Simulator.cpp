@@ -241,8 +241,7 @@ public:
   Error enqueue(CallTensors arguments) override {
     auto matches = [](const RankTensors &tensors, ArrayRef<TensorSpec> specs) {
       return llvm::equal(
-          llvm::map_range(tensors, std::mem_fn(&HostTensor::getSpec)),
-          specs);
+          llvm::map_range(tensors, std::mem_fn(&HostTensor::getSpec)), specs);
     };
     if (!std::ranges::equal(arguments, program.argumentSpecs, matches))
       return makeError(program.op,

@@ -65,7 +65,8 @@ bool ThreadBlock::landCopy() {
   matrix.clear();
   if (window.isEmpty())
     window = {};
-  for (int64_t row : llvm::seq(window.firstRow, window.firstRow + window.rows)) {
+  for (int64_t row :
+       llvm::seq(window.firstRow, window.firstRow + window.rows)) {
     int64_t offset = window.offset + (row * copy->pitch) + window.firstColumn;
     matrix.read(buffer.type, memory + (offset * buffer.getElementBytes()), row,
                 window.firstColumn, window.columns);

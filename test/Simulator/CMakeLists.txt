@@ -3,8 +3,11 @@ include(GoogleTest)
 
 # The compiler library hides its C++ symbols, so these tests link its objects.
 add_executable(pkb-simulator-test
+  DataTest.cpp
   ItemReaderTest.cpp
   PlanTest.cpp
+  RacesTest.cpp
+  RegisterTest.cpp
   SimulatorTest.cpp
   Support.cpp
   $<TARGET_OBJECTS:pkb-compiler>)

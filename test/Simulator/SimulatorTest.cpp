@@ -151,4 +151,3 @@ TEST_F(Simulator, LinkBytesLeaveOutWhatARankKeeps) {
             64 * 136 * 2);
   EXPECT_EQ(verifyProtocol(getProgram(parse(swap)))->linkBytes, 4 * 8 * 2);
 }
-
