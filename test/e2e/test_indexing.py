@@ -40,7 +40,7 @@ class Case:
             self.g.result(result)
 
     def compare(self, runner, run):
-        expected = runner.run(self.g, device="evaluator", inputs=[self.inputs])
+        expected = runner.run(self.g, "--evaluate=baseline", inputs=[self.inputs])
         assert_same_bits(run(self.g, inputs=[self.inputs]), expected)
 
 
