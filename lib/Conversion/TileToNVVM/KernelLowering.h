@@ -233,6 +233,7 @@ private:
   Value getFilled(Type type, TypedAttr element);
   Value computeInF64(Operation *op);
   Value convertFloats(Value vector, Type from, Type to);
+  Value widenBF16(Value vector);
   Value roundToOdd(Value vector);
   Value encodeFP8(Value vector, Type type);
   Value decodeFP8(Value vector, Type type);

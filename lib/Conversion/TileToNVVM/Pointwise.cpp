@@ -90,11 +90,30 @@ Value KernelLowering::convertFloats(Value vector, Type from, Type to) {
     return encodeFP8(from.isF64() ? roundToOdd(vector)
                                   : convertFloats(vector, from, f32),
                      to);
+  if (from.isBF16() && to.isF32() &&
+      cast<VectorType>(vector.getType()).getNumElements() % 2 == 0)
+    return widenBF16(vector);
   if (from.getIntOrFloatBitWidth() < to.getIntOrFloatBitWidth())
     return arith::ExtFOp::create(*this, withElement(vector, to), vector);
   if (from.getIntOrFloatBitWidth() > to.getIntOrFloatBitWidth())
     return arith::TruncFOp::create(*this, withElement(vector, to), vector);
   return convertFloats(convertFloats(vector, from, f32), f32, to);
+}
+
+/// A bf16 is the upper half of an f32. `cvt` would take two instructions for the
+/// upper one of a pair, where a mask is enough.
+Value KernelLowering::widenBF16(Value vector) {
+  Value pairs = reinterpret(vector, getI32Type());
+  auto type = cast<VectorType>(pairs.getType());
+  Value lower = arith::ShLIOp::create(*this, pairs,
+                                      getFilled(type, getI32IntegerAttr(16)));
+  Value upper = arith::AndIOp::create(
+      *this, pairs, getFilled(type, getI32IntegerAttr(-(1 << 16))));
+  SmallVector<int32_t> order;
+  for (int32_t pair : llvm::seq<int32_t>(type.getNumElements()))
+    order.append({pair, pair + static_cast<int32_t>(type.getNumElements())});
+  return reinterpret(LLVM::ShuffleVectorOp::create(*this, lower, upper, order),
+                     getF32Type());
 }
 
 /// Takes f64 to f32 towards zero, and sets the last bit of what was not exact.
