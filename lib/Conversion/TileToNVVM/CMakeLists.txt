@@ -5,6 +5,7 @@ pkb_sources(
   Flags.cpp
   GlobalMemory.cpp
   Lines.cpp
+  PackedTiles.cpp
   Pointwise.cpp
   Primitives.cpp
   Queues.cpp

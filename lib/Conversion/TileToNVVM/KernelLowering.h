@@ -88,6 +88,8 @@ private:
                          function_ref<void(Int)> body);
   Int getBlock();
   Int getBlocks();
+  /// A zero that no compiler knows to be one.
+  Int getHiddenZero();
   Int getTime();
   Int lookUp(ArrayRef<int32_t> table, Int index);
 
@@ -280,6 +282,21 @@ private:
   void lower(ReduceOp op);
   void lower(RowSumOp op);
   void lower(ScanOp op);
+
+  //===--------------------------------------------------------------------===//
+  // Tiles that stay packed across reductions: PackedTiles.cpp
+  //===--------------------------------------------------------------------===//
+
+  /// The ops of a block from one that needs a new reduction's result to the
+  /// next.
+  struct Sweep {
+    Operation *first = nullptr;
+    Value zero;
+    DenseSet<Value> reduced, recomputed;
+  };
+
+  bool isShortOfRegisters(Block &block);
+  void advanceSweep(Sweep &sweep, Operation &op);
 
   //===--------------------------------------------------------------------===//
   // TMA and wgmma: TensorCores.cpp

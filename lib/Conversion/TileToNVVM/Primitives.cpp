@@ -144,6 +144,10 @@ Int KernelLowering::getBlocks() {
   return wrap(NVVM::GridDimXOp::create(*this, getI32Type()));
 }
 
+Int KernelLowering::getHiddenZero() {
+  return wrap(NVVM::BlockIdYOp::create(*this, getI32Type()));
+}
+
 Int KernelLowering::getTime() {
   return wrap(NVVM::GlobalTimerOp::create(*this, getI64Type()));
 }

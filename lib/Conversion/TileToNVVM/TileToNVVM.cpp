@@ -144,6 +144,9 @@ void KernelLowering::lowerRole(RoleOp op) {
 }
 
 void KernelLowering::lowerOps(Block &block) {
+  std::optional<Sweep> sweep;
+  if (isShortOfRegisters(block))
+    sweep.emplace();
   for (Operation &op : block) {
     Location outer = getLoc();
     setLoc(op.getLoc());
@@ -157,6 +160,8 @@ void KernelLowering::lowerOps(Block &block) {
     // A role holds no ticket across what it does between its loops.
     if (isa<RoleOp>(block.getParentOp()) && !isa<WorkOp>(op) && !isPure(&op))
       claims.reset();
+    if (sweep)
+      advanceSweep(*sweep, op);
     lowerOp(op);
     setLoc(outer);
   }
