@@ -75,9 +75,9 @@ def Tile_QueueOp : Tile_DeclarationOp<"queue"> {
 
     Blocks take `claimed` items from a counter, so the earliest unfinished item
     is always with a resident block. The first role that works on the queue
-    claims, at most `kLookahead` items before the others. Block `b` of `n` takes
-    the `strided` items `begin + b`, `begin + b + n`, and so on, which is safe
-    only in a kernel that never waits for a flag.
+    claims, and hands on at most `kLookahead` items before the others take them.
+    Block `b` of `n` takes the `strided` items `begin + b`, `begin + b + n`, and
+    so on, which is safe only in a kernel that never waits for a flag.
 
     ```mlir
     %tiles = pkb_tile.queue claimed %c0 to %c128
@@ -92,7 +92,7 @@ def Tile_QueueOp : Tile_DeclarationOp<"queue"> {
     static constexpr int64_t kAlignment = 8;
     bool isClaimed() { return getSchedule() == Schedule::Claimed; }
     /// A claimed item is handed on through two barriers and a word.
-    int64_t getBytes() { return isClaimed() ? kLookahead * 24 : 0; }
+    int64_t getBytes() { return kLookahead * 24; }
     /// The loops over this queue, in the order of their roles.
     SmallVector<WorkOp, 4> getLoops();
   }];

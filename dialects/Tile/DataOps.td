@@ -281,23 +281,4 @@ def Tile_ExtractOp : Tile_ActionOp<"extract", [Pure,
   let hasVerifier = 1;
 }
 
-def Tile_RowSumOp : Tile_ActionOp<"row_sum", [Pure]> {
-  let summary = "Sums the first `columns` elements of each row of an f32 tile";
-  let description = [{
-    The layout alone fixes the order: each lane sums its elements from left to
-    right, and then lanes add in pairs, nearest first. A row lies in one warp.
-
-    ```mlir
-    %sums = pkb_tile.row_sum %tile columns %width
-        : tensor<16x256xf32, #layout> -> tensor<16x1xf32, #layout>
-    ```
-  }];
-  let arguments = (ins Tile_Registers:$source, I32:$columns);
-  let results = (outs Tile_Registers:$tile);
-  let assemblyFormat = [{
-    $source `columns` $columns attr-dict `:` type($source) `->` type($tile)
-  }];
-  let hasVerifier = 1;
-}
-
 #endif // PKB_TILE_DATA_OPS

@@ -335,12 +335,3 @@ LogicalResult ArgsortOp::verify() {
   return verifyType(*this, getType(),
                     keys.clone(IntegerType::get(getContext(), 32)));
 }
-
-LogicalResult RowSumOp::verify() {
-  RankedTensorType source = getSource().getType();
-  if (!source.getElementType().isF32() || source.getDimSize(1) == 1 ||
-      LayoutAttr::of(source).getWarpColumns() != 1)
-    return emitOpError("expected f32 rows that each lie in one warp, found ")
-           << source;
-  return verifyType(*this, getType(), withColumns(source, 1));
-}

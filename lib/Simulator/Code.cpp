@@ -249,7 +249,7 @@ private:
               ArriveOp, AwaitOp, FenceOp, SignalOp, WaitOp, PaceOp, CheckOp,
               LoadOp, StoreOp, GatherOp, CopyAsyncOp, MmaOp, MmaWaitOp,
               MmaResultOp, SliceOp, RelayoutOp, BroadcastOp, ExtractOp, IotaOp,
-              RowSumOp, ReduceOp, ScanOp, ArgsortOp>(
+              ReduceOp, ScanOp, ArgsortOp>(
             [&](auto known) { decode(known); })
         .Default([&](Operation *) { decodePointwise(op); });
   }
@@ -391,21 +391,6 @@ private:
     add(op, Reduce{get(op), get(op.getSource()),
                    getLine(op.getSource(), op.getLines()),
                    getCombiner(op.getCombiner(), op)});
-  }
-  void decode(tile::RowSumOp op) {
-    constexpr ElementType kInt = ElementType::I32, kBool = ElementType::I1;
-    TileRegister masked = kernel.numTiles++, zero = kernel.numTiles++;
-    TileRegister columns = kernel.numTiles++, mask = kernel.numTiles++;
-    add(op, Splat{zero, addScalar()});
-    add(op, Iota{columns, 1, getShape(op.getSource())[1]});
-    add(op, Pointwise{*PointwiseFunction::get("arith.cmpi slt", {kInt, kBool}),
-                      mask,
-                      {columns, getTile(op, op.getColumns())}});
-    add(op, Pointwise{*PointwiseFunction::get("arith.select", {kBool, kInt}),
-                      masked,
-                      {mask, get(op.getSource()), zero}});
-    add(op, Reduce{get(op), masked, getLine(op.getSource(), tile::Lines::Rows),
-                   getCombiner(tile::Combiner::Sum, op)});
   }
   void decode(tile::ScanOp op) {
     add(op, Scan{get(op), get(op.getSource()), getLine(op, tile::Lines::Rows),

@@ -3,9 +3,11 @@
 def BudgetPass : Pass<"pkb-budget", "::mlir::pkb::tile::ProgramOp"> {
   let summary = "Shares out a block's warps, registers and shared memory";
   let description = [{
-    Places everything that a kernel declares in shared memory, and gives each
-    role its warps. All roles but `compute` share the first warpgroup, which
-    gives up registers to the others if the block has too few. Reports a kernel
+    Places in shared memory everything that a kernel declares, and the scratch
+    through which a role's warps exchange values. Gives each role its warps.
+    Beside a `compute` role, all others share the first warpgroup, which gives up
+    registers if the block has too few, and an SM holds one block. Any other
+    kernel keeps as many of its `blocks` as an SM has room for. Reports a kernel
     that does not fit.
   }];
 }
@@ -16,6 +18,13 @@ def TileToNVVMPass : Pass<"pkb-convert-tile-to-nvvm", "::mlir::ModuleOp"> {
     Expects one budgeted program, and replaces it by an `llvm.func` for each
     kernel, with the parameters that `KernelInterface` lists. A register tile
     becomes a vector of one thread's elements. `scf`, `arith` and `math` remain.
+
+    Kernels that differ only in their parameters get one function, and the
+    module's `pkb_tile.shared_functions` says which.
+
+    Where the f32 values that live across a reduction do not fit in a thread's
+    registers, those that a few cheap ops make from 16-bit tiles are computed
+    again after it.
   }];
 }
 

@@ -280,7 +280,6 @@ private:
   Values swapColumns(ArgsortOp op, ValueRange tiles, int64_t distance);
   void lower(ArgsortOp op);
   void lower(ReduceOp op);
-  void lower(RowSumOp op);
   void lower(ScanOp op);
 
   //===--------------------------------------------------------------------===//

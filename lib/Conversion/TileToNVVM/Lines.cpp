@@ -109,27 +109,6 @@ void KernelLowering::lower(ReduceOp op) {
         finish);
 }
 
-void KernelLowering::lower(RowSumOp op) {
-  RankedTensorType tile = op.getSource().getType();
-  ThreadElements own(tile);
-  Int left = getInt(op.getColumns()) - getFirstElement(tile).second;
-  bool isFull = getInt(op.getColumns()).getConstant() >= tile.getDimSize(1);
-
-  Value zero = LLVM::ZeroOp::create(*this, getF32Type());
-  Values sums(own.rows, zero);
-  for (int64_t index : llvm::seq(own.count)) {
-    Value term = extract(get(op.getSource()), index);
-    if (!isFull)
-      term = arith::SelectOp::create(*this, less(own.getColumn(index), left),
-                                     term, zero);
-    Value &sum = sums[own.getOwnRow(index)];
-    sum = arith::AddFOp::create(*this, sum, term);
-  }
-  for (Value &sum : sums)
-    sum = combineLanes(Combiner::Sum, sum, 1, own.layout.getLaneColumns());
-  mapping.map(op.getTile(), pack(sums));
-}
-
 //===----------------------------------------------------------------------===//
 // Scans
 //===----------------------------------------------------------------------===//

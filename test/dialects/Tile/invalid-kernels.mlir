@@ -438,21 +438,3 @@ pkb_tile.program @p world 1 transport peer : (tensor<64xbf16>) -> () {
   ^bb0:
   }
 }
-
-// -----
-
-#acc = #pkb_tile.layout<warps = [4, 1], lanes = [8, 4], vector = 2>
-pkb_tile.program @p world 1 transport peer : (tensor<64xbf16>) -> () {
-  pkb_tile.kernel @k ops [] {
-  ^bb0(%i: i32, %end: i32):
-    %one = arith.constant 1.0 : bf16
-    pkb_tile.role compute warps 4 {
-      %t = pkb_tile.broadcast %one : bf16 -> tensor<32x8xbf16, #acc>
-      // expected-error @below {{expected f32 rows that each lie in one warp}}
-      %sums = pkb_tile.row_sum %t columns %i : tensor<32x8xbf16, #acc> -> tensor<32x1xbf16, #acc>
-    }
-  }
-  pkb_tile.plan ranks [0] {
-  ^bb0:
-  }
-}

@@ -75,12 +75,12 @@ pkb_tile.program @all world 2 transport peer
       %product = pkb_tile.mma_result %sum : <64, 64> -> tensor<64x64xf32, #acc>
 
       // CHECK: %[[HALF:.*]] = pkb_tile.slice %[[PRODUCT]] from 32 : {{.*}} -> tensor<64x32xf32, #[[ACC]]>
-      // CHECK: %[[SUMS:.*]] = pkb_tile.row_sum %[[HALF]] columns %[[I]] : {{.*}} -> tensor<64x1xf32, #[[ACC]]>
+      // CHECK: %[[SUMS:.*]] = pkb_tile.reduce sum along rows %[[HALF]] : {{.*}} -> tensor<64x1xf32, #[[ACC]]>
       // CHECK: pkb_tile.broadcast %[[SUMS]] : {{.*}} -> tensor<64x64xf32, #[[ACC]]>
       // CHECK: pkb_tile.broadcast %[[I]] : i32 -> tensor<64x64xi32, #[[ACC]]>
       %half = pkb_tile.slice %product from 32
           : tensor<64x64xf32, #acc> -> tensor<64x32xf32, #acc>
-      %sums = pkb_tile.row_sum %half columns %i
+      %sums = pkb_tile.reduce sum along rows %half
           : tensor<64x32xf32, #acc> -> tensor<64x1xf32, #acc>
       %rows = pkb_tile.broadcast %sums : tensor<64x1xf32, #acc> -> tensor<64x64xf32, #acc>
       %same = pkb_tile.broadcast %i : i32 -> tensor<64x64xi32, #acc>
