@@ -33,6 +33,10 @@ LogicalResult GemmOp::verify() {
            << lhs << " and " << rhs;
   if (getPlus() && !getPlus().getDefiningOp<GemmOp>())
     return emitOpError("expected 'plus' to be the result of a gemm");
+  if (std::optional<ArrayRef<int32_t>> starts = getStarts())
+    if (std::ssize(*starts) != getWorldSize(*this) ||
+        *llvm::min_element(*starts) < 0)
+      return emitOpError("expected an index along K to start at for each rank");
   shape.append({getM(), getN()});
   return verifyResultShape(*this, shape);
 }

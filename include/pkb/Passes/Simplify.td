@@ -8,11 +8,51 @@ def CheckSupportPass : FunctionPass<"pkb-check-support"> {
 }
 
 def LowerToCorePass : FunctionPass<"pkb-lower-to-core"> {
-  let summary = "To be written";
+  let summary = "Writes upstream's ops in the core ops";
+  let description = [{
+    | From | To |
+    | --- | --- |
+    | Reshapes, slices, transposes and broadcasts | `pkb.view` and `pkb.reshape` |
+    | `tensor.pad`, `tensor.insert_slice` | `tensor.concat` of slices |
+    | `linalg.fill` | A splat |
+    | `linalg.reduce` | A `pkb.reduce_axis` for each run of neighbouring axes, the longest first, in 32 or 64 bits |
+    | `pkb.iota` | A view of an iota of one axis |
+    | `pkb.cumsum` | One along the last axis, in 32 or 64 bits |
+    | Integer division, remainder and shifts | The same, on operands for which upstream defines them |
+    | `math.absi`, `isnan`, `isinf`, `isfinite` | Comparisons |
+
+    It also clears fast-math and overflow flags, and erases dead ops. Norms,
+    softmax, put, sort and top-k stay for the passes that decompose them.
+  }];
 }
 
 def SimplifyLayoutsPass : FunctionPass<"pkb-simplify-layouts"> {
-  let summary = "To be written";
+  let summary = "Computes each tensor in its plainest shape";
+  let description = [{
+    Tensors that pointwise ops and reshapes connect get one shape, with just the
+    axes that some op tells apart. Views, concats, reductions and collectives
+    follow. A reshape is then left only next to an argument, a result, a
+    collective or a GEMM's operand, where it is free, or between ops whose needs
+    conflict.
+
+    ```mlir
+    %y = pkb.gemm %x, %w : ... -> tensor<16x64xbf16>
+    %z = pkb.view %y ... -> tensor<2x8x64xbf16>
+    %s = arith.addf %z, %residual : tensor<2x8x64xbf16>
+    ```
+
+    becomes
+
+    ```mlir
+    %y = pkb.gemm %x, %w : ... -> tensor<16x64xbf16>
+    %r = pkb.reshape %residual : tensor<2x8x64xbf16> -> tensor<16x64xbf16>
+    %s = arith.addf %y, %r : tensor<16x64xbf16>
+    ```
+
+    A view of a view becomes one view, and a slice of a concat reads only the
+    parts that it reaches. A transpose that just moves a collective's members to
+    or from another axis becomes the collective's axis. Dead ops are erased.
+  }];
 }
 
 def ChoosePrecisionPass : FunctionPass<"pkb-choose-precision"> {
@@ -20,8 +60,8 @@ def ChoosePrecisionPass : FunctionPass<"pkb-choose-precision"> {
   let description = [{
     The GPU's f32 functions are off by up to a few units in the last place. That
     vanishes in a cast to 16 bits, but fails the accuracy rule in an f32 result.
-    A function that reaches one through f32 values alone is marked `precise`, and
-    is then computed in f64.
+    A function that reaches one through f32 and f64 values alone is marked
+    `precise`, and is then computed in f64.
 
     ```mlir
     %y = math.exp %x {precise} : tensor<8xf32>
@@ -31,9 +71,43 @@ def ChoosePrecisionPass : FunctionPass<"pkb-choose-precision"> {
 }
 
 def ShardRowWorkPass : FunctionPass<"pkb-shard-row-work"> {
-  let summary = "To be written";
+  let summary = "Moves row-wise work into the middle of an all-reduce";
+  let description = [{
+    An all-reduce of more than 256 KiB whose first axis divides among its members
+    becomes a reduce-scatter, the work that follows it on this rank's rows, and
+    an all-gather. Pointwise ops, reductions within a row and views that keep
+    rows apart can move. All their other inputs must provably be the same on all
+    members: made from constants, `pkb.replicated` arguments, and results of
+    all-reduces, all-gathers and broadcasts.
+
+    The gather comes where it carries the fewest bytes, and never more than the
+    all-reduce's would. Among equals it comes latest. A value that only moved
+    ops read is not gathered.
+
+    ```mlir
+    %own = pkb.reduce_scatter %x axis 0
+        : tensor<512x512xf32> -> tensor<128x512xf32>
+    %r = pkb.shard %residual axis 0 parts [0, 1, 2, 3]
+        : tensor<512x512xf32> -> tensor<128x512xf32>
+    %sum = arith.addf %own, %r : tensor<128x512xf32>
+    %y = pkb.all_gather %sum axis 0 : tensor<128x512xf32> -> tensor<512x512xf32>
+    ```
+  }];
 }
 
 def ShareExchangesPass : FunctionPass<"pkb-share-exchanges"> {
-  let summary = "To be written";
+  let summary = "Packs small collectives into one";
+  let description = [{
+    Collectives of one kind, reduction, root, element type and groups share an
+    exchange of up to 256 KiB if the same number of collectives lead to each, so
+    that none depends on another. Each member's parts are flattened, padded to
+    16 bytes, concatenated, exchanged and sliced. An uneven all-to-all stays
+    apart.
+
+    ```mlir
+    %both = tensor.concat dim(0) %dw, %db
+        : (tensor<64xf32>, tensor<64xf32>) -> tensor<128xf32>
+    %sums = pkb.all_reduce %both : tensor<128xf32>
+    ```
+  }];
 }

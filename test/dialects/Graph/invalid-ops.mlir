@@ -383,3 +383,11 @@ func.func @f(%x: tensor<8x6xf32>) {
   %0:2 = pkb.top_k %x axis 1 : tensor<8x6xf32> -> tensor<4x2xf32>, tensor<4x2xi32>
   return
 }
+
+// -----
+
+func.func @f(%a: tensor<4x4xf16>) {
+  // expected-error @below {{expected an index along K to start at for each rank}}
+  %0 = pkb.gemm %a, %a {starts = array<i32: 0, 2>} : tensor<4x4xf16>, tensor<4x4xf16> -> tensor<4x4xf16>
+  return
+}

@@ -1,7 +1,10 @@
 pkb_sources(
   CheckSupport.cpp
   ChoosePrecision.cpp
+  Cuts.cpp
+  FoldViews.cpp
   LowerToCore.cpp
+  Shapes.cpp
   ShardRowWork.cpp
   ShareExchanges.cpp
   Simplify.cpp

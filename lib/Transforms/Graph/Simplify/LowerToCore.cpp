@@ -345,8 +345,6 @@ struct LowerToCore : pkb::impl::LowerToCorePassBase<LowerToCore> {
     Block &body = getOperation().front();
     for (Operation &op : llvm::make_early_inc_range(body)) {
       clearFlags(&op);
-      if (isa<linalg::BroadcastOp>(op))
-        continue;
       if (Value lowered = lowerOp(&op)) {
         op.getResult(0).replaceAllUsesWith(lowered);
         op.erase();

@@ -1,0 +1,207 @@
+//===- FoldViews.cpp - Views that their neighbours can absorb -------------===//
+
+#include "Shapes.h"
+#include "Simplify.h"
+
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+using namespace mlir;
+using namespace mlir::pkb;
+
+/// Keeps a long chain of concats from growing quadratically.
+constexpr size_t kMaxFlattenedParts = 64;
+
+/// A link carries shorter runs of elements too slowly to save a transpose.
+constexpr int64_t kLeastRun = 8;
+
+//===----------------------------------------------------------------------===//
+// Concats
+//===----------------------------------------------------------------------===//
+
+/// Reads from just the parts of a concat that `view` reaches. Returns null if
+/// that gains nothing.
+static Value pickParts(GraphBuilder &b, ViewOp view) {
+  auto concat = view.getSource().getDefiningOp<tensor::ConcatOp>();
+  if (!concat)
+    return nullptr;
+  auto axis = static_cast<int64_t>(concat.getDim());
+  int64_t first = view.getOffsets()[axis], last = first;
+  SmallVector<int64_t> walkers;
+  for (auto [walker, size, along, step] :
+       llvm::enumerate(getShape(view), view.getAxes(), view.getSteps())) {
+    if (along == axis) {
+      walkers.push_back(static_cast<int64_t>(walker));
+      last += (size - 1) * step;
+    }
+  }
+
+  struct Part {
+    Value tensor;
+    int64_t begin, end;
+  };
+  SmallVector<Part> reached;
+  int64_t end = 0;
+  for (Value tensor : concat.getInputs()) {
+    int64_t begin = std::exchange(end, end + getShape(tensor)[axis]);
+    if (begin <= last && first < end)
+      reached.push_back({tensor, begin, end});
+  }
+  if (reached.size() > 1 &&
+      (walkers.size() > 1 || reached.size() > kMaxFlattenedParts ||
+       reached.size() == concat.getInputs().size()))
+    return nullptr;
+
+  SmallVector<Value> pieces;
+  SmallVector<int64_t> shape(getShape(view)), offsets(view.getOffsets());
+  for (Part part : reached) {
+    offsets[axis] = first - part.begin;
+    if (reached.size() > 1) {
+      int64_t step = view.getSteps()[walkers.front()];
+      auto countBefore = [&](int64_t index) {
+        return llvm::divideCeilSigned(
+            std::clamp(index, first, last + 1) - first, step);
+      };
+      offsets[axis] += countBefore(part.begin) * step;
+      shape[walkers.front()] = countBefore(part.end) - countBefore(part.begin);
+    }
+    if (!llvm::is_contained(shape, 0))
+      pieces.push_back(
+          b.view(part.tensor, shape, offsets, view.getAxes(), view.getSteps()));
+  }
+  return b.concat(pieces, walkers.empty() ? 0 : walkers.front());
+}
+
+static Value fold(GraphBuilder &b, ViewOp view) {
+  Value folded = b.view(view.getSource(), getShape(view), view.getOffsets(),
+                        view.getAxes(), view.getSteps());
+  while (auto inner = folded.getDefiningOp<ViewOp>()) {
+    Value picked = pickParts(b, inner);
+    if (!picked)
+      break;
+    folded = picked;
+  }
+  return folded;
+}
+
+static Value fold(GraphBuilder &b, tensor::ConcatOp concat) {
+  SmallVector<Value> parts;
+  for (Value part : concat.getInputs()) {
+    auto inner = part.getDefiningOp<tensor::ConcatOp>();
+    if (inner && inner.getDim() == concat.getDim() &&
+        parts.size() + inner.getInputs().size() <= kMaxFlattenedParts)
+      llvm::append_range(parts, inner.getInputs());
+    else
+      parts.push_back(part);
+  }
+  return b.concat(parts, static_cast<int64_t>(concat.getDim()));
+}
+
+//===----------------------------------------------------------------------===//
+// Collectives
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// A view that takes AxXxYxC to AxYxXxC.
+struct Swap {
+  static std::optional<Swap> get(ViewOp view);
+  Swap invert() const { return {y, x, c}; }
+
+  /// If X or Y is the axis of the members, returns the cut at which they are
+  /// stacked afterwards. Their parts stay as they are.
+  std::optional<int64_t> move(Stacking::Side members) const {
+    if (members.copies == x && members.at == y * c)
+      return c;
+    if (members.copies == y && members.at == c)
+      return x * c;
+    return std::nullopt;
+  }
+
+  int64_t x, y, c;
+};
+} // namespace
+
+std::optional<Swap> Swap::get(ViewOp view) {
+  if (view.getType().getNumElements() !=
+      view.getSource().getType().getNumElements())
+    return std::nullopt;
+  FlatView flat(view);
+  ArrayRef<FlatView::Run> runs = flat.runs;
+  int64_t c = 1;
+  if (!runs.empty() && runs.front().stride == 1)
+    c = runs.consume_front().size;
+  if (runs.size() < 2 || runs.size() > 3)
+    return std::nullopt;
+  int64_t x = runs[0].size, y = runs[1].size;
+  if (runs[0].stride != y * c || runs[1].stride != c ||
+      (runs.size() == 3 && runs[2].stride != x * y * c))
+    return std::nullopt;
+  return Swap{x, y, c};
+}
+
+/// Builds the collective `op` on `input`, with the members of its operand, or
+/// else of its result, moved by `swap`. Returns null if it cannot.
+static Value restack(Operation *op, Value input, Swap swap, bool ofOperand) {
+  if (!isa_and_present<CollectiveOpInterface>(op) || touchesHugeTensor(op) ||
+      op->getOperand(0).getDefiningOp<MergeOp>())
+    return nullptr;
+  Stacking stacking = *Stacking::get(op);
+  Stacking::Side &moved = ofOperand ? stacking.operand : stacking.result;
+  Stacking::Side &other = ofOperand ? stacking.result : stacking.operand;
+  std::optional<int64_t> at = swap.move(moved);
+  if (stacking.counts || !at || *at < kLeastRun)
+    return nullptr;
+  moved.at = *at;
+  if (other.copies == 1)
+    other.at = *at;
+  if (std::max(*at, other.at) % std::min(*at, other.at) != 0)
+    return nullptr;
+  stacking.inputSides = {stacking.operand};
+  GraphBuilder b(op->getLoc(), op);
+  return stacking.build(b, input, stacking.operand, {});
+}
+
+/// Frameworks exchange along the first axis only, and transpose the members to
+/// and from there. The collective can take them where they are.
+static void absorbSwap(ViewOp view, Swap swap) {
+  Value source = view.getSource();
+  while (source.hasOneUse() && isReshape(source.getDefiningOp()))
+    source = source.getDefiningOp()->getOperand(0);
+  Operation *producer = source.getDefiningOp();
+  if (source.hasOneUse() && isa_and_present<CollectiveOpInterface>(producer)) {
+    if (Value result = restack(producer, producer->getOperand(0), swap,
+                               /*ofOperand=*/false)) {
+      GraphBuilder b(view.getLoc(), view);
+      return view.replaceAllUsesWith(b.reshape(result, getShape(view)));
+    }
+  }
+
+  SmallVector<Operation *> users(view->getUsers());
+  while (!users.empty()) {
+    Operation *user = users.pop_back_val();
+    if (isReshape(user)) {
+      llvm::append_range(users, user->getUsers());
+    } else if (Value result = restack(user, view.getSource(), swap.invert(),
+                                      /*ofOperand=*/true)) {
+      GraphBuilder b(user->getLoc(), user);
+      user->getResult(0).replaceAllUsesWith(
+          b.reshape(result, getShape(user->getResult(0))));
+      user->erase();
+    }
+  }
+}
+
+void pkb::foldViews(Block &body) {
+  for (Operation &op : llvm::make_early_inc_range(body)) {
+    GraphBuilder b(op.getLoc(), &op);
+    if (auto view = dyn_cast<ViewOp>(op))
+      view.replaceAllUsesWith(fold(b, view));
+    else if (auto concat = dyn_cast<tensor::ConcatOp>(op))
+      concat.replaceAllUsesWith(fold(b, concat));
+  }
+  eraseDeadOps(body);
+
+  for (ViewOp view : llvm::to_vector(body.getOps<ViewOp>()))
+    if (std::optional<Swap> swap = Swap::get(view))
+      absorbSwap(view, *swap);
+  eraseDeadOps(body);
+}
