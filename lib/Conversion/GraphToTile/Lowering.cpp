@@ -33,7 +33,7 @@ Value KernelEmitter::addQueue(int64_t count) {
   Int end = min(wrap(kernel.getBody()->getArgument(1)) - items, count);
   if (current && current.getRanks()) {
     SmallVector<int32_t> runs(getWorldSize(current));
-    for (int32_t rank : *current.getRanks())
+    for (int32_t rank : current.getRanksAttr().asArrayRef())
       runs[rank] = 1;
     end = end * wrap(tile::LookupOp::create(*this, tile::RankOp::create(*this),
                                             runs));

@@ -198,9 +198,12 @@ Group *Grouper::tryToPlace(Loop loop, ArrayRef<OpOperand *> uses,
   bool isSlight = loop.ops == 0;
 
   // The latest group comes first, as it alone can wait for the others.
-  llvm::stable_sort(pinnedUses, [&](OpOperand *a, OpOperand *b) {
-    return getPin(a->get())->group->loop.level >
-           getPin(b->get())->group->loop.level;
+  auto getOrder = [&](OpOperand *use) {
+    return std::pair(-getPin(use->get())->group->loop.level,
+                     use->getOperandNumber());
+  };
+  llvm::sort(pinnedUses, [&](OpOperand *a, OpOperand *b) {
+    return getOrder(a) < getOrder(b);
   });
   SetVector<Group *> homes;
   for (OpOperand *use : pinnedUses) {
