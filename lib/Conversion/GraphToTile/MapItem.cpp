@@ -112,8 +112,8 @@ private:
 
 Int Item::countSteps(int along) const {
   int64_t axis = std::ssize(footprint) - 2 + along;
-  if (axis < 0 ||
-      std::min(footprint[axis].bound, phase.getShape()[axis]) <= step[along])
+  if (axis < 0 || std::min(footprint[axis].bound,
+                           PhaseOp(phase).getShape()[axis]) <= step[along])
     return 1;
   return ceilDiv(footprint[axis].size, step[along]);
 }
@@ -214,8 +214,9 @@ void Item::emitLongStrip(Int strip) {
     for (ReduceAxisOp op : sweep.along)
       inits.push_back(getIdentity(b, op.getKind(), getStepType(op)));
     for (Operation *op : sweep.scans) {
-      RankedTensorType carry =
-          RankedTensorType::Builder(getStepType(op->getResult(0))).setDim(1, 1);
+      RankedTensorType type = getStepType(op->getResult(0));
+      auto carry = RankedTensorType::get(
+          {type.getDimSize(0), 1}, type.getElementType(), type.getEncoding());
       inits.push_back(getIdentity(b, Reduction::Sum, carry));
     }
 
