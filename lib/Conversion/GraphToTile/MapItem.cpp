@@ -121,7 +121,7 @@ Int Item::countSteps(int along) const {
 /// The window ends with the item, whose tile need not be of whole steps.
 Box Item::getBox(Int strip, Int index) const {
   Footprint piece = footprint;
-  for (auto [along, span] : llvm::zip(ArrayRef{1, 0}, llvm::reverse(piece))) {
+  for (auto [along, span] : llvm::zip(std::array{1, 0}, llvm::reverse(piece))) {
     Int skipped = (along == side ? index : strip) * step[along];
     span = {span.first + skipped,
             span.size.isMultipleOf(step[along]) ? step[along]

@@ -1,7 +1,9 @@
-// DEFINE: %{phases} = pkb-opt %s --pkb-split-collectives --pkb-cut-values --pkb-form-phases
+// DEFINE: %{phases} = pkb-opt %s --pkb-decompose-norms --pkb-split-collectives --pkb-stage-operands
 // DEFINE: %{only} = --implicit-check-not=pkb.kernel --implicit-check-not=pkb.phase
-// RUN: %{phases} --pkb-form-kernels | FileCheck %s %{only} --check-prefixes=CHECK,FUSED
-// RUN: %{phases} --pkb-form-kernels=fuse=false | FileCheck %s %{only} --check-prefixes=CHECK,APART
+// RUN: %{phases} --pkb-form-phases --pkb-form-kernels \
+// RUN:   | FileCheck %s %{only} --check-prefixes=CHECK,FUSED
+// RUN: %{phases} --pkb-form-phases=fuse=false --pkb-form-kernels=fuse=false \
+// RUN:   | FileCheck %s %{only} --check-prefixes=CHECK,APART
 
 !t = tensor<8x8xbf16>
 !part = tensor<4x8xbf16>
@@ -36,22 +38,27 @@ module attributes {pkb.world_size = 2 : i32} {
     return %y : !t
   }
 
-  // The sum stays with the GEMM that sends it. The gather goes with the GEMM that receives it.
+  // The gather goes with the GEMM that receives it.
   // CHECK-LABEL: @gather_between_gemms
   // CHECK: pkb.kernel
   // CHECK:   pkb.phase gemm
-  // CHECK:     pkb.send %{{.*}} scatter
-  // CHECK:   pkb.phase rows
+  // APART: pkb.kernel
+  // APART:   pkb.phase map
+  // CHECK:     pkb.send %{{.*}} split
+  // APART:   pkb.phase map
   // CHECK: pkb.kernel
   // CHECK:   pkb.phase rows
-  // CHECK:     pkb.send %{{.*}} gather
+  // APART: pkb.kernel
+  // APART:   pkb.phase map
+  // CHECK:     pkb.send %{{.*}} concat
+  // APART:   pkb.phase map
+  // APART: pkb.kernel
   // CHECK:   pkb.phase gemm
   func.func @gather_between_gemms(%x: !t) -> !t {
     %h = pkb.gemm %x, %x : !t, !t -> !t
     %part = pkb.reduce_scatter %h axis 0 : !t -> !part
-    %once = pkb.rms_norm %part epsilon 1.0e-5 : !part
-    %twice = pkb.layer_norm %once epsilon 1.0e-5 : !part
-    %whole = pkb.all_gather %twice axis 0 : !part -> !t
+    %normed = pkb.rms_norm %part epsilon 1.0e-5 : !part
+    %whole = pkb.all_gather %normed axis 0 : !part -> !t
     %y = pkb.gemm %whole, %x : !t, !t -> !t
     return %y : !t
   }
@@ -63,5 +70,18 @@ module attributes {pkb.world_size = 2 : i32} {
   func.func @collective(%x: !t) -> !t {
     %sum = pkb.all_reduce %x : !t
     return %sum : !t
+  }
+
+  // Neither kernel needs a flag.
+  // CHECK-LABEL: @two_stages
+  // CHECK: pkb.kernel
+  // CHECK:   pkb.phase map
+  // CHECK: pkb.kernel
+  // CHECK:   pkb.phase columns
+  func.func @two_stages(%x: tensor<256x8xf32>) -> tensor<1x8xf32> {
+    %parts = pkb.reduce_axis sum %x axis 0 chunk 64
+        : tensor<256x8xf32> -> tensor<4x8xf32>
+    %sum = pkb.reduce_axis sum %parts axis 0 : tensor<4x8xf32> -> tensor<1x8xf32>
+    return %sum : tensor<1x8xf32>
   }
 }
