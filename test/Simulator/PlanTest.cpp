@@ -38,9 +38,21 @@ static std::string makeGraph(int world, const Twine &arguments,
                        world, arguments.str(), body.str(), result);
 }
 
-/// One collective from %x to %y, along `axis` unless it keeps the type.
-static std::string makeCollective(StringRef kind, const std::string &from,
+/// One collective from %x to %y, along `axis` unless it keeps the type. A
+/// permute sends to the next rank.
+static std::string makeCollective(int world, StringRef kind,
+                                  const std::string &from,
                                   const std::string &to, int axis = 0) {
+  if (kind == "all_to_all")
+    return llvm::formatv("%y = pkb.{0} %x split {1} concat {1} : {2} -> {3}",
+                         kind, axis, from, to);
+  if (kind == "permute") {
+    auto pairs = llvm::map_range(llvm::seq(world), [&](int rank) {
+      return llvm::formatv("[{0}, {1}]", rank, (rank + 1) % world).str();
+    });
+    return llvm::formatv("%y = pkb.permute %x pairs [{0}] : {1}",
+                         llvm::join(llvm::to_vector(pairs), ", "), to);
+  }
   if (from == to)
     return llvm::formatv("%y = pkb.{0} %x : {1}", kind, to);
   return llvm::formatv("%y = pkb.{0} %x axis {1} : {2} -> {3}", kind, axis,
@@ -50,22 +62,22 @@ static std::string makeCollective(StringRef kind, const std::string &from,
 static std::string makeCollectiveGraph(int world, StringRef kind,
                                        const std::string &from,
                                        const std::string &to, int axis = 0) {
-  return makeGraph(world, "%x: " + from, makeCollective(kind, from, to, axis),
-                   to);
+  return makeGraph(world, "%x: " + from,
+                   makeCollective(world, kind, from, to, axis), to);
 }
 
-/// A GEMM of sizes M, N and K, and a sum of its result over all ranks.
-static std::string makeSummedGemm(int world, StringRef kind,
-                                  std::array<int, 3> sizes, int axis = 0) {
+/// A GEMM of sizes M, N and K, and a collective of its result.
+static std::string makeSentGemm(int world, StringRef kind,
+                                std::array<int, 3> sizes, int axis = 0) {
   auto [m, n, k] = sizes;
   std::string lhs = getType(m, k), rhs = getType(n, k), partial = getType(m, n);
   std::string part = axis == 0 ? getType(m / world, n) : getType(m, n / world);
-  std::string result = kind == "all_reduce" ? partial : part;
+  std::string result = kind == "reduce_scatter" ? part : partial;
   return makeGraph(
       world, "%a: " + lhs + ", %b: " + rhs,
       llvm::formatv("%x = pkb.gemm %a, %b transposed : {0}, {1} -> {2} {3}",
                     lhs, rhs, partial,
-                    makeCollective(kind, partial, result, axis)),
+                    makeCollective(world, kind, partial, result, axis)),
       result);
 }
 
@@ -115,7 +127,8 @@ protected:
     }
   }
 
-  bool overlapsGather(int world, ArtifactTransport transport, bool fuse);
+  bool overlapsGemm(int world, StringRef kind, ArtifactTransport transport,
+                    bool fuse);
   double getShareBeforeSending(int world, StringRef kind,
                                ArtifactTransport transport, bool fuse);
   void expectEarlyTransfers(const std::string &graph, size_t mostLaunches);
@@ -230,16 +243,18 @@ static std::vector<ResultTile> getResultTiles(ModuleOp module, int rank) {
 /// Whether, with any one rank stopped, each other rank multiplies its own shard
 /// and every tile before the first that needs the stopped one. A transfer also
 /// waits for the ranks that it sends to, so on NCCL only the own shard counts.
-bool Plans::overlapsGather(int world, ArtifactTransport transport, bool fuse) {
+bool Plans::overlapsGemm(int world, StringRef kind, ArtifactTransport transport,
+                         bool fuse) {
   constexpr int kRows = 256, kColumns = 320, kShardBytes = kRows * kColumns * 2;
-  std::string shard = getType(kRows, 64), whole = getType(world * kRows, 64);
+  std::string whole = getType(world * kRows, 64);
+  std::string sent = kind == "all_gather" ? getType(kRows, 64) : whole;
   std::string weight = getType(64, kColumns);
   std::string result = getType(world * kRows, kColumns);
+  std::string collective = makeCollective(world, kind, sent, whole);
   ModuleOp module = lower(
-      makeGraph(world, "%x: " + shard + ", %w: " + weight,
-                llvm::formatv("%a = pkb.all_gather %x axis 0 : {0} -> {1} "
-                              "%y = pkb.gemm %a, %w : {1}, {2} -> {3}",
-                              shard, whole, weight, result),
+      makeGraph(world, "%x: " + sent + ", %w: " + weight,
+                llvm::formatv("%a{0} %y = pkb.gemm %a, %w : {1}, {2} -> {3}",
+                              collective.substr(2), whole, weight, result),
                 result),
       transport, fuse);
 
@@ -262,6 +277,8 @@ bool Plans::overlapsGather(int world, ArtifactTransport transport, bool fuse) {
       bool isBeforeStopped = transport == kPeer;
       for (auto [item, first, last] : getResultTiles(module, rank)) {
         auto needs = [&](int shard) {
+          if (kind == "permute")
+            return (shard + 1) % world == rank;
           return first / kShardBytes <= shard && shard <= last / kShardBytes;
         };
         isBeforeStopped &= !needs(stopped);
@@ -274,23 +291,28 @@ bool Plans::overlapsGather(int world, ArtifactTransport transport, bool fuse) {
   return true;
 }
 
-TEST_F(Plans, GatherOverlapsItsGemm) {
+TEST_F(Plans, ArrivalOverlapsItsGemm) {
   for (int world : kWorlds) {
-    for (ArtifactTransport transport : {kPeer, kNccl}) {
-      SCOPED_TRACE(llvm::formatv("{0} ranks, {1}", world,
-                                 transport == kPeer ? "peer" : "nccl")
-                       .str());
-      EXPECT_TRUE(overlapsGather(world, transport, /*fuse=*/true));
-      EXPECT_FALSE(overlapsGather(world, transport, /*fuse=*/false));
+    for (const char *kind : {"all_gather", "all_to_all"}) {
+      for (ArtifactTransport transport : {kPeer, kNccl}) {
+        SCOPED_TRACE(llvm::formatv("{0} on {1} ranks, {2}", kind, world,
+                                   transport == kPeer ? "peer" : "nccl")
+                         .str());
+        EXPECT_TRUE(overlapsGemm(world, kind, transport, /*fuse=*/true));
+        EXPECT_FALSE(overlapsGemm(world, kind, transport, /*fuse=*/false));
+      }
     }
   }
+  // A rank multiplies what its source sends, though its own target is stopped.
+  EXPECT_TRUE(overlapsGemm(3, "permute", kPeer, /*fuse=*/true));
+  EXPECT_FALSE(overlapsGemm(3, "permute", kPeer, /*fuse=*/false));
 }
 
 /// The largest share of its products that a rank finishes before it sends.
 double Plans::getShareBeforeSending(int world, StringRef kind,
                                     ArtifactTransport transport, bool fuse) {
   ModuleOp module =
-      lower(makeSummedGemm(world, kind, {3072, 512, 8}), transport, fuse);
+      lower(makeSentGemm(world, kind, {3072, 512, 8}), transport, fuse);
 
   std::vector<int> products(world);
   std::vector<std::optional<int>> productsAtFirstSend(world);
@@ -311,7 +333,8 @@ double Plans::getShareBeforeSending(int world, StringRef kind,
 
 TEST_F(Plans, SendingStartsBeforeAQuarterOfTheProducts) {
   for (int world : kWorlds) {
-    for (const char *kind : {"reduce_scatter", "all_reduce"}) {
+    for (const char *kind :
+         {"reduce_scatter", "all_reduce", "all_to_all", "permute"}) {
       for (ArtifactTransport transport : {kPeer, kNccl}) {
         SCOPED_TRACE(llvm::formatv("{0} on {1} ranks, {2}", kind, world,
                                    transport == kPeer ? "peer" : "nccl")
@@ -361,16 +384,16 @@ TEST_F(Plans, TransfersStartEarlyInFewLaunches) {
   for (const char *name : {"gemm_rs", "gemm_ar"})
     expectEarlyTransfers(getExample(name), kMostLaunches);
   // More waves of tiles in a part than rows of them.
-  expectEarlyTransfers(makeSummedGemm(2, "reduce_scatter", {768, 65536, 1024}),
+  expectEarlyTransfers(makeSentGemm(2, "reduce_scatter", {768, 65536, 1024}),
                        kMostLaunches);
   for (int world : kWorlds) {
     for (auto [m, n] : {std::pair(8192, 4096), {8011, 4001}, {1001, 777}}) {
-      expectEarlyTransfers(makeSummedGemm(world, "all_reduce", {m, n, 64}),
+      expectEarlyTransfers(makeSentGemm(world, "all_reduce", {m, n, 64}),
                            kMostLaunches);
       for (int axis : {0, 1})
         expectEarlyTransfers(
-            makeSummedGemm(world, "reduce_scatter",
-                           {m / world * world, n / world * world, 64}, axis),
+            makeSentGemm(world, "reduce_scatter",
+                         {m / world * world, n / world * world, 64}, axis),
             kMostLaunches);
     }
   }

@@ -218,7 +218,8 @@ void Channel::await(Emitter &b, const Feed &feed, PhaseOp phase,
   };
 
   Span senders = peers.getSources(footprint);
-  if (!ownSource)
+  // A GEMM never asks for the part that it has as `own`.
+  if (!send.getSkipSelf() || (phase && !send.sums()))
     return awaitSenders(senders);
   Int me = peers.getMember();
   awaitSenders(senders.clip(0, me));

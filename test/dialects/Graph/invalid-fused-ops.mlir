@@ -3,7 +3,7 @@
 module attributes {pkb.world_size = 2 : i32} {
   func.func @f(%x: tensor<8xf32>, %y: tensor<8xf32>) {
     // expected-error @below {{expected a route, a kind and an id exactly if it crosses ranks}}
-    %c = pkb.send %x by sum : tensor<8xf32> -> <tensor<8xf32>>
+    %c = pkb.send %x by sum local : tensor<8xf32> -> <tensor<8xf32>>
     return
   }
 }

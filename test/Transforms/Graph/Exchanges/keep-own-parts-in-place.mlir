@@ -3,6 +3,8 @@
 // RUN: pkb-opt %s --split-input-file --pkb-fuse=transport=nccl | FileCheck %s --check-prefix=NCCL
 
 // NCCL-NOT: in_place
+// NCCL: split 0 concat 0 via nccl in_place
+// NCCL: split 0 by sum via nccl skip_self
 
 // CHECK-LABEL: @returned
 // CHECK: pkb.send {{.*}} concat 0 via peer in_place
@@ -38,5 +40,29 @@ module attributes {pkb.world_size = 4 : i32} {
   func.func @tile_spans_parts(%x: tensor<255x256xf16>) -> tensor<1020x256xf16> {
     %y = pkb.all_gather %x axis 0 : tensor<255x256xf16> -> tensor<1020x256xf16>
     return %y : tensor<1020x256xf16>
+  }
+}
+
+// -----
+
+// CHECK-LABEL: @all_to_all
+// CHECK: split 0 concat 0 via peer in_place
+module attributes {pkb.world_size = 4 : i32} {
+  func.func @all_to_all(%x: tensor<1024x256xf16>) -> tensor<1024x256xf16> {
+    %y = pkb.all_to_all %x split 0 concat 0 : tensor<1024x256xf16> -> tensor<1024x256xf16>
+    return %y : tensor<1024x256xf16>
+  }
+}
+
+// -----
+
+// CHECK-LABEL: @reduce_scatter
+// CHECK-SAME: (%[[X:.*]]: tensor<1024x256xf16>)
+// CHECK: pkb.send %[[X]] split 0 by sum via peer skip_self
+// CHECK: pkb.receive %{{.*}} own(%[[X]] :
+module attributes {pkb.world_size = 4 : i32} {
+  func.func @reduce_scatter(%x: tensor<1024x256xf16>) -> tensor<256x256xf16> {
+    %y = pkb.reduce_scatter %x axis 0 : tensor<1024x256xf16> -> tensor<256x256xf16>
+    return %y : tensor<256x256xf16>
   }
 }

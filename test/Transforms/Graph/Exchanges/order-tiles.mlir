@@ -68,6 +68,33 @@ module attributes {pkb.world_size = 4 : i32} {
     return %y : !w
   }
 
+  // Rank 0 sends rows 100 on to rank 1, and rank 3 starts with what it sends to rank 0.
+  // CHECK-LABEL: @uneven_parts
+  // CHECK: order_starts = array<i32: 1, 4, 0, 0>
+  func.func @uneven_parts(%x: !whole) -> !pkb.channel<!whole> {
+    %channel = pkb.phase map -> !pkb.channel<!whole> attributes {tile = array<i64: 64, 64>} {
+      %sent = pkb.send %x split 0 concat 0
+          sizes [[100, 5, 5, 5], [128, 128, 1, 1], [0, 0, 0, 9], [7, 7, 7, 7]]
+          via peer {id = 0, kind = "all_to_all"} : !whole -> <!whole>
+      pkb.yield %sent : !pkb.channel<!whole>
+    }
+    return %channel : !pkb.channel<!whole>
+  }
+
+  // The joined rows become 8 batches, of which each member gives 2.
+  // CHECK-LABEL: @through_a_view
+  // CHECK: order_axis = 1 : i64, order_starts = array<i32: 0, 2, 4, 6>
+  func.func @through_a_view(%x: !part) -> tensor<128x8x64xbf16> {
+    %channel = pkb.send %x concat 0 via peer {id = 0, kind = "gather"} : !part -> <!whole>
+    %y = pkb.phase map -> tensor<128x8x64xbf16> attributes {tile = array<i64: 1, 64>} {
+      %whole = pkb.receive %channel : !whole
+      %batches = pkb.view %whole offsets [0, 0] axes [0, 0, 1] steps [1, 128, 1]
+          : !whole -> tensor<128x8x64xbf16>
+      pkb.yield %batches : tensor<128x8x64xbf16>
+    }
+    return %y : tensor<128x8x64xbf16>
+  }
+
   // One wave is a square: 16 by 8 tiles on 132 SMs, and 8 by 4 on a quarter of them.
   // CHECK-LABEL: @runs
   // WHOLE: order_run = 16

@@ -1,9 +1,9 @@
-// DEFINE: %{rest} = --pkb-cut-values --pkb-form-phases --pkb-form-kernels --pkb-relay-gathers
+// DEFINE: %{rest} = --pkb-stage-operands --pkb-form-phases --pkb-form-kernels --pkb-relay-gathers
 // RUN: pkb-opt %s --pkb-split-collectives %{rest} | FileCheck %s --implicit-check-not=relay
 // RUN: pkb-opt %s --pkb-split-collectives=transport=nccl %{rest} \
 // RUN:   | FileCheck %s --check-prefix=NCCL --implicit-check-not=relay
 
-// NCCL: gather axis 0 via nccl
+// NCCL: concat 0 via nccl
 
 !t = tensor<8x8xbf16>
 !part = tensor<4x8xbf16>
@@ -12,7 +12,7 @@ module attributes {pkb.world_size = 2 : i32} {
   // CHECK-LABEL: @argument
   // CHECK-SAME: (%[[X:.*]]: tensor<4x8xbf16>,
   // CHECK:      %[[CHANNEL:.*]] = pkb.phase relay
-  // CHECK-NEXT:   pkb.send %[[X]] gather
+  // CHECK-NEXT:   pkb.send %[[X]] concat 0
   // CHECK:      pkb.phase gemm
   // CHECK-NEXT:   pkb.receive %[[CHANNEL]]
   func.func @argument(%x: !part, %w: !t) -> !t {
@@ -22,17 +22,17 @@ module attributes {pkb.world_size = 2 : i32} {
   }
 
   // CHECK-LABEL: @computed
-  // CHECK:      %[[LOCAL:.*]] = pkb.phase rows -> !pkb.channel<tensor<4x8xbf16>>
-  // CHECK-NEXT:   %[[NORM:.*]] = pkb.rms_norm
-  // CHECK-NEXT:   pkb.send %[[NORM]] local
+  // CHECK:      %[[LOCAL:.*]] = pkb.phase map -> !pkb.channel<tensor<4x8xbf16>>
+  // CHECK-NEXT:   %[[NEGATIVE:.*]] = arith.negf
+  // CHECK-NEXT:   pkb.send %[[NEGATIVE]] local
   // CHECK:      %[[CHANNEL:.*]] = pkb.phase relay
   // CHECK-NEXT:   %[[STORED:.*]] = pkb.receive %[[LOCAL]]
-  // CHECK-NEXT:   pkb.send %[[STORED]] gather
+  // CHECK-NEXT:   pkb.send %[[STORED]] concat 0
   // CHECK:      pkb.phase gemm
   // CHECK-NEXT:   pkb.receive %[[CHANNEL]]
   func.func @computed(%x: !part, %w: !t) -> !t {
-    %norm = pkb.rms_norm %x epsilon 1.0e-5 : !part
-    %whole = pkb.all_gather %norm axis 0 : !part -> !t
+    %negative = arith.negf %x : !part
+    %whole = pkb.all_gather %negative axis 0 : !part -> !t
     %y = pkb.gemm %whole, %w : !t, !t -> !t
     return %y : !t
   }
@@ -46,6 +46,17 @@ module attributes {pkb.world_size = 2 : i32} {
     %whole = pkb.all_gather %x axis 0 : !part -> !t
     %y = pkb.gemm %whole, %w : !t, !t -> !t
     return %y, %x : !t, !part
+  }
+
+  // CHECK-LABEL: @any_send_without_a_reduction
+  // CHECK:      pkb.phase relay
+  // CHECK-NEXT:   pkb.view
+  // CHECK-NEXT:   pkb.send %{{.*}} split 0 concat 1
+  func.func @any_send_without_a_reduction(%x: !t, %w: tensor<16x8xbf16>) -> !part {
+    %turned = pkb.view %x offsets [0, 0] axes [1, 0] steps [1, 1] : !t -> !t
+    %mixed = pkb.all_to_all %turned split 0 concat 1 : !t -> tensor<4x16xbf16>
+    %y = pkb.gemm %mixed, %w : tensor<4x16xbf16>, tensor<16x8xbf16> -> !part
+    return %y : !part
   }
 
   // CHECK-LABEL: @sum_before_and_gather_after

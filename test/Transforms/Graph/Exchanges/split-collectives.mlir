@@ -73,4 +73,57 @@ module attributes {pkb.world_size = 4 : i32} {
     %sum = pkb.all_reduce %x : !fives
     return %sum : !fives
   }
+
+  // CHECK-LABEL: @from_a_root
+  // CHECK: %[[ALL:.*]] = pkb.send %{{.*}} from 1 via [[ROUTE]] {id = 0 : i64, kind = "broadcast", ranks = array<i32: 1>}
+  // CHECK-NEXT: %[[COPY:.*]] = pkb.receive %[[ALL]]
+  // CHECK-NEXT: pkb.send %[[COPY]] split 0 from 2 via [[ROUTE]] {id = 1 : i64, kind = "scatter", ranks = array<i32: 2>}
+  // CHECK-NOT: arith.select
+  func.func @from_a_root(%x: tensor<4xi8>) -> tensor<1xi8> {
+    %copy = pkb.broadcast %x root 1 : tensor<4xi8>
+    %part = pkb.scatter %copy axis 0 root 2 : tensor<4xi8> -> tensor<1xi8>
+    return %part : tensor<1xi8>
+  }
+
+  // The root owns no part, and the others get zeros.
+  // CHECK-LABEL: @large_reduce
+  // CHECK: pkb.send %{{.*}} split 0 by max sizes {{\[}}[30000, 0, 30000, 30000], [30000, 0,
+  // CHECK: %[[GATHER:.*]] = pkb.send %{{.*}} concat 0 sizes {{.*}}, [0, 0, 0, 0], {{.*}} to 1 via {{.*}} ranks = array<i32: 0, 2, 3>}
+  // CHECK: %[[WHOLE:.*]] = pkb.receive %[[GATHER]]
+  // CHECK: pkb.by_rank [0, 90000, 0, 0]
+  // CHECK: arith.select %{{.*}}, %[[WHOLE]],
+  func.func @large_reduce(%x: tensor<90000xf32>) -> tensor<90000xf32> {
+    %y = pkb.reduce %x root 1 by max : tensor<90000xf32>
+    return %y : tensor<90000xf32>
+  }
+
+  // Only rank 1 needs the result, so nobody needs zeros.
+  // CHECK-LABEL: @needed_only_by_its_target
+  // CHECK: %[[SENT:.*]] = pkb.send %{{.*}} pairs {{\[}}[0, 1]] via {{.*}} ranks = array<i32: 0>}
+  // CHECK-NEXT: %[[Y:.*]] = pkb.receive %[[SENT]]
+  // CHECK-NEXT: return %[[Y]]
+  func.func @needed_only_by_its_target(%x: tensor<4xf32>)
+      -> (tensor<4xf32> {pkb.ranks = array<i32: 1>}) {
+    %y = pkb.permute %x pairs [[0, 1]] : tensor<4xf32>
+    return %y : tensor<4xf32>
+  }
+
+  // CHECK-LABEL: @merged
+  // CHECK-SAME: (%[[A:.*]]: tensor<4xf32>, %[[B:.*]]: tensor<4xf32>)
+  // CHECK: %[[FIRST:.*]] = pkb.send %[[A]] by sum via {{.*}} ranks = array<i32: 2>}
+  // CHECK: %[[REST:.*]] = pkb.send %[[B]] by sum via {{.*}} ranks = array<i32: 0, 1, 3>}
+  // CHECK: pkb.receive %[[FIRST]], %[[REST]]
+  func.func @merged(%a: tensor<4xf32>, %b: tensor<4xf32>) -> tensor<4xf32> {
+    %x = pkb.merge %a, %b ranks [[2], [0, 1, 3]] : tensor<4xf32>
+    %y = pkb.all_reduce %x : tensor<4xf32>
+    return %y : tensor<4xf32>
+  }
+
+  // CHECK-LABEL: @barrier
+  // CHECK: pkb.send %{{.*}} by sum groups {{\[}}[3, 1]] via {{.*}}kind = "barrier"
+  // CHECK-NEXT: return
+  func.func @barrier() {
+    pkb.barrier groups [[3, 1]]
+    return
+  }
 }
