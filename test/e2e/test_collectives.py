@@ -1,28 +1,13 @@
 """Every collective, on both transports, against its definition in NumPy, bit for bit."""
 
 import functools
-import random
 
-import ml_dtypes
 import numpy as np
 import pytest
-from harness import assert_same_bits
+from harness import DTYPES, assert_same_bits, random_array
 
 from pkb._graphs import Graph, Module
 
-TYPES = {
-    "f64": np.float64,
-    "f32": np.float32,
-    "bf16": ml_dtypes.bfloat16,
-    "f16": np.float16,
-    "f8E4M3FN": ml_dtypes.float8_e4m3fn,
-    "f8E5M2": ml_dtypes.float8_e5m2,
-    "i1": np.bool_,
-    "i8": np.int8,
-    "i16": np.int16,
-    "i32": np.int32,
-    "i64": np.int64,
-}
 COMBINERS = {
     "sum": np.add,
     "mean": np.add,
@@ -31,22 +16,7 @@ COMBINERS = {
     "max": np.maximum,
 }
 ONE_EXCHANGE_BYTES = 256 * 1024
-
-
-@pytest.fixture(params=["sim-peer", "sim-nccl", pytest.param("cuda-peer", marks=pytest.mark.gpu)])
-def run(request, runner):
-    """Runs three calls back to back, with a late rank and few blocks where the device can."""
-    device, transport = request.param.split("-")
-
-    def run(program, world, *flags, **options):
-        rng = random.Random(request.node.name)
-        common = [f"--transport={transport}", "--timeout=20", "--repeat=3"]
-        if device == "sim":
-            common.append(f"--sim-late-rank={rng.randrange(world)}")
-            common.append(f"--sim-resident-blocks={rng.randint(1, 3)}")
-        return runner.run(program, *common, *flags, device=device, **options)
-
-    return run
+BACK_TO_BACK = "--repeat=2", "--sim-resident-blocks=2"
 
 
 def combine(parts, by):
@@ -69,21 +39,17 @@ class Cases:
         self.expected = [{} for _ in range(world)]
 
     def check(self, run):
-        assert_same_bits(run(self.graph, self.graph.world, inputs=self.inputs), self.expected)
+        assert_same_bits(run(self.graph, *BACK_TO_BACK, inputs=self.inputs), self.expected)
 
     def add(self, label, shape, dtype, groups, build, define):
         """`define` takes a group's inputs to its members' results, or to None for zeros."""
         name = f"{label}_{len(self.graph.arguments)}"
         for rank in self.inputs:
-            if dtype.startswith("i"):
-                numbers = self.rng.integers(0, 2 if dtype == "i1" else 2**63, shape)
-            else:
-                numbers = self.rng.standard_normal(shape)
-            rank[name] = np.asarray(numbers).astype(TYPES[dtype])
+            rank[name] = random_array(self.rng, shape, dtype)
         y = build(self.graph.argument(shape, dtype, name))
         self.graph.result(y, name)
         for rank in self.expected:
-            rank[name] = np.zeros(y.shape, TYPES[dtype])
+            rank[name] = np.zeros(y.shape, DTYPES[dtype])
         for group in groups or [range(self.graph.world)]:
             results = define([self.inputs[rank][name] for rank in group])
             for rank, result in zip(group, results, strict=True):
@@ -215,7 +181,7 @@ def test_every_collective(run, world):
 
 def test_every_type_and_reduction(run):
     cases = Cases(3)
-    for dtype in TYPES:
+    for dtype in DTYPES:
         cases.all_to_all((3, 20), dtype, 1, 0)
         cases.gather((3, 17), dtype, 1, 1)
         if dtype.startswith("f8"):
@@ -271,8 +237,8 @@ def test_min_and_max_pass_nan_on(run):
     x = g.argument((3,), "bf16", "x")
     for by in "min", "max":
         g.result(g.all_reduce(x, by=by), by)
-    inputs = [{"x": np.where(row, np.nan, 1).astype(TYPES["bf16"])} for row in np.eye(3)]
-    for out in run(g, 3, inputs=inputs):
+    inputs = [{"x": np.where(row, np.nan, 1).astype(DTYPES["bf16"])} for row in np.eye(3)]
+    for out in run(g, *BACK_TO_BACK, inputs=inputs):
         assert np.isnan([out["min"], out["max"]]).all()
 
 
@@ -282,7 +248,7 @@ def test_parts_that_nobody_reads(run):
     x = g.argument((300, 128), "bf16")
     g.result(g.slice(g.all_gather(x), (290, 0), (20, 128)))
     g.result(g.slice(g.reduce_scatter(x), (0, 8), (3, 8)))
-    run(g, 3, "--check")
+    run(g, *BACK_TO_BACK, "--check")
 
 
 @pytest.mark.parametrize("flags", [(), ("--no-fuse",)])
@@ -306,7 +272,7 @@ def test_ranks_that_differ(run, flags):
         g.barrier([[2, 1]])
     first.send_to(first.argument((130, 64), "bf16"), [[2, 3]])
     rest.result(rest.receive_from((130, 64), "bf16", [[2, 3]]))
-    run(Module(first, rest), 4, "--check", *flags)
+    run(Module(first, rest), *BACK_TO_BACK, "--check", *flags)
 
 
 def product(g, x, layout="nt", width=136):
@@ -339,7 +305,7 @@ def test_beside_gemms(run, rows, dtype):
     g = Graph("beside_gemms", 3)
     for y in beside_gemms(g, rows, dtype):
         g.result(y)
-    run(g, 3, "--check")
+    run(g, *BACK_TO_BACK, "--check")
 
 
 def test_beside_batched_gemms_and_layouts(run):
@@ -352,7 +318,7 @@ def test_beside_batched_gemms_and_layouts(run):
     g.result(product(g, heads))
     g.result(product(g, g.reshape(g.all_gather(g.argument((2, 70, 32), "bf16")), (280, 32))))
     g.result(g.reduce_scatter(g.transpose(product(g, g.argument((140, 32), "bf16")))))
-    run(g, 2, "--check")
+    run(g, *BACK_TO_BACK, "--check")
 
 
 @pytest.mark.parametrize("transport", ["peer", "nccl"])

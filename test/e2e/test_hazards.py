@@ -10,19 +10,6 @@ from pkb._graphs import Graph
 ONE_EXCHANGE_BYTES = 256 * 1024
 
 
-@pytest.fixture(params=["sim-peer", "sim-nccl", pytest.param("cuda-peer", marks=pytest.mark.gpu)])
-def run(request, runner):
-    """Runs a graph with rank 1 late, where the device can arrange that."""
-    device, transport = request.param.split("-")
-
-    def run(graph, *flags, **options):
-        late = f"--sim-late-rank={1 % graph.world}"
-        common = f"--transport={transport}", "--timeout=20", late
-        return runner.run(graph, *common, *flags, device=device, **options)
-
-    return run
-
-
 def test_tile_that_spans_ranks(runner, run):
     g = Graph("spans", 2)
     weight = g.argument((136, 64), "bf16", "weight")
@@ -55,7 +42,8 @@ def test_variance_of_a_row_far_from_zero(run):
 def test_data_that_could_be_taken_for_a_flag(run, world):
     g = Graph("special", world)
     inputs = [{} for _ in range(world)]
-    for dtype, numpy_type in DTYPES.items():
+    floats = {dtype: DTYPES[dtype] for dtype in ("bf16", "f16", "f32", "f64")}
+    for dtype, numpy_type in floats.items():
         word = np.dtype(f"u{np.dtype(numpy_type).itemsize}")
         ones = np.iinfo(word).max
         sign = ones // 2 + 1
@@ -68,15 +56,20 @@ def test_data_that_could_be_taken_for_a_flag(run, world):
         x = g.argument(inputs[0][dtype].shape, dtype, dtype)
         g.result(g.all_gather(x), f"gathered_{dtype}")
         g.result(g.all_reduce(x), f"sum_{dtype}")
+        g.result(g.broadcast_from(x, world - 1), f"broadcast_{dtype}")
+        g.result(g.all_to_all(g.all_to_all(x)), f"returned_{dtype}")
 
-    for out in run(g, "--repeat=3", inputs=inputs):
-        for dtype, numpy_type in DTYPES.items():
+    for own, out in zip(inputs, run(g, "--repeat=3", inputs=inputs), strict=True):
+        for dtype, numpy_type in floats.items():
             parts = [rank[dtype] for rank in inputs]
             np.testing.assert_array_equal(
                 bits(out[f"gathered_{dtype}"]), bits(np.concatenate(parts))
             )
+            np.testing.assert_array_equal(bits(out[f"broadcast_{dtype}"]), bits(parts[-1]))
+            np.testing.assert_array_equal(bits(out[f"returned_{dtype}"]), bits(own[dtype]))
             with np.errstate(invalid="ignore"):
-                total = np.cumsum(np.array(parts).astype(np.float32), axis=0)[-1]
+                wide = np.float64 if dtype == "f64" else np.float32
+                total = np.cumsum(np.array(parts).astype(wide), axis=0)[-1]
                 nan = np.isnan(total)
                 np.testing.assert_array_equal(np.isnan(out[f"sum_{dtype}"]), nan)
             np.testing.assert_array_equal(
