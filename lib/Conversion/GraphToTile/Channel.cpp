@@ -255,9 +255,11 @@ SmallVector<Value> Channel::loadTerms(Emitter &b, const Box &box) const {
   Int me = getMember(b);
   Storage part = *ownSource;
   int64_t axis = send.getSplitAttr().getInt();
-  part.offset = me.widen() * (send.getPartSize() * part.strides[axis]);
-  part.shape = storage.shape;
-  Value own = part.load(b, box);
+  int64_t size = send.getPartSize(), whole = part.shape[axis];
+  part.offset = me.widen() * (size * part.strides[axis]);
+  Value own = part.load(b, whole == size * send.getGroupSize()
+                               ? box
+                               : box.clip(b, axis, 0, whole - me * size));
   return llvm::map_to_vector(members, [&](int64_t member) -> Value {
     Value isOwn = b.equal(me, member);
     Box wanted = box;

@@ -53,8 +53,9 @@ static bool canAddOwnPart(SendOp send) {
   if (!send.sums() || !send.getSplit() || send.getSizes() ||
       !isa<BlockArgument>(send.getInput()))
     return false;
-  // A part of any axis but the first is not dense.
-  return send.getSplit() == 0U ||
+  // Only a whole part of the first axis is dense.
+  return (send.getSplit() == 0U &&
+          send.getInput().getType().getDimSize(0) % send.getGroupSize() == 0) ||
          llvm::none_of(send.getReceivers(), isReadFlat);
 }
 
