@@ -11,6 +11,14 @@ from pkb._graphs import Graph, Module
 SHAPE = (24, 40)
 
 
+@pytest.fixture
+def check(run):
+    def check(*functions, **options):
+        return run(Module(*functions), "--repeat=2", "--check", **options)
+
+    return check
+
+
 def add(graph, a, b):
     return graph.map("arith.addf", a, b)
 
@@ -19,7 +27,7 @@ def layer(graph, x, width):
     return graph.map("math.tanh", graph.gemm(x, graph.argument((width, x.dims[1]), "bf16")))
 
 
-def test_pipeline(run):
+def test_pipeline(check):
     first = Graph("first", 4, [0])
     first.send_to(layer(first, first.argument((24, 16), "bf16"), 40), [[0, 1]])
     middle = Graph("middle", 4, [1, 2])
@@ -28,22 +36,22 @@ def test_pipeline(run):
     middle.result(hidden, "hidden")
     last = Graph("last", 4, [3])
     last.result(layer(last, last.receive_from(SHAPE, "bf16", [[2, 3]]), 8), "y")
-    outputs = run(last, middle, first)
+    outputs = check(last, middle, first)
     assert [list(tensors) for tensors in outputs] == [[], ["hidden"], ["hidden"], ["y"]]
 
 
-def test_pipeline_of_parallel_stages(run):
+def test_pipeline_of_parallel_stages(check):
     pairs = [[0, 2], [1, 3], [2, 4], [3, 5]]
     graph = Graph("stage", 6)
     x = add(graph, graph.receive_from(SHAPE, "f32", pairs), graph.argument(SHAPE, "f32", "x"))
     y = graph.all_reduce(x, [[0, 1], [2, 3], [4, 5]])
     graph.send_to(y, pairs)
     graph.result(y, "y")
-    outputs = run(graph, inputs=[{"x": np.full(SHAPE, rank, np.float32)} for rank in range(6)])
+    outputs = check(graph, inputs=[{"x": np.full(SHAPE, rank, np.float32)} for rank in range(6)])
     assert [set(tensors["y"].flat) for tensors in outputs] == [{1}, {1}, {7}, {7}, {23}, {23}]
 
 
-def test_halo_ends(run):
+def test_halo_ends(check):
     """The end ranks have one neighbour, and so fewer rows in their results."""
 
     def function(name, ranks):
@@ -59,12 +67,12 @@ def test_halo_ends(run):
 
     whole = np.arange(96 * 40, dtype=np.float32).reshape(96, 40)
     functions = function("top", [0]), function("middle", [1, 2]), function("bottom", [3])
-    outputs = run(*functions, inputs=[{"x": part} for part in np.split(whole, 4)])
+    outputs = check(*functions, inputs=[{"x": part} for part in np.split(whole, 4)])
     for rank, tensors in enumerate(outputs):
         np.testing.assert_array_equal(tensors["y"], whole[max(24 * rank - 1, 0) : 24 * rank + 25])
 
 
-def test_root_with_its_own_signature(run):
+def test_root_with_its_own_signature(check):
     root = Graph("root", 3, [1])
     part = root.scatter(root.argument((72, 40), "f32", "all"), root=1)
     root.result(root.reduce_to(part, root=1, by="max"), "most")
@@ -74,10 +82,10 @@ def test_root_with_its_own_signature(run):
     rank = workers.cast(workers.splat(workers.rank(), SHAPE), "f32")
     workers.reduce_to(add(workers, part, rank), root=1, by="max")
     workers.gather(add(workers, part, workers.argument(SHAPE, "f32", "bias")), root=1)
-    assert [sorted(tensors) for tensors in run(root, workers)] == [[], ["most", "sums"], []]
+    assert [sorted(tensors) for tensors in check(root, workers)] == [[], ["most", "sums"], []]
 
 
-def test_overlapping_groups(run):
+def test_overlapping_groups(check):
     """The middle rank passes the left pair's sum on to the right pair."""
     functions = [Graph(f"rank{rank}", 3, [rank]) for rank in range(3)]
     for rank, graph in enumerate(functions):
@@ -85,21 +93,21 @@ def test_overlapping_groups(run):
         for group in [0, 1], [1, 2]:
             x = graph.all_reduce(x, [group]) if rank in group else x
         graph.result(x, "y")
-    outputs = run(*functions, inputs=[{"x": np.full(SHAPE, 2**r, np.float32)} for r in range(3)])
+    outputs = check(*functions, inputs=[{"x": np.full(SHAPE, 2**r, np.float32)} for r in range(3)])
     assert [set(tensors["y"].flat) for tensors in outputs] == [{3}, {7}, {7}]
 
 
-def test_uneven_capacities(run):
+def test_uneven_capacities(check):
     sizes = [[1, 30, 0], [2, 5, 9], [0, 70, 3]]
     functions = [Graph(f"rank{rank}", 3, [rank]) for rank in range(3)]
     for rank, graph in enumerate(functions):
         x = graph.argument((sum(sizes[rank]), 40), "f32")
         y = graph.uneven_all_to_all(x, sizes, capacity=sum(row[rank] for row in sizes))
         graph.result(graph.map("arith.negf", y), "y")
-    assert [len(tensors["y"]) for tensors in run(*functions)] == [3, 105, 12]
+    assert [len(tensors["y"]) for tensors in check(*functions)] == [3, 105, 12]
 
 
-def test_an_index_is_checked_only_where_it_is_used(run):
+def test_an_index_is_checked_only_where_it_is_used(check):
     """Rank 0 receives zeros, from which the other function would make a bad index."""
     source = Graph("source", 2, [0])
     source.result(source.permute(source.full(3, (8,), "i32"), [[0, 1]]), "zeros")
@@ -107,7 +115,7 @@ def test_an_index_is_checked_only_where_it_is_used(run):
     indices = target.permute(target.full(0, (8,), "i32"), [[0, 1]])
     indices = target.map("arith.subi", indices, target.constant(1, indices))
     target.result(target.take(target.argument((5,), "f32"), indices), "y")
-    run(source, target)
+    check(source, target)
 
 
 def random_functions(seed):
@@ -149,8 +157,8 @@ def random_functions(seed):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_random_functions(run, seed):
-    run(*random_functions(seed))
+def test_random_functions(check, seed):
+    check(*random_functions(seed))
 
 
 def test_ranks_that_disagree(runner):

@@ -10,10 +10,6 @@
 using namespace mlir;
 using namespace mlir::pkb;
 
-bool pkb::isCollective(Operation *op) {
-  return isa<CollectiveOpInterface, BarrierOp>(op);
-}
-
 std::optional<int64_t> pkb::getUnevenAxis(Operation *op) {
   auto exchange = dyn_cast<AllToAllOp>(op);
   if (!exchange || !exchange.getSizes())

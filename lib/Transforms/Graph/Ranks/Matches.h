@@ -8,9 +8,7 @@
 #ifndef PKB_TRANSFORMS_GRAPH_RANKS_MATCHES_H
 #define PKB_TRANSFORMS_GRAPH_RANKS_MATCHES_H
 
-#include "Graph/GraphOps.h"
-
-#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "pkb/Collectives.h"
 
 namespace mlir::pkb {
 
@@ -32,9 +30,6 @@ struct Matches {
   /// For each pair of a receive, its send.
   DenseMap<Operation *, SmallVector<SendToOp>> sends;
 };
-
-/// Whether `op` is a collective or a barrier.
-bool isCollective(Operation *op);
 
 /// The axis along which the matches of `op` may differ in size.
 std::optional<int64_t> getUnevenAxis(Operation *op);
