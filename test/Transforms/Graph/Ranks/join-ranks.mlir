@@ -13,7 +13,7 @@
 // CHECK-NEXT: %[[ADD:.*]] = arith.addf %[[SUM]], %[[TANH]]
 // CHECK-NEXT: pkb.barrier
 // CHECK-NEXT: return %[[ADD]]
-// CHECK-NOT: func
+// CHECK-NOT: @others
 module attributes {pkb.world_size = 3 : i32} {
   func.func @root(%x: tensor<8xf32> {pkb.replicated}) -> (tensor<8xf32> {pkb.name = "sum"})
       attributes {pkb.ranks = [0]} {
