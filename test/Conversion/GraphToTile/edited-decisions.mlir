@@ -11,7 +11,7 @@
 // SIDES: error: 'pkb.phase' op expected a tile whose sides are multiples of 64
 
 // RUN: sed -E '/phase rows/s/step = [^>]*/step = array<i64: 3, 256/' %{refuse} STEPS
-// STEPS: error: 'pkb.phase' op expected a tile of whole steps
+// STEPS: error: 'pkb.phase' op expected a step that is a multiple of
 
 // RUN: sed -E '/phase rows/s/(step|tile) = [^>]*/\1 = array<i64: 4, 256/g' %{refuse} ROWS
 // ROWS: error: 'pkb.phase' op expected a tile that holds whole rows of 512 elements
@@ -27,7 +27,7 @@
 // STARTS: error: 'pkb.phase' op expected a tile to start at for each rank
 
 // RUN: sed -E 's/phase map/phase relay/' %{refuse} RELAY
-// RELAY: error: 'pkb.phase' op expected a relay to send one gather via peer
+// RELAY: error: 'pkb.phase' op expected a relay to make one send via peer
 
 !t = tensor<512x512xbf16>
 module attributes {pkb.world_size = 2 : i32} {

@@ -1,4 +1,5 @@
-// RUN: pkb-opt %s --pkb-fuse | pkb-opt --pkb-convert-graph-to-tile | FileCheck %s
+// RUN: pkb-opt %s --split-input-file --pkb-fuse \
+// RUN:   | pkb-opt --split-input-file --pkb-convert-graph-to-tile | FileCheck %s
 
 !t = tensor<8x8xbf16>
 
@@ -30,15 +31,23 @@ func.func @two_kernels(%x: !t, %unused: tensor<3xf32>) -> (!t, !t) {
   return %y, %y : !t, !t
 }
 
+// -----
+
+!t = tensor<8x8xbf16>
+
 // A kernel that waits takes items in order, so its queues are claimed.
 // CHECK-LABEL: pkb_tile.program @waits
-// CHECK: pkb_tile.kernel @pkb_rms_norm_layer_norm ops ["rms_norm", "layer_norm"]
+// CHECK: pkb_tile.kernel @pkb_rms_norm_gemm ops ["rms_norm", "gemm"]
 // CHECK-COUNT-2: pkb_tile.queue claimed
 func.func @waits(%x: !t) -> !t {
   %h = pkb.rms_norm %x epsilon 1.0e-5 : !t
-  %y = pkb.layer_norm %h epsilon 1.0e-5 : !t
+  %y = pkb.gemm %h, %x : !t, !t -> !t
   return %y : !t
 }
+
+// -----
+
+!t = tensor<8x8xbf16>
 
 // CHECK-LABEL: pkb_tile.program @identity
 // CHECK: pkb_tile.kernel @pkb_copy ops []
