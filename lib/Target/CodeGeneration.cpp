@@ -79,6 +79,26 @@ static llvm::Error linkLibdevice(llvm::Module &module, StringRef path) {
   return llvm::Error::success();
 }
 
+/// Where a kernel has very many calls, libdevice's longer functions stay calls.
+static void limitInlining(llvm::Module &module) {
+  constexpr size_t kMaxCalls = 256, kShortInstructions = 16;
+  SmallVector<llvm::Function *> functions;
+  size_t calls = 0;
+  for (llvm::Function &function : module) {
+    if (function.getName().starts_with("__nv_") &&
+        function.getInstructionCount() > kShortInstructions) {
+      functions.push_back(&function);
+      calls += function.getNumUses();
+    }
+  }
+  if (calls <= kMaxCalls)
+    return;
+  for (llvm::Function *function : functions) {
+    function->removeFnAttr(llvm::Attribute::AlwaysInline);
+    function->addFnAttr(llvm::Attribute::NoInline);
+  }
+}
+
 static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   // The tile level has already chosen every vector's width.
   llvm::PipelineTuningOptions tuning;
@@ -105,6 +125,7 @@ printPTX(llvm::Module &module, StringRef target, const CudaToolkit &toolkit) {
   if (llvm::Error error = linkLibdevice(module, toolkit.libdevice))
     return error;
   std::unique_ptr<llvm::TargetMachine> machine = createMachine(target);
+  limitInlining(module);
   optimize(module, *machine);
 
   // Other kernels have their own copies, which end up in the same file.

@@ -5,6 +5,7 @@ pkb_sources(
   Flags.cpp
   GlobalMemory.cpp
   Lines.cpp
+  LongRuns.cpp
   PackedTiles.cpp
   Pointwise.cpp
   Primitives.cpp

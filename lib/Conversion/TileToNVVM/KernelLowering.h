@@ -38,6 +38,24 @@ private:
   DenseMap<Attribute, LLVM::GlobalOp> tables;
 };
 
+/// Pointwise ops that a thread takes `piece` of its `count` elements at a time.
+struct LongRun {
+  SetVector<Operation *> ops;
+  /// The tiles that they use. A thread's elements of a uniform are all equal.
+  SetVector<Value> inputs, uniforms;
+  SmallVector<Value> outputs;
+  int64_t count = 0, piece = 0;
+};
+
+/// The long runs of a block.
+struct LongRuns {
+  explicit LongRuns(Block &block);
+
+  DenseSet<Operation *> members;
+  /// By the op that first needs them.
+  DenseMap<Operation *, SmallVector<LongRun, 0>> before;
+};
+
 /// Who must see an access to a state word.
 enum class Scope : uint8_t { Device, System };
 
@@ -83,6 +101,7 @@ private:
   /// What `body` gives if `condition` holds, or else `otherwise`.
   Values replaceIf(Value condition, ValueRange otherwise,
                    function_ref<Values()> body);
+  void keepRolled(Operation *loop);
   /// A loop that only a failed call runs, and that is best kept short.
   void forRangeOnFailure(Int begin, Int end, int64_t step,
                          function_ref<void(Int)> body);
@@ -283,6 +302,12 @@ private:
   void lower(ScanOp op);
 
   //===--------------------------------------------------------------------===//
+  // Heavy maths: LongRuns.cpp
+  //===--------------------------------------------------------------------===//
+
+  void lower(const LongRun &run);
+
+  //===--------------------------------------------------------------------===//
   // Tiles that stay packed across reductions: PackedTiles.cpp
   //===--------------------------------------------------------------------===//
 
@@ -325,6 +350,8 @@ private:
   std::optional<Claims> claims;
   DenseMap<int64_t, Teams> teamsByWarps;
   Round round;
+  /// Inside a long run, the elements that stand for a tile.
+  std::optional<int64_t> pieceElements;
 };
 
 } // namespace mlir::pkb::tile

@@ -122,15 +122,19 @@ Emitter::Values KernelLowering::replaceIf(Value condition, ValueRange otherwise,
   return branch.getResults();
 }
 
-void KernelLowering::forRangeOnFailure(Int begin, Int end, int64_t step,
-                                       function_ref<void(Int)> body) {
-  Value first = i64(begin), last = i64(end), stride = i64(step);
-  auto loop = scf::ForOp::create(*this, first, last, stride);
+void KernelLowering::keepRolled(Operation *loop) {
   auto never = LLVM::LoopUnrollAttr::get(getContext(), getBoolAttr(true), {},
                                          {}, {}, {}, {}, {});
   loop->setAttr("loop_annotation", LLVM::LoopAnnotationAttr::get(
                                        getContext(), {}, {}, {}, never, {}, {},
                                        {}, {}, {}, {}, {}, {}, {}, {}, {}));
+}
+
+void KernelLowering::forRangeOnFailure(Int begin, Int end, int64_t step,
+                                       function_ref<void(Int)> body) {
+  Value first = i64(begin), last = i64(end), stride = i64(step);
+  auto loop = scf::ForOp::create(*this, first, last, stride);
+  keepRolled(loop);
   InsertionGuard guard(*this);
   setInsertionPointToStart(loop.getBody());
   body(wrap(loop.getInductionVar()));

@@ -144,11 +144,16 @@ void KernelLowering::lowerRole(RoleOp op) {
 }
 
 void KernelLowering::lowerOps(Block &block) {
+  LongRuns runs(block);
   std::optional<Sweep> sweep;
-  if (isShortOfRegisters(block))
+  if (runs.members.empty() && isShortOfRegisters(block))
     sweep.emplace();
   for (Operation &op : block) {
+    if (runs.members.contains(&op))
+      continue;
     Location outer = getLoc();
+    for (const LongRun &run : runs.before.lookup(&op))
+      lower(run);
     setLoc(op.getLoc());
     // A tile without a value is the result of the round under way.
     auto isPending = [&](Value operand) {
@@ -219,7 +224,7 @@ Type KernelLowering::convertType(Type type) {
   if (!isRegisterTile(type))
     return type;
   auto tile = cast<RankedTensorType>(type);
-  return VectorType::get(ThreadElements(tile).count,
+  return VectorType::get(pieceElements.value_or(ThreadElements(tile).count),
                          convertType(tile.getElementType()));
 }
 
