@@ -12,11 +12,6 @@ from pkb._graphs import Graph, norm, norm_backward
 NORMS = ("layer_norm", "rms_norm")
 
 
-@pytest.fixture(params=["sim", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
-    return request.param
-
-
 @pytest.fixture
 def check(runner, device):
     """Applies the accuracy rule, with enough calls to pool the smallest results."""

@@ -14,6 +14,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Combine.h"
 #include "EarlyLoads.h"
 #include "Expression.h"
 #include "Indexing.h"
@@ -31,26 +32,6 @@ using Values = Emitter::Values;
 //===----------------------------------------------------------------------===//
 // Reductions on tiles
 //===----------------------------------------------------------------------===//
-
-static arith::AtomicRMWKind getArithKind(Reduction kind, Type element) {
-  using Kind = arith::AtomicRMWKind;
-  bool isFloat = isa<FloatType>(element);
-  switch (kind) {
-  case Reduction::Product:
-    return isFloat ? Kind::mulf : Kind::muli;
-  case Reduction::Min:
-    return isFloat ? Kind::minimumf : Kind::mins;
-  case Reduction::Max:
-    return isFloat ? Kind::maximumf : Kind::maxs;
-  default:
-    return isFloat ? Kind::addf : Kind::addi;
-  }
-}
-
-static Value combine(Emitter &b, Reduction kind, Value x, Value y) {
-  return arith::getReductionOp(getArithKind(kind, getElementTypeOrSelf(x)), b,
-                               b.getLoc(), x, y);
-}
 
 /// A tile that changes nothing when it is combined with another.
 static Value getIdentity(Emitter &b, Reduction kind, RankedTensorType type) {
