@@ -9,10 +9,10 @@ module attributes {pkb.world_size = 2 : i32} {
 // CHECK-LABEL: @aligned
 // CHECK: math.exp %arg1
 // CHECK: %[[PACKED:.*]] = tensor.concat
-// CHECK-NEXT: %[[SUMS:.*]] = pkb.all_reduce %[[PACKED]] : tensor<1x16xf32>
-// CHECK-NEXT: %[[FIRST:.*]] = pkb.view %[[SUMS]] offsets [0, 0] {{.*}} -> tensor<5xf32>
+// CHECK-NEXT: %[[SUMS:.*]] = pkb.all_reduce %[[PACKED]] {{.*}} : tensor<16xf32>
+// CHECK-NEXT: %[[FIRST:.*]] = pkb.view %[[SUMS]] offsets [0] {{.*}} -> tensor<5xf32>
 // CHECK-NEXT: math.sin %[[FIRST]]
-// CHECK-NEXT: pkb.view %[[SUMS]] offsets [0, 8]
+// CHECK-NEXT: pkb.view %[[SUMS]] offsets [8]
 // CHECK-NOT: pkb.all_reduce
 func.func @aligned(%a: tensor<5xf32>, %b: !small) -> (tensor<5xf32>, !small) {
   %first = pkb.all_reduce %a : tensor<5xf32>
@@ -23,7 +23,7 @@ func.func @aligned(%a: tensor<5xf32>, %b: !small) -> (tensor<5xf32>, !small) {
 }
 
 // CHECK-LABEL: @row_for_each_member
-// CHECK: tensor.concat dim(1) {{.*}} -> tensor<2x16xf32>
+// CHECK: tensor.concat dim(1) {{.*}} -> tensor<2x4x4xf32>
 // CHECK-NEXT: pkb.reduce_scatter %{{.*}} axis 0
 // CHECK-NOT: pkb.reduce_scatter
 func.func @row_for_each_member(%a: !small, %b: tensor<3x8xf32>) -> (tensor<4xf32>, tensor<3x4xf32>) {
