@@ -149,7 +149,9 @@ Int KernelLowering::getBlocks() {
 }
 
 Int KernelLowering::getHiddenZero() {
-  return wrap(NVVM::BlockIdYOp::create(*this, getI32Type()));
+  // Grids have one row. LLVM knows the upper bits of a row's number, but not of
+  // its negative.
+  return 0 - wrap(NVVM::BlockIdYOp::create(*this, getI32Type()));
 }
 
 Int KernelLowering::getTime() {
