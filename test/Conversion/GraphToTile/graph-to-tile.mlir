@@ -1,4 +1,4 @@
-// RUN: pkb-opt %s --split-input-file --pkb-fuse \
+// RUN: pkb-opt %s --split-input-file --pkb-fuse --mlir-print-debuginfo \
 // RUN:   | pkb-opt --split-input-file --pkb-convert-graph-to-tile | FileCheck %s
 
 !t = tensor<8x8xbf16>
