@@ -195,6 +195,17 @@ def test_an_exchange_of_heads_fuses_with_both_gemms(runner, check, transposes):
     assert "by a GEMM" in second["reason"]
 
 
+def test_collectives_along_the_sequence_of_a_batch_fuse_with_gemms(runner, check):
+    g = Graph("sequences", 2)
+    x, w = g.argument((3, 64, 64), "bf16"), g.argument((64, 64), "bf16")
+    hidden = g.silu(g.gemm(g.reshape(g.all_gather(x, 1), (384, 64)), w))
+    g.result(g.reduce_scatter(g.reshape(g.gemm(hidden, w), (3, 128, 64)), 1))
+    check(g)
+    gather, scatter = runner.compile(g).report["collectives"]
+    assert "by a GEMM as chunks arrive" in gather["reason"]
+    assert "from a GEMM" in scatter["reason"]
+
+
 @pytest.mark.parametrize("replicated", [True, False])
 def test_a_norm_moves_into_an_all_reduce_if_its_weight_is_replicated(runner, check, replicated):
     g = Graph("moved", 4)

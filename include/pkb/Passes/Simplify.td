@@ -51,7 +51,9 @@ def SimplifyLayoutsPass : FunctionPass<"pkb-simplify-layouts"> {
 
     A view of a view becomes one view, and a slice of a concat reads only the
     parts that it reaches. A transpose that just moves a collective's members to
-    or from another axis becomes the collective's axis. Dead ops are erased.
+    or from another axis becomes the collective's axis. A GEMM next to a
+    collective that tells its rows apart, as one along S of BxSxH does, takes
+    them as batches. Dead ops are erased.
   }];
 }
 

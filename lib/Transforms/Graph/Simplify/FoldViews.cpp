@@ -3,6 +3,8 @@
 #include "Shapes.h"
 #include "Simplify.h"
 
+#include "pkb/Access.h"
+
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
@@ -13,6 +15,9 @@ constexpr size_t kMaxFlattenedParts = 64;
 
 /// A link carries shorter runs of elements too slowly to save a transpose.
 constexpr int64_t kLeastRun = 8;
+
+/// Batches of a multiple of this many rows fill a GEMM's tiles.
+constexpr int64_t kTileRows = 128;
 
 //===----------------------------------------------------------------------===//
 // Concats
@@ -190,6 +195,55 @@ static void absorbSwap(ViewOp view, Swap swap) {
   }
 }
 
+//===----------------------------------------------------------------------===//
+// Products
+//===----------------------------------------------------------------------===//
+
+/// Into how many batches the collective `op` cuts a matrix of `rows` that is
+/// its operand or result. Batches that leave tiles ragged count as 1.
+static int64_t countBatches(Operation *op, int64_t rows) {
+  if (!isa_and_present<CollectiveOpInterface>(op) || touchesHugeTensor(op))
+    return 1;
+  Stacking stacking = *Stacking::get(op);
+  int64_t outer = std::max(stacking.operand.at, stacking.result.at);
+  int64_t batches = stacking.partElements / outer;
+  return rows % (batches * kTileRows) == 0 ? batches : 1;
+}
+
+/// A collective along S of BxSxH cannot do without B, and a GEMM of B*S rows
+/// would hide that axis from it. So the GEMM takes B as batches.
+static void absorbBatches(GemmOp last) {
+  SmallVector<GemmOp> terms = getTerms(last);
+  if (last.getType().getRank() > 2 ||
+      llvm::any_of(terms, std::mem_fn(&GemmOp::getTransposeLhs)))
+    return;
+  Operation *user = last;
+  while (user->hasOneUse() && (user == last || isReshape(user)))
+    user = *user->user_begin();
+  Value source = last.getLhs();
+  while (isReshape(source.getDefiningOp()))
+    source = source.getDefiningOp()->getOperand(0);
+
+  int64_t rows = last.getM(), columns = last.getN();
+  int64_t batches = countBatches(user, rows);
+  if (batches == 1)
+    batches = countBatches(source.getDefiningOp(), rows);
+  if (batches == 1)
+    return;
+
+  GraphBuilder b(last.getLoc(), last);
+  Value sum;
+  for (GemmOp term : terms) {
+    b.setLoc(term.getLoc());
+    sum = GemmOp::create(
+        b, last.getType().clone({batches, rows / batches, columns}),
+        b.reshape(term.getLhs(), {batches, rows / batches, term.getK()}),
+        term.getRhs(), sum, /*transpose_lhs=*/false, term.getTransposeRhs(),
+        term.getStartsAttr());
+  }
+  last.replaceAllUsesWith(b.reshape(sum, {rows, columns}));
+}
+
 void pkb::foldViews(Block &body) {
   for (Operation &op : llvm::make_early_inc_range(body)) {
     GraphBuilder b(op.getLoc(), &op);
@@ -203,5 +257,7 @@ void pkb::foldViews(Block &body) {
   for (ViewOp view : llvm::to_vector(body.getOps<ViewOp>()))
     if (std::optional<Swap> swap = Swap::get(view))
       absorbSwap(view, *swap);
+  eraseDeadOps(body);
+  llvm::for_each(getProducts(body), absorbBatches);
   eraseDeadOps(body);
 }

@@ -65,6 +65,24 @@ func.func @members_transposed(%x: tensor<6x64xbf16>, %w: tensor<64x64xbf16>) -> 
   return %y : tensor<6x64xbf16>
 }
 
+// Each batch is gathered and scattered on its own, so the GEMMs keep them apart.
+// CHECK-LABEL: @sequence_parallel
+// CHECK-NEXT: %[[ALL:.*]] = pkb.all_gather %arg0 axis 1
+// CHECK-NEXT: %[[UP:.*]] = pkb.gemm %[[ALL]], %arg1 {{.*}} -> tensor<2x128x64xbf16>
+// CHECK-NEXT: %[[WORK:.*]] = math.exp %[[UP]]
+// CHECK-NEXT: %[[DOWN:.*]] = pkb.gemm %[[WORK]], %arg1
+// CHECK-NEXT: pkb.reduce_scatter %[[DOWN]] axis 1
+func.func @sequence_parallel(%x: tensor<2x32x64xbf16>, %w: tensor<64x64xbf16>) -> tensor<2x32x64xbf16> {
+  %all = pkb.all_gather %x axis 1 : tensor<2x32x64xbf16> -> tensor<2x128x64xbf16>
+  %rows = tensor.collapse_shape %all [[0, 1], [2]] : tensor<2x128x64xbf16> into tensor<256x64xbf16>
+  %up = pkb.gemm %rows, %w : tensor<256x64xbf16>, tensor<64x64xbf16> -> tensor<256x64xbf16>
+  %work = math.exp %up : tensor<256x64xbf16>
+  %down = pkb.gemm %work, %w : tensor<256x64xbf16>, tensor<64x64xbf16> -> tensor<256x64xbf16>
+  %tokens = tensor.expand_shape %down [[0, 1], [2]] output_shape [2, 128, 64] : tensor<256x64xbf16> into tensor<2x128x64xbf16>
+  %y = pkb.reduce_scatter %tokens axis 1 : tensor<2x128x64xbf16> -> tensor<2x32x64xbf16>
+  return %y : tensor<2x32x64xbf16>
+}
+
 // CHECK-LABEL: @narrow_axes
 // CHECK: math.exp %{{.*}} : tensor<600000xf32>
 // CHECK: math.exp %arg1 : tensor<1024x128xf32>
