@@ -1,8 +1,8 @@
 // DEFINE: %{only} = --implicit-check-not=pkb_tile.wait --implicit-check-not=pkb_tile.fence \
 // DEFINE:   --implicit-check-not=pkb_tile.signal --implicit-check-not=pkb_tile.pace
-// RUN: pkb-opt %s --pkb-fuse --pkb-convert-graph-to-tile | FileCheck %s %{only}
-// RUN: pkb-opt %s --pkb-fuse --pkb-convert-graph-to-tile=pace=100 | FileCheck %s --check-prefix=PACED
-// RUN: pkb-opt %s --pkb-fuse=transport=nccl --pkb-convert-graph-to-tile=transport=nccl \
+// RUN: pkb-opt %s --split-input-file --pkb-fuse --pkb-convert-graph-to-tile | FileCheck %s %{only}
+// RUN: pkb-opt %s --split-input-file --pkb-fuse --pkb-convert-graph-to-tile=pace=100 | FileCheck %s --check-prefix=PACED
+// RUN: pkb-opt %s --split-input-file --pkb-fuse=transport=nccl --pkb-convert-graph-to-tile=transport=nccl \
 // RUN:   | FileCheck %s %{only} --check-prefix=NCCL --implicit-check-not=pkb_tile.flags
 
 !t = tensor<8x8xbf16>
@@ -34,7 +34,13 @@ module attributes {pkb.world_size = 4 : i32} {
     %y = pkb.all_gather %x axis 0 groups [[0, 2], [3, 1]] : !t -> tensor<16x8xbf16>
     return %y : tensor<16x8xbf16>
   }
+}
 
+// -----
+
+!t = tensor<8x8xbf16>
+
+module attributes {pkb.world_size = 4 : i32} {
   // Each member has a slot. The receiver adds them in order in f32, and rounds once.
   // CHECK-LABEL: pkb_tile.program @sum
   // CHECK: pkb_tile.buffer @scatter workspace : memref<64xbf16>
@@ -63,7 +69,13 @@ module attributes {pkb.world_size = 4 : i32} {
     %y = pkb.reduce_scatter %x axis 0 : !t -> tensor<2x8xbf16>
     return %y : tensor<2x8xbf16>
   }
+}
 
+// -----
+
+!t = tensor<8x8xbf16>
+
+module attributes {pkb.world_size = 4 : i32} {
   // Within a rank nobody asks for room. TMA gets rows of 16 bytes, and a fence after the wait.
   // CHECK-LABEL: pkb_tile.program @hand_over
   // CHECK: pkb_tile.buffer @local workspace : memref<64xbf16>

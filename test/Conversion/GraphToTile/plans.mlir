@@ -1,6 +1,6 @@
-// RUN: pkb-opt %s --pkb-fuse --pkb-convert-graph-to-tile \
+// RUN: pkb-opt %s --split-input-file --pkb-fuse --pkb-convert-graph-to-tile \
 // RUN:   | FileCheck %s --check-prefix=PEER --implicit-check-not=pkb_tile.transfer
-// RUN: pkb-opt %s --pkb-fuse=transport=nccl --pkb-convert-graph-to-tile=transport=nccl | FileCheck %s
+// RUN: pkb-opt %s --split-input-file --pkb-fuse=transport=nccl --pkb-convert-graph-to-tile=transport=nccl | FileCheck %s
 
 !part = tensor<64x64xbf16>
 !whole = tensor<192x64xbf16>
@@ -27,7 +27,14 @@ module attributes {pkb.world_size = 3 : i32} {
     %y = pkb.gemm %whole, %w : !whole, !part -> !whole
     return %y : !whole
   }
+}
 
+// -----
+
+!part = tensor<64x64xbf16>
+!whole = tensor<192x64xbf16>
+
+module attributes {pkb.world_size = 3 : i32} {
   // A part leaves as soon as it is computed, and the rank's own comes last.
   // CHECK-LABEL: pkb_tile.program @scatter
   // CHECK: pkb_tile.plan ranks [1] {
@@ -43,7 +50,13 @@ module attributes {pkb.world_size = 3 : i32} {
     %y = pkb.reduce_scatter %h axis 0 : !whole -> !part
     return %y : !part
   }
+}
 
+// -----
+
+!part = tensor<64x64xbf16>
+
+module attributes {pkb.world_size = 3 : i32} {
   // CHECK-LABEL: pkb_tile.program @small_sum
   // CHECK: pkb_tile.plan ranks [1] {
   // CHECK-NEXT: pkb_tile.launch
@@ -54,7 +67,13 @@ module attributes {pkb.world_size = 3 : i32} {
     %y = pkb.all_reduce %x : !part
     return %y : !part
   }
+}
 
+// -----
+
+!part = tensor<64x64xbf16>
+
+module attributes {pkb.world_size = 3 : i32} {
   // A range of columns is packed to be sent, and unpacked when it arrives.
   // CHECK-LABEL: pkb_tile.program @columns
   // CHECK: pkb_tile.plan ranks [1] {

@@ -1,4 +1,4 @@
-// RUN: pkb-opt %s --pkb-fuse | FileCheck %s --implicit-check-not=skip_self --implicit-check-not="own("
+// RUN: pkb-opt %s --split-input-file --pkb-fuse | FileCheck %s --implicit-check-not=skip_self --implicit-check-not="own("
 
 // This pass is the pipeline's last. A GEMM's tiles have 64 or 128 rows.
 
@@ -16,7 +16,15 @@ module attributes {pkb.world_size = 2 : i32} {
     %y = pkb.gemm %whole, %w : !whole, !w -> !whole
     return %y : !whole
   }
+}
 
+// -----
+
+!part = tensor<128x64xbf16>
+!whole = tensor<256x64xbf16>
+!w = tensor<64x64xbf16>
+
+module attributes {pkb.world_size = 2 : i32} {
   // CHECK-LABEL: @computed
   // CHECK:      %[[LOCAL:.*]] = pkb.phase rows
   // CHECK:      %[[GATHER:.*]] = pkb.phase relay
@@ -30,7 +38,13 @@ module attributes {pkb.world_size = 2 : i32} {
     %y = pkb.gemm %whole, %w : !whole, !w -> !whole
     return %y : !whole
   }
+}
 
+// -----
+
+!w = tensor<64x64xbf16>
+
+module attributes {pkb.world_size = 2 : i32} {
   // CHECK-LABEL: @tile_spans_parts
   // CHECK: pkb.phase relay
   func.func @tile_spans_parts(%x: tensor<32x64xbf16>, %w: !w) -> !w {
@@ -38,7 +52,15 @@ module attributes {pkb.world_size = 2 : i32} {
     %y = pkb.gemm %whole, %w : !w, !w -> !w
     return %y : !w
   }
+}
 
+// -----
+
+!part = tensor<128x64xbf16>
+!whole = tensor<256x64xbf16>
+!w = tensor<64x64xbf16>
+
+module attributes {pkb.world_size = 2 : i32} {
   // CHECK-LABEL: @gathered_along_k
   // CHECK: pkb.phase relay
   func.func @gathered_along_k(%x: !part, %w: !whole) -> !w {
@@ -46,7 +68,15 @@ module attributes {pkb.world_size = 2 : i32} {
     %y = pkb.gemm %whole transposed, %w : !whole, !whole -> !w
     return %y : !w
   }
+}
 
+// -----
+
+!part = tensor<128x64xbf16>
+!whole = tensor<256x64xbf16>
+!w = tensor<64x64xbf16>
+
+module attributes {pkb.world_size = 2 : i32} {
   // CHECK-LABEL: @also_read_by_the_epilogue
   // CHECK: pkb.phase relay
   func.func @also_read_by_the_epilogue(%x: !part, %w: !w) -> !whole {
@@ -55,7 +85,15 @@ module attributes {pkb.world_size = 2 : i32} {
     %y = arith.addf %h, %whole : !whole
     return %y : !whole
   }
+}
 
+// -----
+
+!part = tensor<128x64xbf16>
+!whole = tensor<256x64xbf16>
+!w = tensor<64x64xbf16>
+
+module attributes {pkb.world_size = 2 : i32} {
   // CHECK-LABEL: @also_returned
   // CHECK: pkb.phase relay
   func.func @also_returned(%x: !part, %w: !w) -> (!whole, !whole) {
@@ -63,7 +101,13 @@ module attributes {pkb.world_size = 2 : i32} {
     %y = pkb.gemm %whole, %w : !whole, !w -> !whole
     return %y, %whole : !whole, !whole
   }
+}
 
+// -----
+
+!whole = tensor<256x64xbf16>
+
+module attributes {pkb.world_size = 2 : i32} {
   // TMA cannot read the argument's rows of 14 bytes.
   // CHECK-LABEL: @odd_rows
   // CHECK: pkb.phase relay
@@ -72,7 +116,15 @@ module attributes {pkb.world_size = 2 : i32} {
     %y = pkb.gemm %whole, %w : tensor<256x7xbf16>, tensor<7x64xbf16> -> !whole
     return %y : !whole
   }
+}
 
+// -----
+
+!part = tensor<128x64xbf16>
+!whole = tensor<256x64xbf16>
+!w = tensor<64x64xbf16>
+
+module attributes {pkb.world_size = 2 : i32} {
   // The second GEMM's kernel cannot name the local channel of the first's.
   // CHECK-LABEL: @computed_in_another_kernel
   // CHECK: pkb.phase relay
