@@ -52,6 +52,7 @@ def Graph_SendOp : Graph_Op<"send", [Pure]> {
     | Attribute | Meaning |
     | --- | --- |
     | `kind`, `id` | The collective that this is an exchange of |
+    | `pull` | Via `peer`, a rank leaves its part of a gather in its own workspace, and each receiver loads it from there |
     | `skip_self` | A rank does not send to itself, because every receiver has the input as `own` |
     | `in_place` | A rank writes its own part straight into the function's results. The one phase that receives, which only returns the tensor, copies the rest. |
     | `cuts` | Via `nccl`, the indices on a part's first axis at which it is cut into pieces that travel apart |
@@ -70,7 +71,8 @@ def Graph_SendOp : Graph_Op<"send", [Pure]> {
                        OptionalAttr<Graph_GroupsAttr>:$pairs,
                        OptionalAttr<DenseI32ArrayAttr>:$ranks,
                        OptionalAttr<Graph_Route>:$route, UnitAttr:$skip_self,
-                       UnitAttr:$in_place, OptionalAttr<StrAttr>:$kind,
+                       UnitAttr:$in_place, UnitAttr:$pull,
+                       OptionalAttr<StrAttr>:$kind,
                        OptionalAttr<I64Attr>:$id,
                        OptionalAttr<DenseI64ArrayAttr>:$cuts,
                        OptionalAttr<StrAttr>:$reason);
@@ -82,7 +84,7 @@ def Graph_SendOp : Graph_Op<"send", [Pure]> {
     $input (`split` $split^)? (`concat` $concat^)? (`by` $reduction^)?
     (`sizes` $sizes^)? (`from` $from^)? (`to` $to^)? (`groups` $groups^)?
     (`pairs` $pairs^)? (`via` $route^):(`local`)?
-    (`skip_self` $skip_self^)? (`in_place` $in_place^)?
+    (`pull` $pull^)? (`skip_self` $skip_self^)? (`in_place` $in_place^)?
     attr-dict `:` type($input) `->` type($channel)
   }];
   let hasVerifier = 1;
