@@ -16,6 +16,7 @@
 #include "Splitting.h"
 
 #include "pkb/Passes.h"
+#include "pkb/Traffic.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -82,11 +83,14 @@ private:
   void replace(unsigned result, Value wide);
 
   Moments measureAtOnce(Value x, Value g, bool centres);
-  Moments measureInChunks(Value x, Value g);
+  Moments measureInChunks(Value x, Value g, bool centres);
+  /// If no phase can sum the columns together with whole rows, the gradients
+  /// need a second read of `x` and `g` anyway.
   Moments measure(Value x, Value g, bool centres) {
-    return centres && shouldSplitRows(shape, sms)
-               ? measureInChunks(x, g)
-               : measureAtOnce(x, g, centres);
+    bool splits =
+        shouldSplitRows(shape, sms) || (g && shape.back() > kMaxCrossedColumns);
+    return splits ? measureInChunks(x, g, centres)
+                  : measureAtOnce(x, g, centres);
   }
 
   GraphBuilder b;
@@ -123,13 +127,13 @@ Moments Formulas::measureAtOnce(Value x, Value g, bool centres) {
   return rows;
 }
 
-Moments Formulas::measureInChunks(Value x, Value g) {
+Moments Formulas::measureInChunks(Value x, Value g, bool centres) {
   // The full chunks, and then a shorter one if columns are left.
   SmallVector<Moments, 2> pieces;
   auto addPiece = [&](int64_t first, int64_t count, int64_t length) {
     pieces.push_back(measureAtOnce(
         viewChunks(b, x, first, count, length),
-        g ? viewChunks(b, g, first, count, length) : nullptr, true));
+        g ? viewChunks(b, g, first, count, length) : nullptr, centres));
   };
   Moments rows;
   rows.count = shape.back();
@@ -144,10 +148,19 @@ Moments Formulas::measureInChunks(Value x, Value g) {
     Value sum = sumRows(getTerms(pieces.front()));
     return pieces.size() > 1 ? add(sum, getTerms(pieces.back())) : sum;
   };
+  auto addUp = [&](Value Moments::*sums) {
+    return total([&](const Moments &chunks) { return asRows(chunks.*sums); });
+  };
+  if (!centres) {
+    rows.squares = addUp(&Moments::squares);
+    rows.products = g ? addUp(&Moments::products) : nullptr;
+    return rows;
+  }
+
   auto getShift = [&](const Moments &chunks) {
     return subtract(getMean(asRows(chunks.sum), chunks.count), rows.mean);
   };
-  rows.sum = total([&](const Moments &chunks) { return asRows(chunks.sum); });
+  rows.sum = addUp(&Moments::sum);
   rows.mean = getMean(rows.sum, rows.count);
   rows.squares = total([&](const Moments &chunks) {
     Value shift = getShift(chunks), square = multiply(shift, shift);
@@ -157,8 +170,7 @@ Moments Formulas::measureInChunks(Value x, Value g) {
   });
   if (!g)
     return rows;
-  rows.gradients =
-      total([&](const Moments &chunks) { return asRows(chunks.gradients); });
+  rows.gradients = addUp(&Moments::gradients);
   rows.products = total([&](const Moments &chunks) {
     Value shift = getShift(chunks);
     Value moved = multiply(shift, asRows(chunks.gradients));
