@@ -206,6 +206,9 @@ Error Checker::add(const CallTensors &arguments, const CallTensors &results,
     Slot slot = {exactness.getChoice(step), step.rank};
     auto [isProbed, index] = observations.lookup(slot.first);
     Array outcome((isProbed ? probeResults : results)[place][index]);
+    // A boolean that was never written must not vouch for itself.
+    if (outcome.getType() == ElementType::I1)
+      outcome.write(outcome.read<int64_t>());
     ErrorPool &pool = choicePools[slot];
     if (Error error = addChoice(step.op, outcome, truth, baseline, pool))
       return blame(slot, std::move(error));

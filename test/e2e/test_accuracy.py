@@ -5,7 +5,7 @@ import pytest
 from harness import DTYPES
 
 from pkb import _graphs
-from pkb._graphs import Graph
+from pkb._graphs import Graph, Module
 
 BASELINE = ("--evaluate=baseline", "--check")
 
@@ -262,3 +262,17 @@ def test_flips_do_not_hide_a_scale_error(runner, op):
     flags = against(runner, build(1))
     assert "replayed: 1\n" in runner.invoke(build(1), *flags).stdout
     assert "the RMS error" in runner.refuse(build(1.02), *flags)
+
+
+def test_choices_of_a_compiled_program_are_observed(runner, device):
+    first, second = Graph("first", 3, [1]), Graph("second", 3, [0, 2])
+    for g in first, second:
+        scores = g.softmax(g.all_reduce(g.argument((8, 40), "f32")), 1)
+        if g is first:
+            g.result(g.take(g.argument((8, 40), "f32"), g.top_k(scores, 9, 1)[1], 1))
+            continue
+        g.result(g.cast(g.cast(scores, "f8E5M2"), "f32"))
+        rank = computed(g, g.cast(g.rank(), "f32"))
+        g.result(g.splat(g.cast(rank, "i8"), (3,)))
+    done = runner.invoke(Module(first, second), "--check", device=device)
+    assert "replayed: 3\n" in done.stdout, done.stderr
