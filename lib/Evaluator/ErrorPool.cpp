@@ -14,9 +14,14 @@ static constexpr double kLargestFactor = 2.0;
 
 double eval::getUnitInLastPlace(ElementType type, Widest value) {
   const ElementTypeInfo &info = getInfo(type);
-  int exponent = value == 0 ? info.minExponent : std::ilogb(value);
-  return std::ldexp(1.0,
-                    std::max(exponent, info.minExponent) + 1 - info.precision);
+  auto powerOfTwo = [](int64_t exponent) {
+    return std::bit_cast<double>((exponent + 1023) << 52);
+  };
+  constexpr uint64_t kExponentBits = 0x7ffULL << 52;
+  auto binade = std::bit_cast<double>(
+      std::bit_cast<uint64_t>(static_cast<double>(value)) & kExponentBits);
+  return std::clamp(binade, powerOfTwo(info.minExponent), powerOfTwo(1023)) *
+         powerOfTwo(1 - info.precision);
 }
 
 void ErrorPool::Magnitude::merge(const Magnitude &other) {

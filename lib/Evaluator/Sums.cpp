@@ -35,6 +35,14 @@ static std::vector<Real> readMatrices(const Array &operand, bool transposed) {
 }
 
 template <typename Real>
+static void addScaled(Real *__restrict sums, Real factor, const Real *terms,
+                      int64_t count) {
+#pragma clang loop vectorize(enable) interleave_count(4)
+  for (int64_t i = 0; i < count; ++i)
+    sums[i] += factor * terms[i];
+}
+
+template <typename Real>
 static void multiply(GemmOp op, Inputs inputs, Array &result) {
   int64_t m = op.getM(), n = op.getN(), k = op.getK();
   auto lhs = readMatrices<Real>(*inputs[0], op.getTransposeLhs());
@@ -51,13 +59,9 @@ static void multiply(GemmOp op, Inputs inputs, Array &result) {
     int64_t batch = item / bands, first = item % bands * kBand;
     for (int64_t p = 0; p < k; ++p) {
       const Real *terms = rhs.data() + (batch * rhsPitch) + (p * n);
-      for (int64_t i = first; i < std::min(first + kBand, m); ++i) {
-        Real factor = lhs[(batch * lhsPitch) + (i * k) + p];
-        Real *row = sums.data() + ((batch * m + i) * n);
-#pragma clang loop vectorize(enable) interleave_count(4)
-        for (int64_t j = 0; j < n; ++j)
-          row[j] += factor * terms[j];
-      }
+      for (int64_t i = first; i < std::min(first + kBand, m); ++i)
+        addScaled(sums.data() + ((batch * m + i) * n),
+                  lhs[(batch * lhsPitch) + (i * k) + p], terms, n);
     }
   });
   result.write(sums);
