@@ -48,6 +48,27 @@ Expected<std::optional<int>> mlir::pkb::getLauncherRank(int worldSize) {
   return rank;
 }
 
+Expected<std::shared_ptr<pkb_group>>
+SharedGroup::get(int worldSize, std::optional<int> launcherRank,
+                 const pkb_group_options &options) {
+  bool hasFailed = group && errorToBool(toError(pkb_group_check(group.get())));
+  if (group && !hasFailed && size == worldSize)
+    return group;
+
+  // The old group keeps the context alive until the new one holds it.
+  pkb_group *created = nullptr;
+  if (Error error = toError(
+          launcherRank
+              ? pkb_group_create_from_environment(&options, &created)
+              : pkb_group_create_local(worldSize, &options, &created))) {
+    lost = hasFailed;
+    return error;
+  }
+  group.reset(created, pkb_group_destroy);
+  size = worldSize;
+  return group;
+}
+
 CudaDevice::Layout::Layout(ArrayRef<NamedSpec> arguments,
                            ArrayRef<NamedSpec> results)
     : results(results) {
@@ -62,22 +83,6 @@ CudaDevice::Layout::Layout(ArrayRef<NamedSpec> arguments,
   for (const NamedSpec &result : results)
     resultOffsets.push_back(place(result));
   size += kGuardBytes;
-}
-
-Expected<std::unique_ptr<CudaDevice>>
-CudaDevice::create(ArrayRef<uint8_t> artifact, const Signature &signature,
-                   std::optional<int> launcherRank,
-                   const pkb_group_options &options) {
-  int worldSize = signature.getWorldSize();
-  pkb_group *group = nullptr;
-  if (Error error = toError(
-          launcherRank ? pkb_group_create_from_environment(&options, &group)
-                       : pkb_group_create_local(worldSize, &options, &group)))
-    return error;
-  return load({group, pkb_group_destroy},
-              launcherRank ? SmallVector<int>{*launcherRank}
-                           : to_vector(seq(worldSize)),
-              artifact, signature);
 }
 
 Expected<std::unique_ptr<CudaDevice>>

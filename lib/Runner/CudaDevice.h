@@ -19,21 +19,34 @@ llvm::Expected<int> countGpus();
 /// neither started it. Fails unless the launch has `worldSize` ranks.
 llvm::Expected<std::optional<int>> getLauncherRank(int worldSize);
 
+/// Lends one group to a series of programs, since making a CUDA context takes
+/// far longer than checking a small program does.
+class SharedGroup {
+public:
+  /// Returns a sound group that holds `launcherRank` if there is one, and
+  /// otherwise every rank. `options` must be the same each time.
+  llvm::Expected<std::shared_ptr<pkb_group>>
+  get(int worldSize, std::optional<int> launcherRank,
+      const pkb_group_options &options);
+
+  /// Whether a failed group could not be replaced. After a kernel has crashed,
+  /// CUDA does nothing more in that process.
+  bool isLost() const { return lost; }
+
+private:
+  std::shared_ptr<pkb_group> group;
+  int size = 0;
+  bool lost = false;
+};
+
 /// Runs an artifact on GPUs. Each result starts as NaN and lies between guard
 /// bytes, and a call that changes one of those is an error.
 class CudaDevice final : public Device {
 public:
-  /// Drives `launcherRank` if there is one, and otherwise every rank.
+  /// `ranks` are those that `group` holds.
   static llvm::Expected<std::unique_ptr<CudaDevice>>
-  create(llvm::ArrayRef<uint8_t> artifact, const Signature &signature,
-         std::optional<int> launcherRank, const pkb_group_options &options);
-
-  /// Loads another artifact into the same group.
-  llvm::Expected<std::unique_ptr<CudaDevice>>
-  loadBeside(llvm::ArrayRef<uint8_t> artifact,
-             const Signature &signature) const {
-    return load(group, ranks, artifact, signature);
-  }
+  load(std::shared_ptr<pkb_group> group, llvm::ArrayRef<int> ranks,
+       llvm::ArrayRef<uint8_t> artifact, const Signature &signature);
 
   llvm::SmallVector<int> getLocalRanks() const override { return ranks; }
   llvm::Error enqueue(CallTensors arguments) override;
@@ -64,10 +77,6 @@ private:
   };
 
   CudaDevice() = default;
-
-  static llvm::Expected<std::unique_ptr<CudaDevice>>
-  load(std::shared_ptr<pkb_group> group, llvm::ArrayRef<int> ranks,
-       llvm::ArrayRef<uint8_t> artifact, const Signature &signature);
 
   llvm::Error launch(const Blocks &blocks);
   llvm::Expected<RankTensors> download(int rank, const Layout &layout,

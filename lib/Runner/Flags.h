@@ -18,9 +18,9 @@ enum class DeviceKind : uint8_t { Auto, Simulator, Cuda };
 /// Declares the flags for as long as it lives.
 struct RunFlags {
   cl::OptionCategory category{"Run options"};
-  cl::opt<std::string> input{cl::Positional, cl::Required,
-                             cl::desc("<graph or artifact>"),
-                             cl::cat(category)};
+  cl::list<std::string> programs{cl::Positional, cl::OneOrMore,
+                                 cl::desc("<graphs or artifacts>"),
+                                 cl::cat(category)};
   cl::opt<DeviceKind> device{
       "device", cl::desc("Where to run"),
       cl::values(

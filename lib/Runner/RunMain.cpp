@@ -37,11 +37,12 @@ struct Loaded {
   std::unique_ptr<Device> device;
 };
 
-/// One invocation of the tool.
+/// What the tool does with one program.
 class Run {
 public:
-  Run(ToolContext &context, const RunFlags &flags, const Program &program)
-      : context(context), flags(flags), program(program),
+  Run(ToolContext &context, const RunFlags &flags, const Program &program,
+      SharedGroup &group)
+      : context(context), flags(flags), group(group), program(program),
         signature(program.getSignature()), worldSize(signature.getWorldSize()),
         randomInputs(program, flags.seed) {}
 
@@ -75,6 +76,7 @@ private:
 
   ToolContext &context;
   const RunFlags &flags;
+  SharedGroup &group;
   const Program &program;
   const Signature &signature;
   int worldSize;
@@ -123,6 +125,8 @@ LogicalResult Run::chooseDevice() {
     return success();
   if (failed(report(getLauncherRank(worldSize).moveInto(launcherRank))))
     return failure();
+  if (launcherRank && flags.programs.size() > 1)
+    return context.emitError() << "a launched process takes only one program";
   usesCuda = flags.device == DeviceKind::Cuda || launcherRank ||
              !llvm::errorToBool(countGpus().takeError());
   if (usesCuda && !launcherRank &&
@@ -240,9 +244,6 @@ LogicalResult Run::openCuda(const Program &source, Loaded &loaded) {
   FailureOr<std::vector<uint8_t>> artifact = source.getArtifact(transport);
   if (failed(artifact))
     return failure();
-  if (cuda)
-    return report(cuda->loadBeside(*artifact, source.getSignature())
-                      .moveInto(loaded.device));
 
   pkb_group_options options{sizeof(options), flags.timeout, PKB_TRANSPORT_AUTO,
                             flags.firstEpoch};
@@ -250,10 +251,15 @@ LogicalResult Run::openCuda(const Program &source, Loaded &loaded) {
     options.transport = transport == ArtifactTransport::Peer
                             ? PKB_TRANSPORT_PEER
                             : PKB_TRANSPORT_NCCL;
-  auto opened = CudaDevice::create(*artifact, signature, launcherRank, options);
+  auto held = group.get(worldSize, launcherRank, options);
+  if (!held)
+    return report(held.takeError());
+  auto opened = CudaDevice::load(*held, getLocalRanks(), *artifact,
+                                 source.getSignature());
   if (!opened)
     return report(opened.takeError());
-  cuda = opened->get();
+  if (&loaded == &main)
+    cuda = opened->get();
   loaded.device = std::move(*opened);
 
   // A launched process cannot tell how many ranks its host has.
@@ -329,9 +335,40 @@ LogicalResult Run::execute() {
   llvm::raw_string_ostream os(summary);
   if (failed(report(makeCalls(os))))
     return failure();
-  llvm::outs() << summary;
+  if (flags.programs.size() == 1)
+    llvm::outs() << summary;
   llvm::outs().flush();
   return success();
+}
+
+static LogicalResult runProgram(StringRef path, const RunFlags &flags,
+                                SharedGroup &group) {
+  ToolContext context("pkb-run");
+  FailureOr<Program> program = Program::load(context, path, flags.compile);
+  return failed(program) ? failure()
+                         : Run(context, flags, *program, group).execute();
+}
+
+/// Prints a verdict for each program as soon as it is known.
+static LogicalResult runSeveral(const RunFlags &flags, SharedGroup &group) {
+  for (const auto *flag :
+       {&flags.inputs, &flags.outputs, &flags.checkAgainst}) {
+    if (!flag->getNumOccurrences())
+      continue;
+    ToolContext context("pkb-run");
+    return context.emitError()
+           << "--" << flag->ArgStr << " takes only one program";
+  }
+  bool allPassed = true;
+  for (const std::string &path : flags.programs) {
+    bool passed = succeeded(runProgram(path, flags, group));
+    if (group.isLost())
+      return failure();
+    llvm::outs() << (passed ? "passed: " : "failed: ") << path << "\n";
+    llvm::outs().flush();
+    allPassed &= passed;
+  }
+  return success(allPassed);
 }
 
 int pkbRunMain(int argc, char **argv) {
@@ -347,10 +384,8 @@ int pkbRunMain(int argc, char **argv) {
   cl::ParseCommandLineOptions(argc, argv,
                               "Runs a graph or an artifact on all its ranks\n");
 
-  ToolContext context("pkb-run");
-  FailureOr<Program> program =
-      Program::load(context, flags.input, flags.compile);
-  if (failed(program) || failed(Run(context, flags, *program).execute()))
-    return EXIT_FAILURE;
-  return EXIT_SUCCESS;
+  SharedGroup group;
+  return failed(flags.programs.size() == 1
+                    ? runProgram(flags.programs.front(), flags, group)
+                    : runSeveral(flags, group));
 }

@@ -198,6 +198,21 @@ def test_fused_graph_runs_but_cannot_be_checked(runner):
     assert "before fusion" in runner.refuse(fused, "--check")
 
 
+def test_several_programs(runner, device):
+    bad = Graph("bad")
+    x = bad.argument((4,), "f32")
+    bad.result(bad.take(x, bad.iota((5,))))
+    alone = identity(1, x=((4,), "f32"))
+    paths = [runner.path_of(g) for g in (GATHER, GATHER, bad, alone)]
+    done = runner.invoke(*paths, "--check", device=device)
+    verdicts = zip(["passed", "passed", "failed", "passed"], paths, strict=True)
+    assert done.stdout.splitlines() == [f"{verdict}: {path}" for verdict, path in verdicts]
+    assert (done.returncode, done.stderr.count("error: ")) == (1, 1)
+    assert f"index out of range in take at {paths[2].name}:" in done.stderr
+    assert runner.invoke(*paths[:2], device=device).returncode == 0
+    assert "--outputs takes only one program" in runner.refuse(*paths)
+
+
 def test_missing_program(runner):
     assert "No such file" in runner.refuse(runner.new_path("missing"))
 
