@@ -1,0 +1,70 @@
+"""Graphs whose ops meet in awkward ways, and what fusion makes of them."""
+
+import subprocess
+
+import pytest
+from harness import assert_same_bits
+
+from pkb._graphs import Graph
+from pkb._tools import bin_dir
+
+
+def kernels(runner, graph, *flags):
+    return len(runner.compile(graph, "--transport=peer", *flags).report["kernels"])
+
+
+def test_layouts_of_what_arrives(run):
+    g = Graph("layouts", 3)
+    whole = g.all_gather(g.argument((70, 45), "f32"), 0)
+    stepped = g.slice(whole, (3, 1), (69, 22), (3, 2))
+    g.result(g.transpose(g.pad(stepped, (1, 0), (2, 5), 7.0), (1, 0)))
+    g.result(g.map("arith.negf", g.reshape(whole, (45, 210))))
+    joined = g.concat([whole, g.slice(whole, (0, 40), (210, 3)), whole], 1)
+    g.result(g.slice(joined, (100, 2), (50, 30), (2, 3)))
+    g.result(g.map("math.absf", g.reshape(joined, (210, 3, 31))))
+    run(g, "--check")
+
+
+def test_roots_in_other_frames_than_their_anchor(run, runner):
+    g = Graph("frames", 2)
+    product = g.gemm(g.argument((3, 70, 40), "bf16"), g.argument((3, 40, 72), "bf16"), "nn")
+    g.result(g.all_gather(g.transpose(product, (1, 0, 2)), 1))
+    g.result(g.transpose(product, (0, 2, 1)))
+    g.result(g.reshape(product, (210, 72)))
+    run(g, "--check")
+    assert kernels(runner, g) == 1
+
+
+def test_a_square_tensor_does_not_confuse_rows_with_columns(run):
+    g = Graph("square")
+    x = g.argument((96, 96), "f32")
+    sums = g.reduce(x, [1])
+    for added in 0, 1:
+        g.result(g.map("arith.addf", x, g.broadcast(sums, x.shape, [added])))
+    centred = g.map("arith.subf", x, g.broadcast(sums, x.shape, [1]))
+    g.result(g.map("arith.addf", centred, g.transpose(centred, (1, 0))))
+    run(g, "--check")
+
+
+def test_a_repeated_stencil_stays_small(run, runner):
+    g = Graph("stencil")
+    x = g.argument((300,), "f32")
+    for size in range(299, 259, -1):
+        x = g.map("arith.maximumf", g.slice(x, (0,), (size,)), g.slice(x, (1,), (size,)))
+    g.result(x)
+    run(g, "--check")
+    assert kernels(runner, g) <= 2
+
+
+@pytest.mark.parametrize("kind", ["all_reduce", "all_to_all", "norm"])
+def test_phases_that_take_turns(runner, device, kind):
+    """Each rank has few SMs, so a modest tensor overflows its share of the cache."""
+    g = Graph("turns", 8)
+    x = g.argument((1024, 1024), "bf16")
+    y = g.all_to_all(x, 0, 0) if kind == "all_to_all" else g.all_reduce(x)
+    g.result(g.norm("rms_norm", y) if kind == "norm" else y)
+    flags = "--machine=h100-shared", "--seed=1"
+    fuse = [bin_dir() / "pkb-opt", runner.path_of(g), "--pkb-fuse=machine=h100-shared"]
+    assert b"lag = " in subprocess.check_output(fuse)
+    peer = runner.run(g, *flags, "--transport=peer", "--check", device=device)
+    assert_same_bits(peer, runner.run(g, *flags, "--transport=nccl"))
