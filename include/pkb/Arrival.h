@@ -28,6 +28,11 @@ bool isReadFlat(ReceiveOp receive);
 /// whole tiles. Otherwise null.
 PhaseOp findReturningPhase(SendOp send);
 
+/// The one phase that receives a gather over peer memory, if it could load that
+/// from the senders: on all ranks, each item reads its own tile of one part.
+/// Otherwise null.
+PhaseOp findPullingPhase(SendOp send);
+
 /// The items of a map that have work to do. Those of a rank's own part have
 /// none if it is placed by its sender, or is read where it already lies.
 Interval getNeededItems(PhaseOp phase);

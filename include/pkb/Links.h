@@ -27,6 +27,11 @@ namespace mlir::pkb {
 /// Up to here, saving a round between ranks is worth the extra bytes.
 constexpr int64_t kOneExchangeBytes = int64_t{256} << 10;
 
+inline int64_t countBytes(RankedTensorType type) {
+  return type.getNumElements() *
+         llvm::divideCeilSigned(type.getElementTypeBitWidth(), 8);
+}
+
 /// The numbers from `begin` up to `end`.
 struct Interval {
   int64_t size() const { return end - begin; }

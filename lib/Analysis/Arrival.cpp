@@ -209,6 +209,39 @@ PhaseOp pkb::findReturningPhase(SendOp send) {
              : nullptr;
 }
 
+PhaseOp pkb::findPullingPhase(SendOp send) {
+  auto from = send->getParentOfType<PhaseOp>();
+  if (!send.gathers() || send.getRoute() != Route::Peer || send.getRanks() ||
+      !from || from.getAnchor() == Anchor::Relay)
+    return nullptr;
+  SmallVector<ReceiveOp> receivers = send.getReceivers();
+  if (receivers.size() != 1)
+    return nullptr;
+  ReceiveOp receive = receivers.front();
+  auto phase = receive->getParentOfType<PhaseOp>();
+  int64_t axis = send.getConcatAttr().getInt(), part = send.getPartSize();
+  if (!phase || !phase.getTile() || phase.getRanks() ||
+      phase.getShape() != getShape(receive) ||
+      getArrivalAxis(phase, receive) != axis ||
+      part * send.getGroupSize() != phase.getShape()[axis] ||
+      part % TileGrid(phase).tile[axis] != 0 ||
+      std::ssize(Links(send).getGroups()) * send.getGroupSize() !=
+          getWorldSize(send))
+    return nullptr;
+
+  // A reshape on the way out of the function only renames a result.
+  auto movesIndices = [](Operation *op) {
+    if (isa<ReshapeOp>(op))
+      return !llvm::all_of(op->getUsers(), llvm::IsaPred<YieldOp>);
+    return !op->hasTrait<OpTrait::Elementwise>() &&
+           !isa<ReduceAxisOp, CumsumOp, SendOp, YieldOp>(op);
+  };
+  auto keepsShape = [](OpOperand &use) {
+    return !isa<ReduceAxisOp>(use.getOwner());
+  };
+  return reaches(receive, keepsShape, movesIndices) ? nullptr : phase;
+}
+
 Interval pkb::getNeededItems(PhaseOp phase) {
   int64_t items = TileGrid(phase).getItems();
   auto receive = phase.getRoot().getDefiningOp<ReceiveOp>();

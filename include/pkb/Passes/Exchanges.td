@@ -83,3 +83,14 @@ def KeepOwnPartsPass : FunctionPass<"pkb-keep-own-parts"> {
     two parts.
   }];
 }
+
+def PullGathersPass : FunctionPass<"pkb-pull-gathers"> {
+  let summary = "Has the receivers of a large gather load it from its senders";
+  let description = [{
+    Expects ordered tiles. A gather that is put is written to each receiver's
+    workspace, and read from there again. With `pull` each part is written once, on
+    its sender. A gather of more than 256 KiB over peer memory gets that if all
+    ranks take part, and one phase reads each element once, in tiles that lie in
+    one part. Beside a GEMM it stays a put, which does not wait for the link.
+  }];
+}

@@ -159,12 +159,11 @@ Way Splitter::scatterFirst(Value &input, const Way &way) {
   auto type = cast<RankedTensorType>(input.getType());
   std::optional<uint64_t> root = way.from ? way.from : way.to;
   int64_t owners = root ? members - 1 : members;
-  int64_t bytes = type.getNumElements() *
-                  divideCeilSigned(type.getElementTypeBitWidth(), 8);
   // A second exchange saves two ranks no bytes, but on NCCL only a scatter
   // travels in parts while its producer is still computing.
-  if (way.split || way.concat || way.pairs || bytes <= kOneExchangeBytes ||
-      owners < 2 || (members == 2 && route == Route::Peer))
+  if (way.split || way.concat || way.pairs ||
+      countBytes(type) <= kOneExchangeBytes || owners < 2 ||
+      (members == 2 && route == Route::Peer))
     return way;
   std::optional<int64_t> axis = chooseAxis(type.getShape(), owners);
   if (!axis)
