@@ -1,6 +1,7 @@
 """Lone collectives in PyTorch, and the all-reduce that a residual and an RMSNorm follow."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -145,8 +146,13 @@ def _add_and_norm(total: Tensor, residual: Tensor, weight: Tensor) -> Sequence[T
 class Collective(Workload):
     """The first argument travels. Any others are replicated, and belong to the norm."""
 
+    eager_peers = ("nccl",)
+
     def __init__(self, case: Case, skipped_peers: Sequence[str]) -> None:
         super().__init__(case, skipped_peers)
+        # The ranks start a sample tens of microseconds apart, which one short call would not hide.
+        size = math.prod(case.sizes) * DTYPES[case.dtype].itemsize
+        self.calls_per_sample = 20 if size < 16 << 20 else 2
         self._exchanges = _PEERS[case.kind]
         self._finish: Function = _add_and_norm if case.kind == "allreduce_rmsnorm" else _keep
         self._compiled_finish = self._finish

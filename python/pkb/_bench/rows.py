@@ -71,13 +71,14 @@ def describe(row: Row) -> str:
 def _split(rows: Sequence[Row]) -> dict[str, list[Row]]:
     """Returns the rows of each group, and of the parts of it that have a mean of their own."""
     large = {"x".join(map(str, sizes)) for sizes in LARGE_GEMMS}
+    has_variants = any(row["variants_us"] for row in rows)
     parts: dict[str, list[Row]] = {}
     for row in rows:
         group, (kind, sizes, *_) = row["group"], row["case"].split()
         parts.setdefault(group, []).append(row)
         if group == "gemm" and sizes in large:
             parts.setdefault("gemm, large", []).append(row)
-        elif group in ("collective", *NORM_GROUPS):
+        elif group in ("collective", *NORM_GROUPS) and not has_variants:
             parts.setdefault(f"{group}, {kind}", []).append(row)
     return dict(sorted(parts.items()))
 

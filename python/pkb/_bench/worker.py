@@ -70,7 +70,17 @@ class _Field:
     def add_torch(self, name: str, run: Run) -> None:
         """Adds a contender as a CUDA graph, or eagerly if it cannot be captured."""
         if self._attempt(name, run):
-            self._capture(name, limits.vary_peer(run, self._workload.uses_cublas))
+            eager = limits.vary_peer(self._repeat(run), self._workload.uses_cublas)
+            self._capture(name, eager)
+            if name in self._workload.eager_peers:
+                self.runs[f"{name}_eager"] = eager
+
+    def _repeat(self, run: Run) -> Run:
+        def repeated() -> None:
+            for _ in range(self._workload.calls_per_sample):
+                run()
+
+        return repeated
 
     def add_floor(self) -> None:
         if floor := self._workload.make_floor(self.arguments):
@@ -89,12 +99,14 @@ class _Field:
             self.problems[name] = f"could not be captured, on {self.problems[name]}"
 
     def time(self, stopwatch: Stopwatch) -> tuple[dict[str, float], dict[str, int]]:
-        """Returns each contender's best time, and the limit on SMs that gave it."""
+        """Returns each contender's best time for a call, and the limit on SMs that gave it."""
         times = stopwatch.time(
             {(name, sms): run for name, runs in self.runs.items() for sms, run in runs.items()}
         )
         best = {name: min((times[name, n], n) for n in runs) for name, runs in self.runs.items()}
-        return {name: us for name, (us, _) in best.items()}, {n: s for n, (_, s) in best.items()}
+        calls = self._workload.calls_per_sample
+        per_call = {name: round(us / calls, 2) for name, (us, _) in best.items()}
+        return per_call, {name: sms for name, (_, sms) in best.items()}
 
     def add_artifact(self, name: str, artifact: Artifact) -> None:
         """Adds a compiled program, and applies the accuracy rule to the very run that is timed."""
@@ -113,7 +125,7 @@ class _Field:
 
         if not self._attempt(name, load):
             return
-        self._capture(name, limits.vary_program(calls[0], self._group))
+        self._capture(name, limits.vary_program(self._repeat(calls[0]), self._group))
         for run in self.runs[name].values():
             pools = [Pool() for _ in results]
             while not all(pool.is_full for pool in pools):

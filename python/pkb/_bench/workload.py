@@ -19,6 +19,9 @@ class Workload(abc.ABC):
     """One case in PyTorch. Creating it may compile peers, but runs nothing on the GPU."""
 
     uses_cublas = False
+    calls_per_sample = 1
+    eager_peers: Sequence[str] = ()
+    """Peers that are timed outside a CUDA graph too."""
 
     def __init__(self, case: Case, skipped_peers: Sequence[str]) -> None:
         self.case = case
