@@ -14,6 +14,8 @@ _WORLDS = {1: 4, 2: 5, 3: 4, 4: 5, 5: 1, 6: 2, 7: 1, 8: 2}
 _BUDGETS = {100: 10, 2_000: 45, 20_000: 35, 300_000: 10}
 _MAIN_TYPES = {"bf16": 7, "f16": 4, "f32": 7, "f64": 2}
 _NUMBERS_OF_AXES = {1: 3, 2: 11, 3: 4, 4: 2}
+_POOLED_VALUES = 256  # A check repeats its call until each result has had this many.
+_ELEMENTS_TO_CHECK = 100_000
 
 
 class Chance(random.Random):
@@ -70,6 +72,12 @@ class Chance(random.Random):
             sizes.append(self.size(math.floor(room ** (share / sum(shares[index:])))))
             room //= sizes[-1]
         return tuple(self.shuffled(sizes))
+
+    def count_slow_calls(self, shape: Shape) -> int:
+        """How many calls a check of so few values would make, if that is too slow, and else 0."""
+        calls = -(-_POOLED_VALUES // math.prod(shape))
+        is_slow = calls > 1 and calls * max(self.budget, 1000) * self.world > _ELEMENTS_TO_CHECK
+        return calls if is_slow else 0
 
     def groups(self) -> list[list[int]] | None:
         """Returns groups in any order that may leave ranks out, or None for the whole world."""

@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from pkb._fuzz.batches import try_in_batches
 from pkb._fuzz.generator import Sample, generate
 from pkb._fuzz.trial import DEVICES, GRAPH_FILE, Failure, shrink, try_sample
 
@@ -75,10 +76,17 @@ def describe(failure: Failure, device: str) -> str:
 def _run(samples: Sequence[Sample], options: argparse.Namespace) -> int:
     kinds: dict[str, list[Failure]] = {}
     pool = ThreadPoolExecutor(max(options.jobs, 1))
+
+    def report(failure: Failure) -> None:
+        kinds.setdefault(failure.kind, []).append(failure)
+        print(f"seed {failure.sample.seed} failed: {failure.headline}", flush=True)
+
     try:
-        for failure in filter(None, pool.map(lambda s: try_sample(s, options.device), samples)):
-            kinds.setdefault(failure.kind, []).append(failure)
-            print(f"seed {failure.sample.seed} failed: {failure.kind}", flush=True)
+        if options.device == "cuda":
+            try_in_batches(samples, pool, report)
+        else:
+            for failure in filter(None, pool.map(lambda s: try_sample(s, options.device), samples)):
+                report(failure)
         chosen = [failure for alike in kinds.values() for failure in alike[: options.shrink]]
         for failure in pool.map(lambda f: shrink(f, options.device), chosen):
             print(f"\n{describe(failure, options.device)}", flush=True)

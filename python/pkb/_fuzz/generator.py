@@ -4,13 +4,12 @@ A step is one op, with the few that give it suitable operands. It draws them fro
 steps made, and whatever no step uses becomes a result.
 """
 
-import math
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from pkb._builder import Graph, Module
+from pkb._builder import FLOATS, Graph, Module
 from pkb._fuzz import collectives, layouts, pointwise, reductions
 from pkb._fuzz.chance import Chance
 from pkb._fuzz.draft import Draft
@@ -23,9 +22,6 @@ _LOCAL_STEPS: dict[Callable[[Draft], None], float] = {
     **layouts.STEPS,
     **reductions.STEPS,
 }
-_POOLED_VALUES = 256
-"""A check repeats the call until each result has had this many values."""
-_ELEMENTS_TO_CHECK = 100_000
 
 
 @dataclass(frozen=True)
@@ -73,13 +69,11 @@ def _take_steps(chance: Chance, drafts: Sequence[Draft], count: int, kept: Colle
 def _return(f: Draft, term: Term) -> None:
     """Returns a tensor in a form that the accuracy rule can judge, and in few calls."""
     g, value = f.graph, term.value
-    size = math.prod(term.shape)
-    calls = -(-_POOLED_VALUES // size)
-    repeats = calls > 1 and calls * max(f.chance.budget, 1000) * g.world > _ELEMENTS_TO_CHECK
+    repeats = f.chance.count_slow_calls(term.shape) if term.dtype in FLOATS else 0
     if term.error > Error.SHARED and (repeats or not term.averages_out):
         value = g.cast(value, "f32" if term.error is Error.OWN_F64 else "f16")
-    if repeats and term.error:
-        value = g.broadcast(value, (calls, *term.shape), [0])
+    if repeats:
+        value = g.broadcast(value, (repeats, *term.shape), [0])
     g.result(value)
 
 

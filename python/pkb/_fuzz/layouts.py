@@ -131,6 +131,8 @@ def put(f: Draft) -> None:
 def order(f: Draft) -> None:
     """A check replays our choice of order, so even that of inexact values is exact."""
     x, chance = f.pick(NUMBERS), f.chance
+    if x.error and chance.count_slow_calls(x.shape):
+        x = f.pick(NUMBERS, exact=True)
     axis = chance.randrange(len(x.shape))
     if chance.odds(0.5):
         values, indices = f.g.sort(x.value, axis, chance.odds(0.5), f.index_type())

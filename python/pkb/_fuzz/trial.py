@@ -15,9 +15,10 @@ from pkb._tools import bin_dir
 DEVICES = ("sim", "cuda", "none")
 """On "none" a graph is only compiled, down to the cubins of both transports."""
 
+_FRAME_OF_OURS = re.compile(r"^ *#\d+ 0x\w+ (.*?(?:pkb|namespace\))(?:::\w+)+)", re.M)
 GRAPH_FILE = "graph.mlir"
-_SECONDS_TO_RUN = 300
-_SECONDS_TO_WAIT = 10
+SECONDS_TO_RUN = 300
+CUDA_FLAGS = ("--device=cuda", "--timeout=5", "--check")
 
 
 @dataclass(frozen=True)
@@ -27,34 +28,47 @@ class Failure:
     message: str
 
     @property
+    def headline(self) -> str:
+        frames = _FRAME_OF_OURS.findall(self.message)
+        if frames and "Assertion" not in self.message:
+            return f"a crash in {frames[0]}"
+        lines = self.message.splitlines() or [""]
+        return next((line for line in lines if "error: " in line), lines[0]).split("error: ")[-1]
+
+    @property
     def kind(self) -> str:
-        """The message without what changes as a graph shrinks: places, numbers and types."""
-        line = next((line for line in self.message.splitlines() if "error" in line), self.message)
-        words = re.sub(r"\S*\d\S*", "", line.partition("\n")[0].split("error: ", 1)[-1]).split()
-        return " ".join(word for word in words if word not in ("RMS", "largest"))
+        """The headline without what changes as a graph shrinks: places, numbers and types."""
+        return " ".join(re.sub(r"\S*\d\S*|RMS|largest", "", self.headline).split())
 
 
-def _list_commands(sample: Sample, device: str) -> list[list[str]]:
-    """Commands that follow the first must give its bits."""
-    rng, world = random.Random(f"flags {sample.seed}"), sample.module.world
-    common = [GRAPH_FILE] + ["--no-fuse"] * (rng.random() < 0.12)
-    shared = ["--machine=h100-shared"] * (rng.random() < 0.5)
-    if device == "none":
-        return [["pkb-compile", *common, *shared, "-o", "graph.pkb"]]
-    run = ["pkb-run", *common, f"--device={device}", f"--seed={sample.seed}"]
+def choose_flags(sample: Sample, device: str) -> tuple[random.Random, list[str]]:
+    """Returns the flags of the compiler, and the source of any further choices."""
+    rng = random.Random(f"flags {sample.seed}")
+    flags = ["--no-fuse"] * (rng.random() < 0.12)
     if device == "cuda":
-        return [[*run, *machine_flags(world), f"--timeout={_SECONDS_TO_WAIT}", "--check"]]
+        return rng, [*flags, *machine_flags(sample.module.world), "--transport=peer"]
+    return rng, flags + ["--machine=h100-shared"] * (rng.random() < 0.5)
+
+
+def list_commands(sample: Sample, device: str) -> list[list[str]]:
+    """Commands that follow the first must give its bits."""
+    (rng, flags), world = choose_flags(sample, device), sample.module.world
+    if device == "none":
+        return [["pkb-compile", GRAPH_FILE, *flags, "-o", "graph.pkb"]]
+    if device == "cuda":
+        return [["pkb-run", GRAPH_FILE, *flags, *CUDA_FLAGS]]
+    run = ["pkb-run", GRAPH_FILE, *flags, "--device=sim", f"--seed={sample.seed}"]
     commands = []
     for transport in rng.sample(["peer", "nccl"], 2):
         schedule = [f"--sim-resident-blocks={rng.randint(1, 3)}"]
         schedule += [f"--sim-late-rank={rng.randrange(world)}"] * (rng.random() < 0.6)
         outputs = f"--outputs={transport}"
-        commands.append([*run, *shared, f"--transport={transport}", *schedule, outputs])
+        commands.append([*run, f"--transport={transport}", *schedule, outputs])
     commands[0].append("--check")
     return commands
 
 
-def _execute(command: Sequence[str], folder: Path) -> str | None:
+def execute(command: Sequence[str], folder: Path) -> str | None:
     """Returns what went wrong, if anything did."""
     try:
         done = subprocess.run(
@@ -63,23 +77,23 @@ def _execute(command: Sequence[str], folder: Path) -> str | None:
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=_SECONDS_TO_RUN,
+            timeout=SECONDS_TO_RUN,
             check=False,
         )
     except subprocess.TimeoutExpired:
-        return f"{command[0]} ran for over {_SECONDS_TO_RUN} s"
+        return f"{command[0]} ran for over {SECONDS_TO_RUN} s"
     if done.returncode or done.stderr:
         return done.stderr.strip() or f"{command[0]} ended with {done.returncode}"
     return None
 
 
 def try_sample(sample: Sample, device: str) -> Failure | None:
-    commands = _list_commands(sample, device)
+    commands = list_commands(sample, device)
     with tempfile.TemporaryDirectory(prefix="pkb-fuzz-") as name:
         folder = Path(name)
         (folder / GRAPH_FILE).write_text(str(sample.module))
         for command in commands:
-            if message := _execute(command, folder):
+            if message := execute(command, folder):
                 return Failure(sample, [command], message)
         if device == "sim":
             peer, nccl = (
