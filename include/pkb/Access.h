@@ -36,9 +36,9 @@ struct Placement {
   /// A row-major array whose rows start at multiples of `unit` elements.
   static Placement rowMajor(ArrayRef<int64_t> shape, int64_t unit = 1);
 
-  /// Where `tensor` lies if this is where its base does, unless no strides
-  /// describe that.
-  std::optional<Placement> follow(Value tensor) const;
+  /// Where `tensor` lies if this is where its base does, or a `source` on the
+  /// way there, unless no strides describe that.
+  std::optional<Placement> follow(Value tensor, Value source = nullptr) const;
   std::optional<Placement> reshape(ArrayRef<int64_t> to) const;
   Placement view(ViewOp op) const;
 

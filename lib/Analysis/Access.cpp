@@ -47,11 +47,11 @@ Placement Placement::rowMajor(ArrayRef<int64_t> shape, int64_t unit) {
   return place;
 }
 
-std::optional<Placement> Placement::follow(Value tensor) const {
+std::optional<Placement> Placement::follow(Value tensor, Value source) const {
   SmallVector<Operation *> layouts;
-  for (Operation *op = tensor.getDefiningOp(); isLayout(op);
-       op = op->getOperand(0).getDefiningOp())
-    layouts.push_back(op);
+  for (; tensor != source && isLayout(tensor.getDefiningOp());
+       tensor = layouts.back()->getOperand(0))
+    layouts.push_back(tensor.getDefiningOp());
   std::optional<Placement> place = *this;
   for (Operation *op : llvm::reverse(layouts)) {
     if (auto view = dyn_cast<ViewOp>(op))

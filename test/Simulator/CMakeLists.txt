@@ -4,6 +4,7 @@ include(GoogleTest)
 # The compiler library hides its C++ symbols, so these tests link its objects.
 add_executable(pkb-simulator-test
   DataTest.cpp
+  InnerLoopTest.cpp
   ItemReaderTest.cpp
   PlanTest.cpp
   RacesTest.cpp

@@ -41,16 +41,19 @@ static Value addProduct(KernelEmitter &b, GemmOp gemm, const Box &box,
   return math::FmaOp::create(b, column, row, sums);
 }
 
+/// Each unrolled load walks through its own share of the step. If they took
+/// turns, the protocol check would have to follow each element by itself.
 static Value multiplyStep(KernelEmitter &b, GemmOp gemm, const Box &box,
                           Span step, Value zeros) {
+  Int rounds = ceilDiv(step.size, kUnrolled);
   auto addProducts = [&](Int round, ValueRange carried) {
     Value sums = carried[0];
-    Int first = step.first + round * kUnrolled;
-    for (int64_t index : llvm::seq(kUnrolled))
-      sums = addProduct(b, gemm, box, first + index, sums);
+    Int index = step.first + round;
+    for (int64_t share : llvm::seq(kUnrolled))
+      sums = addProduct(b, gemm, box, index + rounds * share, sums);
     return Values{sums};
   };
-  return b.forRange(0, ceilDiv(step.size, kUnrolled), zeros, addProducts)[0];
+  return b.forRange(0, rounds, zeros, addProducts)[0];
 }
 
 static Value multiply(KernelEmitter &b, PhaseOp phase, const Footprint &tile,

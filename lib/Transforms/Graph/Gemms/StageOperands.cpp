@@ -39,7 +39,7 @@ public:
   void stage(OpOperand &use);
 
 private:
-  bool canRead(Value operand, bool byTMA, bool fromChannel);
+  bool canRead(Value operand, Value source, bool byTMA, bool fromChannel);
   Value store(Value tensor, bool byTMA, Operation *reader);
 
   /// The tensors whose loads may go through a reshape, which expects no gaps.
@@ -64,15 +64,23 @@ Stager::Stager(func::FuncOp function) {
   }
 }
 
-/// Whether `operand` can be read once its base is in memory.
-bool Stager::canRead(Value operand, bool byTMA, bool fromChannel) {
-  Value base = getBase(operand);
-  bool isPadded = byTMA && fromChannel && hasOddRows(base);
-  if (isPadded && reshaped.contains(base))
+/// The views and reshapes from `source` to `tensor`, the last first.
+static SmallVector<Operation *> getLayouts(Value tensor, Value source) {
+  SmallVector<Operation *> layouts;
+  for (; tensor != source; tensor = layouts.back()->getOperand(0))
+    layouts.push_back(tensor.getDefiningOp());
+  return layouts;
+}
+
+/// Whether `operand` can be read once a `source` under it is in memory.
+bool Stager::canRead(Value operand, Value source, bool byTMA,
+                     bool fromChannel) {
+  bool isPadded = byTMA && fromChannel && hasOddRows(source);
+  if (isPadded && reshaped.contains(source))
     return false;
   std::optional<Placement> place =
-      Placement::rowMajor(getShape(base), isPadded ? kVectorElements : 1)
-          .follow(operand);
+      Placement::rowMajor(getShape(source), isPadded ? kVectorElements : 1)
+          .follow(operand, source);
   return place && (!byTMA || suitsTMA(*place));
 }
 
@@ -90,13 +98,10 @@ Value Stager::store(Value tensor, bool byTMA, Operation *reader) {
   return copy;
 }
 
-/// Makes `use` take the same views and reshapes of another base. The old ones
-/// go once nothing uses them.
-static void rebase(OpOperand &use, Value base) {
-  SmallVector<Operation *> layouts;
-  Value oldBase = getBase(use.get());
-  for (Value at = use.get(); at != oldBase; at = layouts.back()->getOperand(0))
-    layouts.push_back(at.getDefiningOp());
+/// Makes `use` take its views and reshapes of `source` from `base` instead. The
+/// old ones go once nothing uses them.
+static void rebase(OpOperand &use, Value source, Value base) {
+  SmallVector<Operation *> layouts = getLayouts(use.get(), source);
   OpBuilder builder(use.getOwner());
   for (Operation *layout : llvm::reverse(layouts)) {
     Operation *copy = builder.clone(*layout);
@@ -137,12 +142,20 @@ void Stager::stage(OpOperand &use) {
   auto receive = base.getDefiningOp<ReceiveOp>();
   bool isInMemory =
       receive ? !receive.getSender().sums() : isa<BlockArgument>(base);
-  if (isInMemory && canRead(operand, byTMA, receive != nullptr))
+  if (isInMemory && canRead(operand, base, byTMA, receive != nullptr))
     return;
+
   // Storing the base lets all its views share one copy, which whatever computes
-  // it can write in its own tiles.
-  if (!isInMemory && canRead(operand, byTMA, true))
-    return rebase(use, store(base, byTMA, use.getOwner()));
+  // it can write in its own tiles. A reshape needs its source stored anyway.
+  SmallVector<Value> sources;
+  if (!isInMemory)
+    sources.push_back(base);
+  for (Operation *layout : llvm::reverse(getLayouts(operand, base)))
+    if (isa<ReshapeOp>(layout) && layout->getOperand(0) != base)
+      sources.push_back(layout->getOperand(0));
+  for (Value source : sources)
+    if (canRead(operand, source, byTMA, true))
+      return rebase(use, source, store(source, byTMA, use.getOwner()));
   use.set(store(operand, byTMA, use.getOwner()));
 }
 

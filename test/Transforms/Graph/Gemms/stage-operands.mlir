@@ -41,6 +41,25 @@ func.func @one_copy_under_all_views(%x: !wide, %i: tensor<32x32xi32>) -> (!m, !m
 
 // -----
 
+!m = tensor<32x32xbf16>
+
+// Heads are merged as they are read, from a copy in that order.
+// CHECK-LABEL: @merged_heads
+// CHECK: %[[ROWS:.*]] = pkb.view %arg0
+// CHECK: %[[CHANNEL:.*]] = pkb.send %[[ROWS]] local
+// CHECK: %[[COPY:.*]] = pkb.receive %[[CHANNEL]]
+// CHECK-NEXT: %[[MERGED:.*]] = pkb.reshape %[[COPY]]
+// CHECK-NEXT: pkb.gemm %[[MERGED]], %arg1
+func.func @merged_heads(%heads: tensor<4x32x8xbf16>, %w: !m) -> !m {
+  %rows = pkb.view %heads offsets [0, 0, 0] axes [1, 0, 2] steps [1, 1, 1]
+      : tensor<4x32x8xbf16> -> tensor<32x4x8xbf16>
+  %x = pkb.reshape %rows : tensor<32x4x8xbf16> -> !m
+  %y = pkb.gemm %x, %w : !m, !m -> !m
+  return %y : !m
+}
+
+// -----
+
 // Without TMA any strides will do.
 // CHECK-LABEL: @f32
 // CHECK-NOT: pkb.send
