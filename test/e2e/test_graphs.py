@@ -17,6 +17,10 @@ def check(runner, device):
     return lambda graph, *flags: runner.run(graph, "--check", *flags, device=device)
 
 
+def report_of(runner, graph):
+    return runner.compile(graph, "--transport=peer", "--emit=ptx").report
+
+
 class Chain:
     """Adds random ops whose indices the compiler rewrites. Sums of i32 hide no wrong element."""
 
@@ -175,7 +179,7 @@ def test_reshapes_cost_a_linear_layer_nothing(runner, check):
         return g
 
     check(layers((4, 12, 64)))
-    assert runner.compile(layers((4, 12, 64))).report == runner.compile(layers((48, 64))).report
+    assert report_of(runner, layers((4, 12, 64))) == report_of(runner, layers((48, 64)))
 
 
 @pytest.mark.parametrize("transposes", [False, True])
@@ -190,7 +194,7 @@ def test_an_exchange_of_heads_fuses_with_both_gemms(runner, check, transposes):
         back = g.all_to_all(g.silu(g.all_to_all(heads, 1, 0)), 0, 1)
     g.result(g.gemm(g.reshape(back, (24, 64)), w))
     check(g)
-    first, second = runner.compile(g).report["collectives"]
+    first, second = report_of(runner, g)["collectives"]
     assert "from a GEMM" in first["reason"]
     assert "by a GEMM" in second["reason"]
 
@@ -201,7 +205,7 @@ def test_collectives_along_the_sequence_of_a_batch_fuse_with_gemms(runner, check
     hidden = g.silu(g.gemm(g.reshape(g.all_gather(x, 1), (384, 64)), w))
     g.result(g.reduce_scatter(g.reshape(g.gemm(hidden, w), (3, 128, 64)), 1))
     check(g)
-    gather, scatter = runner.compile(g).report["collectives"]
+    gather, scatter = report_of(runner, g)["collectives"]
     assert "by a GEMM as chunks arrive" in gather["reason"]
     assert "from a GEMM" in scatter["reason"]
 
@@ -213,7 +217,7 @@ def test_a_norm_moves_into_an_all_reduce_if_its_weight_is_replicated(runner, che
     w = g.argument((512,), "f32", replicated=replicated)
     g.result(g.cast(g.norm("layer_norm", g.all_reduce(x), w), "bf16"))
     check(g)
-    report = runner.compile(g).report
+    report = report_of(runner, g)
     assert [collective["kind"] for collective in report["collectives"]] == ["all_reduce"]
     # A rank gets three quarters of the elements to sum, and as many that others finished.
     assert report["link_bytes"] == math.prod(x.dims) * 3 // 4 * (4 + (2 if replicated else 4))
@@ -235,6 +239,6 @@ def test_small_collectives_of_every_kind_share_an_exchange(runner, check, dtype)
         g.result(g.scatter(x, axis, 0, groups))
         g.result(g.all_to_all(x, axis, len(shape) - 1, groups))
     check(g)
-    collectives = runner.compile(g).report["collectives"]
+    collectives = report_of(runner, g)["collectives"]
     assert len(collectives) == len(g.results)
-    assert all("shares" in collective["reason"] for collective in collectives)
+    assert all("3 that share an exchange" in collective["reason"] for collective in collectives)
