@@ -276,6 +276,15 @@ static LogicalResult checkFunction(func::FuncOp function) {
     if (failed(checkType(function, type)))
       return failure();
   }
+  SmallVector<DictionaryAttr> signature;
+  function.getAllArgAttrs(signature);
+  function.getAllResultAttrs(signature);
+  if (llvm::any_of(signature, [](DictionaryAttr attributes) {
+        return attributes.contains(kRanksAttrName);
+      }))
+    return refuse(function) << "'" << kRanksAttrName
+                            << "' on an argument or result; put it on a "
+                               "function of those ranks";
   return success(llvm::all_of(function.getOps(), [](Operation &op) {
     return succeeded(checkOp(&op));
   }));

@@ -267,3 +267,10 @@ func.func @f(%a: tensor<4x4xf16>) {
   %1 = pkb.gemm %a, %a plus %0 : tensor<4x4xf16>, tensor<4x4xf16> -> tensor<4x4xf16>
   return
 }
+
+// -----
+
+// expected-error @below {{unsupported 'pkb.ranks' on an argument or result}}
+func.func @joined(%x: tensor<4xf32> {pkb.ranks = [0]}) {
+  return
+}
