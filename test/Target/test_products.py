@@ -21,6 +21,11 @@ def sum_of_batches(g, dtype):
     return [g.map("arith.addf", first, second)]
 
 
+def sum_of_short_products(g, dtype):
+    terms = [g.gemm(*(g.argument((4096, k), dtype) for _ in range(2))) for k in (128, 50)]
+    return [g.map("arith.addf", *terms)]
+
+
 def index_add(g, dtype):
     rows = g.broadcast(g.argument((8192,), "i64"), (8192, 4096), [1])
     return [g.put(g.argument(rows.dims, dtype), g.argument((32000, 4096), dtype), rows, 0, "sum")]
@@ -36,6 +41,7 @@ def sort(g, dtype):
         (between_collectives, "f32"),
         (between_collectives, "f64"),
         (sum_of_batches, "bf16"),
+        (sum_of_short_products, "f32"),
         (index_add, "bf16"),
         (sort, "f64"),
     ],

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import DTYPES, assert_same_bits
+from harness import DTYPES, assert_same_bits, random_inputs
 
 from pkb._graphs import Graph
 
@@ -52,6 +52,18 @@ def test_f32_operands_that_are_stored_transposed(run):
     x = g.argument((513, 6), "f32")
     g.result(g.gemm(g.map("arith.negf", x), x))
     run(g, "--check")
+
+
+def test_short_f32_products_beat_a_running_sum(run):
+    """With errors only as small as the baseline's, the largest would now and then be twice its."""
+    g = Graph("short")
+    g.result(product(g, 64, 64, 48, "f32"), "y")
+    (inputs,) = random_inputs(g)
+    a, b = inputs.values()
+    truth = a.astype(np.float64) @ b.T
+    running = np.cumsum(a[:, None] * b, axis=2)[..., -1]
+    (out,) = run(g, inputs=[inputs])
+    assert np.std(out["y"] - truth) < 0.7 * np.std(running - truth)
 
 
 def test_heads_are_read_where_they_lie(runner, run):

@@ -5,7 +5,8 @@
 // row of the other, which each thread loads for its own rows and columns.
 //
 // A step along K has sums of its own, which then join the totals. Errors thus
-// grow far more slowly with K than those of one running sum.
+// grow far more slowly with K than those of one running sum. Where K is too
+// short for that to tell, each round of a step has its own sums too.
 //
 //===----------------------------------------------------------------------===//
 
@@ -45,13 +46,14 @@ static Value addProduct(KernelEmitter &b, GemmOp gemm, const Box &box,
 /// turns, the protocol check would have to follow each element by itself.
 static Value multiplyStep(KernelEmitter &b, GemmOp gemm, const Box &box,
                           Span step, Value zeros) {
+  bool isShort = gemm.getK() <= 2 * InnerLoop::kStep;
   Int rounds = ceilDiv(step.size, kUnrolled);
   auto addProducts = [&](Int round, ValueRange carried) {
-    Value sums = carried[0];
+    Value sums = isShort ? zeros : carried[0];
     Int index = step.first + round;
     for (int64_t share : llvm::seq(kUnrolled))
       sums = addProduct(b, gemm, box, index + rounds * share, sums);
-    return Values{sums};
+    return Values{isShort ? arith::AddFOp::create(b, carried[0], sums) : sums};
   };
   return b.forRange(0, rounds, zeros, addProducts)[0];
 }

@@ -10,11 +10,9 @@
 
 #include "Combine.h"
 #include "Operands.h"
+#include "Places.h"
 
 #include "pkb/GraphBuilder.h"
-
-#include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/Path.h"
 
 #include <numeric>
 
@@ -201,12 +199,7 @@ static Tile search(Emitter &b, const Lines &lines, Tile low, Tile high,
 //===----------------------------------------------------------------------===//
 
 static void checkIndices(Emitter &b, Operation *op, Tile isBad) {
-  std::string text = Origin(op).name.str();
-  if (auto place = op->getLoc()->findInstanceOf<FileLineColLoc>())
-    text += llvm::formatv(" at {0}:{1}:{2}",
-                          llvm::sys::path::filename(place.getFilename()),
-                          place.getLine(), place.getColumn());
-  tile::CheckOp::create(b, isBad, text);
+  tile::CheckOp::create(b, isBad, describeAt(Origin(op).name, op->getLoc()));
 }
 
 /// Which elements of a tile as large as `like` stand for some in the window.
