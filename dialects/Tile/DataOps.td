@@ -24,7 +24,7 @@ class Tile_AccessOp<string mnemonic>
 }
 
 def Tile_LoadOp : Tile_AccessOp<"load"> {
-  let summary = "Reads a tile from a buffer of this rank";
+  let summary = "Reads a tile from a buffer of this rank or of a peer";
   let description = [{
     Element `(r, c)` is `buffer[offset + r * row_stride + c * column_stride]`
     inside the window, and zero outside, where no memory is read. The window may
@@ -37,14 +37,23 @@ def Tile_LoadOp : Tile_AccessOp<"load"> {
     window either holds 0 or is empty. One column needs a `vector` of 1. An `i1`
     is a byte in memory: any but 0 reads as true, and true is stored as 1.
 
+    `on` a peer, which may be this rank, it reads that rank's workspace.
+
     ```mlir
     %tile = pkb_tile.load @x[%offset] strides 512, 1 vector 8
         rows %c0 to %rows columns %c0 to %c256 : tensor<16x256xbf16, #layout>
     ```
   }];
-  let arguments = place;
+  let arguments = !con(place, (ins Optional<I32>:$peer));
   let results = (outs Tile_Registers:$tile);
-  let assemblyFormat = placeFormat # "attr-dict `:` type($tile)";
+  let assemblyFormat = placeFormat # "(`on` $peer^)? attr-dict `:` type($tile)";
+  let builders = [OpBuilder<(ins "Type":$tile, "StringRef":$buffer,
+      "Value":$offset, "uint64_t":$rowStride, "uint64_t":$columnStride,
+      "uint64_t":$vector, "Value":$rowBegin, "Value":$rowEnd,
+      "Value":$columnBegin, "Value":$columnEnd), [{
+    build($_builder, $_state, tile, buffer, offset, rowStride, columnStride,
+          vector, rowBegin, rowEnd, columnBegin, columnEnd, Value());
+  }]>];
 }
 
 def Tile_StoreOp : Tile_AccessOp<"store"> {

@@ -133,7 +133,12 @@ static FailureOr<BufferOp> verifyAccess(SymbolTableCollection &symbols,
 }
 
 LogicalResult LoadOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  return verifyAccess(symbols, *this);
+  FailureOr<BufferOp> buffer = verifyAccess(symbols, *this);
+  if (failed(buffer))
+    return failure();
+  if (getPeer() && buffer->getSpace() != Space::Workspace)
+    return emitOpError("expected to read a peer's workspace");
+  return success();
 }
 
 LogicalResult StoreOp::verifySymbolUses(SymbolTableCollection &symbols) {

@@ -204,8 +204,9 @@ void KernelLowering::storePieces(ArrayRef<Piece> pieces, Value tile) {
 }
 
 void KernelLowering::lower(LoadOp op) {
+  Int rank = op.getPeer() ? getInt(op.getPeer()) : getRank();
   mapping.map(op.getTile(),
-              loadPieces(getPieces(op, getRank(), equal(0, 0)),
+              loadPieces(getPieces(op, rank, equal(0, 0)),
                          members.lookup<BufferOp>(op.getBufferAttr()),
                          op.getVectorAttr().getInt()));
 }

@@ -38,6 +38,19 @@ pkb_tile.program @memory world 1 transport peer
     }
   }
 
+  // CHECK-LABEL: llvm.func @pull
+  // CHECK: %[[PEER:.*]] = llvm.load
+  // CHECK: arith.muli %[[PEER]], %c24_i32
+  // CHECK: "@$6 ld.global.v4.b32 {{.*}}~{memory}"
+  pkb_tile.kernel @pull ops [] {
+  ^bb0(%peer: i32, %end: i32):
+    pkb_tile.role compute warps 4 {
+      %at = arith.constant 0 : i64
+      %tile = pkb_tile.load @kept[%at] strides 64, 1 vector 8
+          rows %peer to %end columns %peer to %end on %peer : tensor<16x64xf16, #rows>
+    }
+  }
+
   // All threads of a row load its bool, and the first stores it.
   // CHECK-LABEL: llvm.func @compact
   // CHECK: "ld.global.nc.u8 {$0}, [$1+$2];", "=h,l,n"

@@ -256,3 +256,21 @@ pkb_tile.program @p world 1 transport peer : () -> () {
   pkb_tile.plan ranks [0] {
   }
 }
+
+// -----
+
+#l = #pkb_tile.layout<warps = [1, 1], lanes = [2, 16], vector = 2>
+pkb_tile.program @p world 1 transport peer : (tensor<64xf16>) -> () {
+  pkb_tile.buffer @x argument at 0 : memref<64xf16>
+  pkb_tile.kernel @k ops [] {
+  ^bb0(%i: i32, %j: i32):
+    pkb_tile.role compute warps 1 {
+      %at = arith.constant 0 : i64
+      // expected-error @below {{expected to read a peer's workspace}}
+      %r = pkb_tile.load @x[%at] strides 32, 1 vector 2 rows %i to %j columns %i to %j on %i
+          : tensor<2x32xf16, #l>
+    }
+  }
+  pkb_tile.plan ranks [0] {
+  }
+}
