@@ -31,6 +31,7 @@ def test_roots_in_other_frames_than_their_anchor(run, runner):
     g.result(g.all_gather(g.transpose(product, (1, 0, 2)), 1))
     g.result(g.transpose(product, (0, 2, 1)))
     g.result(g.reshape(product, (210, 72)))
+    g.result(g.map("arith.negf", g.reshape(g.transpose(product, (1, 0, 2)), (70, 216))))
     run(g, "--check")
     assert kernels(runner, g) == 1
 

@@ -106,7 +106,8 @@ private:
 
   /// Makes `use` read from memory. `--explain` gives the `reason`.
   void store(OpOperand &use, StringRef reason);
-  Value getStored(Value value, StringRef reason);
+  /// The receive from a local channel that `value` is sent into.
+  Value passThroughChannel(Value value, StringRef reason);
 
   const Pin *getPin(Value value);
   /// Whether `op` would do better to read `use` from memory than to join it.
@@ -123,6 +124,8 @@ private:
   DenseMap<Value, Recipe> floating;
   DenseMap<Value, Pin> pinned;
   DenseMap<Value, Value> stored;
+  /// The copy of an op that reads its operand from memory.
+  DenseMap<Operation *, Value> repeated;
   /// The level from which each channel can be read.
   DenseMap<Value, int64_t> arrivals;
   /// The latest group to load each tensor, and to reduce at each level.
@@ -251,43 +254,38 @@ Group *Grouper::share(Group *group, ArrayRef<Value> loads) {
 // Storing
 //===----------------------------------------------------------------------===//
 
-void Grouper::store(OpOperand &use, StringRef reason) {
-  Value value = use.get();
-  if (!stored.contains(value)) {
-    Value reread = getStored(value, reason);
-    stored[value] = reread;
-  }
-  use.set(stored[value]);
-}
-
 /// Whether `op` makes its operand larger, or else only renames its elements.
 static bool isBetterRepeated(Operation *op) {
-  return isa_and_present<ViewOp, arith::ExtFOp, arith::ExtSIOp, arith::ExtUIOp>(
-      op);
+  return isa<ViewOp, arith::ExtFOp, arith::ExtSIOp, arith::ExtUIOp>(op);
 }
 
-Value Grouper::getStored(Value value, StringRef reason) {
-  Operation *op = value.getDefiningOp();
-  OpBuilder builder(op->getContext());
-  builder.setInsertionPointAfter(op);
-  Ranks ranks = demand.of(op);
-  auto adopt = [&](Operation *added) {
-    demand.add(added, ranks);
-    return added;
-  };
+void Grouper::store(OpOperand &use, StringRef reason) {
+  Operation *op = use.get().getDefiningOp();
+  if (!isBetterRepeated(op) || !getPin(op->getOperand(0)))
+    return use.set(passThroughChannel(use.get(), reason));
 
-  if (isBetterRepeated(op) && getPin(op->getOperand(0))) {
-    Operation *again = adopt(builder.clone(*op));
+  if (!repeated.contains(op)) {
+    Operation *again = OpBuilder(op->getNextNode()).clone(*op);
+    demand.add(again, demand.of(op));
     store(again->getOpOperand(0), reason);
     floating[again->getResult(0)] = describe(again);
-    return again->getResult(0);
+    repeated[op] = again->getResult(0);
   }
-  auto send = cast<SendOp>(adopt(SendOp::create(builder, op->getLoc(), value, reason)));
+  use.set(repeated[op]);
+}
+
+Value Grouper::passThroughChannel(Value value, StringRef reason) {
+  if (Value receive = stored.lookup(value))
+    return receive;
+  Operation *op = value.getDefiningOp();
+  OpBuilder builder(op->getNextNode());
+  auto send = SendOp::create(builder, op->getLoc(), value, reason);
+  auto receive = ReceiveOp::create(builder, op->getLoc(), send.getChannel());
+  demand.add(send, demand.of(op));
+  demand.add(receive, demand.of(op));
   visitSink(send.getInputMutable(), send.getInputMutable());
-  Operation *receive =
-      adopt(ReceiveOp::create(builder, op->getLoc(), send.getChannel()));
-  floating[receive->getResult(0)] = describe(receive);
-  return receive->getResult(0);
+  floating[receive] = describe(receive);
+  return stored[value] = receive;
 }
 
 bool Grouper::staysApart(OpOperand &use) {
@@ -401,13 +399,15 @@ void Grouper::visitLayout(Operation *op) {
     }
   }
   for (OpOperand &use : op->getOpOperands()) {
-    const Recipe *recipe = getPin(use.get()) ? nullptr : &floating.at(use.get());
-    if (!recipe)
+    // What is stored for a reshape must lie in memory in its own order.
+    if (isa<ReshapeOp>(op) && (getPin(use.get()) || !floating.at(use.get()).isDense))
+      use.set(passThroughChannel(use.get(), "no strides describe its reshape"));
+    if (getPin(use.get()))
       store(use, "a layout op reads it in other tiles than it is computed in");
-    else if (isa<ReshapeOp>(op) ? !recipe->isDense
-                                : splitsAxis(op) && recipe->hasConcat)
+    const Recipe &recipe = floating.at(use.get());
+    if (splitsAxis(op) && recipe.hasConcat)
       store(use, "no strides describe its reshape");
-    else if (repeatsRows(op) && recipe->cost > 3 * getMoveCost(use.get()))
+    else if (repeatsRows(op) && recipe.cost > 3 * getMoveCost(use.get()))
       store(use, "a broadcast would compute it many times");
   }
   release(op);
