@@ -48,7 +48,7 @@ def test_a_square_tensor_does_not_confuse_rows_with_columns(run):
 
 
 def test_a_repeated_stencil_stays_small(run, runner):
-    g = Graph("stencil")
+    g = Graph("stencil", 2)
     x = g.argument((300,), "f32")
     for size in range(299, 259, -1):
         x = g.map("arith.maximumf", g.slice(x, (0,), (size,)), g.slice(x, (1,), (size,)))

@@ -34,9 +34,10 @@ def FormKernelsPass : FunctionPass<"pkb-form-kernels"> {
   let description = [{
     A kernel has at most 12 phases, and at most one of GEMMs, which takes nearly
     all shared memory or registers. A phase that sends what a GEMM reads goes with
-    that GEMM, so that they overlap. The second stage of a reduction starts a new
-    kernel if the first then need not wait at all. Afterwards the function holds
-    only kernels.
+    that GEMM, so that they overlap. Flags cost more than a launch, so a phase
+    starts a new kernel if the one before then need not wait at all, and it is the
+    second stage of a reduction, or runs on a lone rank with no GEMM in sight.
+    Afterwards the function holds only kernels.
   }];
   let options = [FuseOption];
 }

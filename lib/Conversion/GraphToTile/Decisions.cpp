@@ -47,12 +47,13 @@ static LogicalResult checkDecisions(PhaseOp phase, Route route) {
 
   auto send = getYieldedValue(phase.getResult(0)).getDefiningOp<SendOp>();
   if (phase.getAnchor() == Anchor::Relay &&
-      (phase.getNumResults() != 1 || !send ||
-       send.sums() || phase.getOrderStarts() ||
+      (phase.getNumResults() != 1 || !send || send.sums() ||
+       phase.getOrderStarts() ||
        (send.getSplit() && phase.getOrderAxis() != send.getSplit()) ||
        send.getRoute() != Route::Peer))
-    return phase.emitOpError("expected a relay to make one send via peer, "
-                             "without a reduction and in the order of its parts");
+    return phase.emitOpError(
+        "expected a relay to make one send via peer, "
+        "without a reduction and in the order of its parts");
 
   int64_t items = TileGrid(phase).getItems();
   if (IntegerAttr early = phase.getEarlyItemsAttr())
@@ -125,7 +126,7 @@ LogicalResult pkb::checkFused(func::FuncOp function, Route route) {
       return checkWarps(kernel);
     auto phase = dyn_cast<PhaseOp>(op);
     return success(!phase || (succeeded(checkDecisions(phase, route)) &&
- succeeded(checkTurns(phase, route))));
+                              succeeded(checkTurns(phase, route))));
   });
   return failure(walk.wasInterrupted());
 }

@@ -98,8 +98,8 @@ Value Expression::compute(Value value) {
 }
 
 Value Expression::spread(Value scalar) {
-  return widenTile(
-      b, scalar, RankedTensorType::get({1, 1}, scalar.getType(), box.layout));
+  return widenTile(b, scalar,
+                   RankedTensorType::get({1, 1}, scalar.getType(), box.layout));
 }
 
 /// Most tiles lie in one part, so each part is behind a branch.

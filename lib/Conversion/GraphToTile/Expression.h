@@ -27,7 +27,9 @@ public:
   Value evaluate(Value value);
   /// The same, as large as the box.
   Value evaluateWide(Value value) { return widen(evaluate(value)); }
-  Value widen(Value tile) { return widenTile(b, tile, box.getType(b.getF32Type())); }
+  Value widen(Value tile) {
+    return widenTile(b, tile, box.getType(b.getF32Type()));
+  }
 
   /// The expression for the tensors that `map` leads to from the first box.
   Expression &follow(const IndexMap &map);

@@ -183,7 +183,7 @@ static IndexMap getMap(Operation *layout, bool isFlat) {
   return {{0},
           SmallVector<int64_t, 4>(shape.size(), 0),
           llvm::to_vector<4>(llvm::drop_begin(getSuffixProducts(shape))),
- !llvm::isInt<31>(llvm::product_of(shape))};
+          !llvm::isInt<31>(llvm::product_of(shape))};
 }
 
 IndexMap IndexMap::through(Operation *layout) const {
@@ -208,7 +208,8 @@ Box IndexMap::apply(const Box &box) const {
   image.origin.assign(offsets.begin(), offsets.end());
   for (auto [index, axis, step] : llvm::zip_equal(box.origin, axes, steps))
     if (axis >= 0)
-      image.origin[axis] = image.origin[axis] + (isWide ? index.widen() : index) * step;
+      image.origin[axis] =
+          image.origin[axis] + (isWide ? index.widen() : index) * step;
   for (auto [axis, step] : llvm::zip_equal(image.axes, image.steps)) {
     if (axis) {
       step *= steps[*axis];
@@ -286,8 +287,8 @@ Value pkb::getIndices(Emitter &b, const Box &box, int64_t axis, Type element) {
       own.reset();
   RankedTensorType type = along.getType(element);
   auto fill = [&](Int number) {
-    return widenTile(
-        b, element.isInteger(64) ? b.i64(number) : b.i32(number), type);
+    return widenTile(b, element.isInteger(64) ? b.i64(number) : b.i32(number),
+                     type);
   };
   Value indices = fill(box.origin[axis]);
   for (int side : {0, 1}) {

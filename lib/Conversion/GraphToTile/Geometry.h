@@ -40,8 +40,8 @@ Footprint locateItem(Emitter &b, PhaseOp phase, Int item);
 /// The elements of a tensor that a register tile holds. If no axis runs along a
 /// side, they do not vary along it, and the tile is *compact*: of size 1 there.
 ///
-/// A box with one axis is *flat* if its tensor has more or fewer. It then counts
-/// the tensor's elements in row-major order.
+/// A box with one axis is *flat* if its tensor has more or fewer. It then
+/// counts the tensor's elements in row-major order.
 struct Box {
   /// A tile at the start of `footprint`, along its last two axes.
   Box(const Footprint &footprint, std::array<int64_t, 2> shape,

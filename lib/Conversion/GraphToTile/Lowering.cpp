@@ -7,7 +7,6 @@
 using namespace mlir;
 using namespace mlir::pkb;
 
-
 KernelEmitter::KernelEmitter(tile::KernelOp kernel, Memory &memory)
     : Emitter(kernel.getLoc(), kernel.getContext()), memory(memory),
       kernel(kernel) {
@@ -40,8 +39,8 @@ Value KernelEmitter::addQueue(int64_t count) {
   }
   items += count;
   Value first = i32(begin), last = i32(end);
-  Value queue = tile::QueueOp::create(*this, tile::Schedule::Strided, first, last,
-                               IntegerAttr());
+  Value queue = tile::QueueOp::create(*this, tile::Schedule::Strided, first,
+                                      last, IntegerAttr());
   queueSizes[queue] = count;
   return queue;
 }
@@ -109,23 +108,25 @@ void KernelEmitter::interleave(ArrayRef<PhaseOp> phases) {
     when(less(item, queueSizes.at(turn.loop.getQueue())), [&] {
       Block *body = turn.loop.getBody();
       body->getArgument(0).replaceAllUsesWith(i32(item));
-      for (Operation &op : llvm::make_early_inc_range(body->without_terminator()))
+      for (Operation &op :
+           llvm::make_early_inc_range(body->without_terminator()))
         op.moveBefore(getInsertionBlock(), getInsertionPoint());
     });
   };
-  work(Job::Compute, getWarps(phases[0]), addQueue(rounds * slots), [&](Int item) {
-    Int slot = item % slots;
-    for (Turn turn : turns) {
-      Int round = item / slots - turn.delay;
-      auto isBelow = [&](Int index, int64_t end) {
-        return both(less(-1, index), less(index, end));
-      };
-      when(both(isBelow(slot, turn.parts * turn.inRound),
-                isBelow(round, turn.inPart / turn.inRound)),
-           [&] { takeTurn(turn, round, slot); });
-      slot = slot - turn.parts * turn.inRound;
-    }
-  });
+  work(Job::Compute, getWarps(phases[0]), addQueue(rounds * slots),
+       [&](Int item) {
+         Int slot = item % slots;
+         for (Turn turn : turns) {
+           Int round = item / slots - turn.delay;
+           auto isBelow = [&](Int index, int64_t end) {
+             return both(less(-1, index), less(index, end));
+           };
+           when(both(isBelow(slot, turn.parts * turn.inRound),
+                     isBelow(round, turn.inPart / turn.inRound)),
+                [&] { takeTurn(turn, round, slot); });
+           slot = slot - turn.parts * turn.inRound;
+         }
+       });
   for (Turn turn : turns) {
     Operation *queue = turn.loop.getQueue().getDefiningOp();
     turn.loop.erase();
@@ -138,4 +139,3 @@ int64_t pkb::getWarps(PhaseOp phase) {
     return phase.getTileAttr()[0] / hopper::kRowsPerGemmWarp;
   return phase.getWarpsAttr()[0] * phase.getWarpsAttr()[1];
 }
-

@@ -39,8 +39,8 @@ public:
   void work(Job job, int64_t warps, Value queue, size_t counters,
             function_ref<void(Int, MutableArrayRef<Int>)> body);
 
-  /// Replaces the latest queues, one for each of `phases`, by one in which their
-  /// items take turns.
+  /// Replaces the latest queues, one for each of `phases`, by one in which
+  /// their items take turns.
   void interleave(ArrayRef<PhaseOp> phases);
 
   /// The items of all queues so far.

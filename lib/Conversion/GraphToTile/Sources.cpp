@@ -20,7 +20,9 @@ public:
       : b(b), footprint(std::move(footprint)) {}
 
   void await(Value value, IndexMap map);
-  void await(Value value) { await(value, IndexMap::identity(footprint.size())); }
+  void await(Value value) {
+    await(value, IndexMap::identity(footprint.size()));
+  }
 
 private:
   void visit(Operation *op, const IndexMap &map);
@@ -57,7 +59,8 @@ void SourceFinder::visit(Operation *op, const IndexMap &map) {
   } else if (auto concat = dyn_cast<tensor::ConcatOp>(op)) {
     visitConcat(concat, map.apply(footprint));
   } else if (isa<ReduceAxisOp>(op)) {
-    pending.emplace_back(op->getOperand(0), IndexMap::identity(footprint.size()));
+    pending.emplace_back(op->getOperand(0),
+                         IndexMap::identity(footprint.size()));
   } else if (!isa<GemmOp>(op)) {
     for (OpOperand &use : op->getOpOperands()) {
       if (!readsFromMemory(use)) {
@@ -71,7 +74,8 @@ void SourceFinder::visit(Operation *op, const IndexMap &map) {
   }
 }
 
-void SourceFinder::visitConcat(tensor::ConcatOp concat, const Footprint &whole) {
+void SourceFinder::visitConcat(tensor::ConcatOp concat,
+                               const Footprint &whole) {
   int64_t axis = concat.getDimAttr().getInt(), end = 0;
   for (Value part : concat.getInputs()) {
     int64_t begin = std::exchange(end, end + getShape(part)[axis]);

@@ -22,8 +22,8 @@ Demand::Demand(func::FuncOp function)
 Ranks Demand::of(OpOperand &use) const {
   if (!isa<func::ReturnOp>(use.getOwner()))
     return of(use.getOwner());
-  return toSet(
-      llvm::to_vector_of<int32_t>(getResultRanks(function, use.getOperandNumber())));
+  return toSet(llvm::to_vector_of<int32_t>(
+      getResultRanks(function, use.getOperandNumber())));
 }
 
 Ranks Demand::toSet(std::optional<ArrayRef<int32_t>> list) const {

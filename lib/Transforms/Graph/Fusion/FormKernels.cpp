@@ -13,11 +13,13 @@ using namespace mlir::pkb;
 
 using Phases = SmallVector<PhaseOp>;
 
-/// The workspace is reused only from kernel to kernel, and ptxas takes more than
-/// twice the time for twice the code.
+/// The workspace is reused only from kernel to kernel, and ptxas takes more
+/// than twice the time for twice the code.
 constexpr size_t kMaxPhases = 12;
 
-static bool multiplies(PhaseOp phase) { return !phase.getOps<GemmOp>().empty(); }
+static bool multiplies(PhaseOp phase) {
+  return !phase.getOps<GemmOp>().empty();
+}
 
 static SmallVector<SendOp> getSources(PhaseOp phase) {
   SmallVector<SendOp> sends;
@@ -39,16 +41,19 @@ static bool crossesRanks(PhaseOp phase) {
          llvm::any_of(getSources(phase), isRemote);
 }
 
-/// Whether `next` finishes a reduction that one of the `open` phases began. Rows
-/// that overflow the cache do not count, as their phases are to take turns.
-static bool finishesReduction(ArrayRef<PhaseOp> open, PhaseOp next) {
-  constexpr int64_t kCachedElements = 8 << 20;
+/// Whether `next` should follow the `open` phases in a launch of its own. A
+/// kernel that never waits needs no flags and no claims, which cost more than a
+/// launch.
+static bool isBetterLaunched(ArrayRef<PhaseOp> open, PhaseOp next) {
+  if (llvm::any_of(open, crossesRanks))
+    return false;
+  bool couldBeLight = getWorldSize(next) == 1 && !multiplies(next) &&
+                      llvm::none_of(open, multiplies);
   return llvm::any_of(getSources(next), [&](SendOp send) {
+    // The second stage of a reduction would have nothing to overlap with.
     auto reduce = send.getInput().getDefiningOp<ReduceAxisOp>();
-    return reduce && reduce.getChunk() &&
-           (!reduce.isAlongRows() ||
-            reduce.getSource().getType().getNumElements() <= kCachedElements) &&
-           llvm::is_contained(open, send->getParentOp());
+    return llvm::is_contained(open, send->getParentOp()) &&
+           (couldBeLight || (reduce && reduce.getChunk()));
   });
 }
 
@@ -58,9 +63,7 @@ static std::optional<Phases::iterator> findSplit(Phases &open, PhaseOp next,
                                                  bool fuse) {
   if (!fuse && Origin(open.back()).identity != Origin(next).identity)
     return open.end();
-  // A kernel that never waits needs no flags and no claims. If all items must
-  // end anyway, a launch costs less than those.
-  if (finishesReduction(open, next) && llvm::none_of(open, crossesRanks))
+  if (isBetterLaunched(open, next))
     return open.end();
 
   // Sorting and a GEMM's pipeline both need shared memory.

@@ -65,8 +65,9 @@ static void formPhase(OpBuilder builder, const Group &group) {
   Value first = results.front();
   if (auto reshape = first.getDefiningOp<ReshapeOp>())
     first = reshape.getSource();
-  auto phase = PhaseOp::create(builder, first.getLoc(),
-                               ValueRange(results).getTypes(), group.loop.anchor);
+  auto phase =
+      PhaseOp::create(builder, first.getLoc(), ValueRange(results).getTypes(),
+                      group.loop.anchor);
 
   builder.setInsertionPointToStart(phase.getBody());
   IRMapping mapping;

@@ -23,8 +23,9 @@ constexpr int64_t kByteCost = 8, kFunctionCost = 12;
 constexpr int64_t kMaxFloatingOps = 48, kMaxFloatingLoads = 6;
 
 static int64_t getMoveCost(Value value) {
-  return kByteCost * llvm::divideCeilSigned(
-                         getElementTypeOrSelf(value).getIntOrFloatBitWidth(), 8);
+  return kByteCost *
+         llvm::divideCeilSigned(
+             getElementTypeOrSelf(value).getIntOrFloatBitWidth(), 8);
 }
 
 static bool isTensor(Value value) {
@@ -192,8 +193,8 @@ Group *Grouper::tryToPlace(Loop loop, ArrayRef<OpOperand *> uses,
     const Recipe &recipe = floating.at(use->get());
     loop.level = std::max(loop.level, recipe.level);
     loop.ops += recipe.ops;
-    if (!readsFromMemory(*use) && llvm::product_of(getShape(use->get())) ==
-                                      llvm::product_of(loop.domain))
+    if (!readsFromMemory(*use) &&
+        llvm::product_of(getShape(use->get())) == llvm::product_of(loop.domain))
       loop.loads.insert_range(recipe.loads);
   }
   SmallVector<Value> loads(loop.loads.getArrayRef());
@@ -222,7 +223,8 @@ Group *Grouper::tryToPlace(Loop loop, ArrayRef<OpOperand *> uses,
     loop = *both;
   }
 
-  Group *group = homes.empty() ? &groups.emplace_back(loop) : homes.pop_back_val();
+  Group *group =
+      homes.empty() ? &groups.emplace_back(loop) : homes.pop_back_val();
   group->loop = loop;
   for (Group *other : homes)
     merge(group, other);
@@ -295,8 +297,8 @@ bool Grouper::staysApart(OpOperand &use) {
   const Pin *pin = getPin(use.get());
   if (!fuse) {
     auto receive = dyn_cast<ReceiveOp>(source);
-    bool doesWork =
-        pin || isPointwise(source) || (receive && !receive.getSender().isLocal());
+    bool doesWork = pin || isPointwise(source) ||
+                    (receive && !receive.getSender().isLocal());
     auto send = dyn_cast<SendOp>(user);
     bool onlyKeeps = isa<func::ReturnOp>(user) || (send && send.isLocal());
     auto gemm = dyn_cast<GemmOp>(user);
@@ -346,7 +348,8 @@ Recipe Grouper::describe(Operation *op) const {
     recipe.hasConcat |= isa<tensor::ConcatOp>(op);
     recipe.isDense = false;
   } else if (view && !view.isReshape()) {
-    recipe.isDense = llvm::all_of(view.getAxes(), [](int64_t axis) { return axis < 0; });
+    recipe.isDense =
+        llvm::all_of(view.getAxes(), [](int64_t axis) { return axis < 0; });
   } else {
     return recipe;
   }
@@ -370,22 +373,23 @@ void Grouper::release(Operation *op) {
   Recipe recipe = describe(op);
   // Each user but the first would pay the cost again, and none would once the
   // value has been written.
-  int64_t users = isTensor(result) ? std::ssize(DenseSet<Operation *>(
-                                         llvm::from_range, op->getUsers()))
-                                   : 0;
+  int64_t users =
+      isTensor(result)
+          ? std::ssize(DenseSet<Operation *>(llvm::from_range, op->getUsers()))
+          : 0;
   bool isCostly = (users - 1) * recipe.cost > (users + 1) * getMoveCost(result);
   floating[result] = recipe;
-  if (!isTensor(result) ||
-      (!isCostly && recipe.ops <= kMaxFloatingOps &&
-       recipe.loads.size() <= kMaxFloatingLoads))
+  if (!isTensor(result) || (!isCostly && recipe.ops <= kMaxFloatingOps &&
+                            recipe.loads.size() <= kMaxFloatingLoads))
     return;
 
   Loop loop(getShape(result), demand.of(op));
   loop.level = recipe.level;
   loop.ops = recipe.ops;
   loop.loads = recipe.loads;
-  pinned[result] = {share(&groups.emplace_back(loop), recipe.loads.getArrayRef()),
-                    getWholeFrame(loop.domain)};
+  pinned[result] = {
+      share(&groups.emplace_back(loop), recipe.loads.getArrayRef()),
+      getWholeFrame(loop.domain)};
 }
 
 void Grouper::visitLayout(Operation *op) {
@@ -400,7 +404,8 @@ void Grouper::visitLayout(Operation *op) {
   }
   for (OpOperand &use : op->getOpOperands()) {
     // What is stored for a reshape must lie in memory in its own order.
-    if (isa<ReshapeOp>(op) && (getPin(use.get()) || !floating.at(use.get()).isDense))
+    if (isa<ReshapeOp>(op) &&
+        (getPin(use.get()) || !floating.at(use.get()).isDense))
       use.set(passThroughChannel(use.get(), "no strides describe its reshape"));
     if (getPin(use.get()))
       store(use, "a layout op reads it in other tiles than it is computed in");
@@ -489,7 +494,8 @@ void Grouper::visit(Operation *op) {
   origin = fuse ? nullptr : Origin(op).identity;
   for (OpOperand &use : op->getOpOperands())
     if (staysApart(use))
-      store(use, fuse ? "a GEMM's tile holds no whole row or column" : "--no-fuse");
+      store(use,
+            fuse ? "a GEMM's tile holds no whole row or column" : "--no-fuse");
 
   if (auto send = dyn_cast<SendOp>(op))
     visitSink(send.getInputMutable(), send.getInputMutable());

@@ -14,8 +14,8 @@
 //
 //   %h = gemm %x, %w        pinned in group 1
 //   %a = addf %h, %bias     joins 1
-//   %m = reduce_axis %a     a GEMM's tile holds no whole rows: stores %a, pins 2
-//   %y = subf %a, view(%m)  joins 2, and reads %a from the channel
+//   %m = reduce_axis %a     a GEMM's tile holds no whole rows: stores %a, pins
+//   2 %y = subf %a, view(%m)  joins 2, and reads %a from the channel
 //
 // Groups that load the same tensor are joined too, so that it is read once.
 //

@@ -26,8 +26,8 @@ namespace mlir::pkb {
 using namespace mlir;
 using namespace mlir::pkb;
 
-/// Whether each share of the first axis of the user's result reads only the same
-/// share of the first axis of `use`.
+/// Whether each share of the first axis of the user's result reads only the
+/// same share of the first axis of `use`.
 static bool keepsShares(OpOperand &use) {
   Operation *user = use.getOwner();
   if (auto view = dyn_cast<ViewOp>(user))
@@ -88,7 +88,9 @@ static bool keepsShares(SendOp send, ReceiveOp receive) {
   int64_t after = countParts(receive->getParentOfType<PhaseOp>());
   if (!send.getSplit() && !send.getConcat())
     return before == after;
-  auto expect = [&](bool hasParts) { return hasParts ? send.getGroupSize() : 1; };
+  auto expect = [&](bool hasParts) {
+    return hasParts ? send.getGroupSize() : 1;
+  };
   return before == expect(send.getSplit().has_value()) &&
          after == expect(send.getConcat().has_value()) &&
          sent[0] * after == getShape(receive)[0] * before;
