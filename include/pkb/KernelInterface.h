@@ -111,10 +111,14 @@ public:
   size_t getCountersIndex() const { return parameters.size() - 2; }
   size_t getEpochIndex() const { return parameters.size() - 1; }
 
+  /// Whether it has neither state nor a pipeline to set up. The GPU then deals
+  /// out items better than a loop does, a block for each.
+  bool isLight() const { return !isStateful && hasOneRole; }
+
 private:
   SmallVector<KernelParameter, 0> parameters;
   DenseMap<Operation *, size_t> indices;
-  bool isStateful = false;
+  bool isStateful = false, hasOneRole;
 };
 
 } // namespace mlir::pkb

@@ -39,7 +39,8 @@ static KernelParameter::Matrix getMatrix(CopyAsyncOp copy) {
 }
 
 KernelInterface::KernelInterface(KernelOp kernel,
-                                 const ProgramInterface &program) {
+                                 const ProgramInterface &program)
+    : hasOneRole(llvm::hasSingleElement(kernel.getOps<RoleOp>())) {
   auto getConstant = [](int64_t value) {
     return KernelParameter{nullptr, std::nullopt, value};
   };

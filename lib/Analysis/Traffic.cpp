@@ -135,6 +135,7 @@ Traffic::Traffic(PhaseOp phase) {
     stream(tensor);
     loaded += copies * getBytes(tensor);
     held += getBytes(tensor);
+    streamed += places.isStreamed(tensor) ? getBytes(tensor) : 0;
   };
 
   for (Operation &op : phase.getOps()) {
@@ -159,5 +160,9 @@ Traffic::Traffic(PhaseOp phase) {
       stored += getBytes(root);
     }
   }
-  held += measureLiveValues(phase, places);
+  // The first few values mostly take the place of a load, or are recomputed.
+  constexpr int64_t kCheapBytes = 20;
+  int64_t live = measureLiveValues(phase, places);
+  held += std::min(live, kCheapBytes) / 4 +
+          std::max<int64_t>(live - kCheapBytes, 0);
 }

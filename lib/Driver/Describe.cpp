@@ -115,6 +115,7 @@ static void describe(tile::KernelOp op, const ProgramInterface &members,
   kernel.shared_bytes = *op.getSharedBytes();
   kernel.blocks_per_sm = op.getBlocks();
   KernelInterface interface(op, members);
+  kernel.light = interface.isLight();
   for (const KernelParameter &parameter : interface.getParameters())
     describe(parameter, append(kernel.parameters));
 }

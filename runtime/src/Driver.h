@@ -63,7 +63,7 @@ private:
   X(cuIpcCloseMemHandle)                                                       \
   X(cuIpcGetMemHandle)                                                         \
   X(cuIpcOpenMemHandle)                                                        \
-  X(cuLaunchKernel)                                                            \
+  X(cuLaunchKernelEx)                                                          \
   X(cuMemAlloc)                                                                \
   X(cuMemAllocFromPoolAsync)                                                   \
   X(cuMemFree)                                                                 \

@@ -215,7 +215,8 @@ void Executor::setParameters() {
   }
 }
 
-void Executor::enqueue(const LaunchT &launch, CUstream stream) {
+void Executor::enqueue(const LaunchT &launch, CUstream stream,
+                       bool followsLaunch) {
   header.begin = launch.begin;
   header.end = launch.end;
   std::memcpy(context.data(), &header, sizeof(header));
@@ -228,12 +229,26 @@ void Executor::enqueue(const LaunchT &launch, CUstream stream) {
   const KernelT &source = *variant.kernels[launch.kernel];
   // The GPU deals blocks out to all its SMs before it doubles any up, so only a
   // grid of one block for each keeps to fewer.
-  unsigned blocks =
-      sms < rank.context.smCount ? sms : sms * source.blocks_per_sm;
+  unsigned blocks = sms;
+  if (sms == rank.context.smCount)
+    blocks = source.light ? launch.max_blocks : sms * source.blocks_per_sm;
+
+  CUlaunchAttribute overlap = {
+      .id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+  overlap.value.programmaticStreamSerializationAllowed = 1;
+  CUlaunchConfig config = {.gridDimX = std::min(launch.max_blocks, blocks),
+                           .gridDimY = 1,
+                           .gridDimZ = 1,
+                           .blockDimX = source.threads,
+                           .blockDimY = 1,
+                           .blockDimZ = 1,
+                           .sharedMemBytes = source.shared_bytes,
+                           .hStream = stream,
+                           .attrs = &overlap,
+                           .numAttrs = source.light && followsLaunch ? 1U : 0U};
   Kernel &kernel = kernels[launch.kernel];
-  PKB_CUDA(cuLaunchKernel, kernel.function, std::min(launch.max_blocks, blocks),
-           1, 1, source.threads, 1, 1, source.shared_bytes, stream,
-           kernel.parameters.data(), nullptr);
+  PKB_CUDA(cuLaunchKernelEx, &config, kernel.function, kernel.parameters.data(),
+           nullptr);
 }
 
 void Executor::enqueue(const CopyT &copy) const {
@@ -280,7 +295,7 @@ void Executor::enqueuePlan(CUstream stream) {
       PKB_CUDA(cuStreamWaitEvent, target, steps[i].after, 0);
 
     if (const LaunchT *launch = action.AsLaunch()) {
-      enqueue(*launch, stream);
+      enqueue(*launch, stream, i > 0 && !secondStream);
     } else if (const CopyT *copy = action.AsCopy()) {
       enqueue(*copy);
     } else if (steps[i].ticket != 0) {

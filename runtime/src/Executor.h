@@ -42,7 +42,7 @@ private:
   struct Kernel {
     CUfunction function = nullptr;
     std::vector<Slot> slots;
-    /// For cuLaunchKernel: the context, and then each slot's value.
+    /// For a launch: the context, and then each slot's value.
     std::vector<void *> parameters;
   };
 
@@ -63,7 +63,8 @@ private:
   uint64_t getValue(const artifact::ParameterT &parameter) const;
   void setParameters();
   void enqueuePlan(CUstream stream);
-  void enqueue(const artifact::LaunchT &launch, CUstream stream);
+  void enqueue(const artifact::LaunchT &launch, CUstream stream,
+               bool followsLaunch);
   void enqueue(const artifact::CopyT &copy) const;
   void enqueueAbortExchange(CUstream stream);
 

@@ -162,6 +162,25 @@ TEST_F(LocalGroup, StacksBlocksOnlyIfItMayUseEverySm) {
   }
 }
 
+TEST_F(LocalGroup, StartsLightKernelsEarlyWithABlockForEachItem) {
+  ASSERT_EQ(create(1), "");
+  ProgramT source = makeProgram(1);
+  VariantT &variant = *source.variants[0];
+  append(variant.kernels, KernelT(*variant.kernels[0]));
+  variant.kernels[0]->light = true;
+  addStep(*variant.plans[0], LaunchT{.kernel = 0, .max_blocks = 5000});
+  addStep(*variant.plans[0], LaunchT{.kernel = 1, .max_blocks = 5000});
+  ASSERT_EQ(load(group, source, program), "");
+  EXPECT_EQ(call(program, 0), "");
+
+  auto launches = machine.work.end() - 3;
+  EXPECT_FALSE(launches[0].startsEarly);
+  EXPECT_TRUE(launches[1].startsEarly);
+  EXPECT_EQ(launches[1].blocks, 5000U);
+  EXPECT_FALSE(launches[2].startsEarly);
+  EXPECT_EQ(launches[2].blocks, 132U);
+}
+
 TEST_F(LocalGroup, PassesConstantsAndBatchesToKernelsOfOneSymbol) {
   ASSERT_EQ(create(1), "");
   ProgramT source = makeProgram(1);
@@ -345,7 +364,7 @@ TEST_F(LocalGroup, FailsForGoodIfALaunchDoes) {
   ASSERT_NO_FATAL_FAILURE(run(2));
   machine.launchesFail = true;
   std::string error = call(program, 0);
-  EXPECT_THAT(error, HasSubstr("cuLaunchKernel failed"));
+  EXPECT_THAT(error, HasSubstr("cuLaunchKernelEx failed"));
   machine.launchesFail = false;
   EXPECT_EQ(call(program, 1), error);
 }

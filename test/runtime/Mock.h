@@ -53,6 +53,7 @@ struct Work {
   std::vector<size_t> history;
 
   unsigned blocks = 0, threads = 0, sharedBytes = 0;
+  bool startsEarly = false;
   pkb::abi::LaunchHeader header = {};
   std::vector<pkb::abi::PeerMemory> peers;
   std::vector<uint64_t> pointers;

@@ -444,18 +444,17 @@ CUresult cuTensorMapEncodeTiled(
   return inContext([&] { std::memcpy(encoded, &map, sizeof(map)); });
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned,
-                        unsigned, unsigned threads, unsigned, unsigned,
-                        unsigned sharedBytes, CUstream stream, void **values,
-                        void **) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function,
+                          void **values, void **) {
   if (machine.launchesFail || !function->loaded ||
-      sharedBytes > function->maxSharedBytes)
+      config->sharedMemBytes > function->maxSharedBytes)
     return CUDA_ERROR_INVALID_VALUE;
   return inContext([&] {
-    Work &work = enqueue(function->symbol, stream);
-    work.blocks = blocks;
-    work.threads = threads;
-    work.sharedBytes = sharedBytes;
+    Work &work = enqueue(function->symbol, config->hStream);
+    work.blocks = config->gridDimX;
+    work.threads = config->blockDimX;
+    work.sharedBytes = config->sharedMemBytes;
+    work.startsEarly = config->numAttrs > 0;
     const auto *header = static_cast<pkb::abi::LaunchHeader *>(*values++);
     const auto *peers =
         reinterpret_cast<const pkb::abi::PeerMemory *>(header + 1);

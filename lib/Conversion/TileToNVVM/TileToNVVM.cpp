@@ -88,6 +88,11 @@ void KernelLowering::createFunction() {
 }
 
 void KernelLowering::initializeBlock() {
+  if (interface.isLight()) {
+    NVVM::GriddepcontrolOp::create(*this, NVVM::GridDepActionKind::wait);
+    NVVM::GriddepcontrolOp::create(*this,
+                                   NVVM::GridDepActionKind::launch_dependents);
+  }
   bool hasBarriers = !kernel.getOps<BarriersOp>().empty() ||
                      llvm::any_of(kernel.getOps<QueueOp>(), isHandedOn);
   if (hasBarriers)
