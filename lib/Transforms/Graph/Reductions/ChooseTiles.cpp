@@ -13,6 +13,8 @@
 #include "pkb/TileGrid.h"
 #include "pkb/Traffic.h"
 
+#include "mlir/IR/TypeUtilities.h"
+
 namespace mlir::pkb {
 #define GEN_PASS_DEF_CHOOSETILESPASS
 #include "pkb/Passes.h.inc"
@@ -23,11 +25,13 @@ using namespace mlir::pkb;
 using llvm::divideCeilSigned;
 using tile::kWarpSize;
 
-constexpr int64_t kVectorBytes = 16, kSectorBytes = 32, kLineBytes = 128;
-/// The registers of a thread that hold no tile: addresses, counters and such.
-constexpr int64_t kScalarRegisters = 28;
-constexpr int64_t kMaxRegisters = 232, kMaxBlocks = 16, kWarpsPerSM = 64;
-constexpr int64_t kLargeBlockWarps = 16;
+constexpr int64_t kVectorBytes = 16, kSectorBytes = 32;
+constexpr int64_t kSmallBlockWarps = 4, kLargeBlockWarps = 16;
+/// More registers than this, and ptxas has no room to schedule. With fewer, the
+/// threads that an SM gains are no faster.
+constexpr int64_t kMaxRegisters = 232, kMinRegisters = 48;
+/// ptxas can do with a few registers fewer than estimated.
+constexpr double kRegisterSlack = 1.15;
 
 static int64_t floorToPowerOf2(int64_t number) {
   return static_cast<int64_t>(
@@ -40,24 +44,34 @@ static int64_t cover(int64_t size, int64_t unit, int64_t limit = INT64_MAX) {
   return std::min(static_cast<int64_t>(llvm::PowerOf2Ceil(units)), limit);
 }
 
+static double log2Ratio(int64_t a, int64_t b) {
+  return std::log2(static_cast<double>(a) / static_cast<double>(b));
+}
+
 namespace {
 using Pair = std::array<int64_t, 2>;
 
 /// The role that runs a phase.
 struct Role {
   int64_t getThreads() const { return warps * kWarpSize; }
+  /// What a thread may use if an SM is to hold that many `blocks`.
+  int64_t getRegisters(int64_t blocks) const {
+    return std::min(maxRegisters, hopper::kRegisters /
+                                      (getThreads() * (isAlone ? 1 : blocks)));
+  }
 
-  int64_t warps, registers;
+  int64_t warps = 0;
   /// Whether its block has the SM to itself.
-  bool isAlone;
+  bool isAlone = false;
   /// Whether each item costs a claim, and perhaps a wait and a fence.
-  bool claims;
+  bool claims = false;
+  int64_t maxRegisters = kMaxRegisters;
 };
 
 /// How a role's threads share a step.
 struct Spread {
   /// `across` threads lie side by side, and the others below them.
-  Spread(const Role &role, int64_t across) {
+  Spread(const Role &role, int64_t across, int64_t vector) : vector(vector) {
     lanes[1] = std::min<int64_t>(across, kWarpSize);
     lanes[0] = kWarpSize / lanes[1];
     warps[1] = across / lanes[1];
@@ -65,10 +79,16 @@ struct Spread {
   }
 
   int64_t getThreads(int side) const { return warps[side] * lanes[side]; }
+  int64_t getElements() const { return repeats[0] * repeats[1] * vector; }
+  Pair getStep() const {
+    return {getThreads(0) * repeats[0], getThreads(1) * repeats[1] * vector};
+  }
 
   Pair warps, lanes;
+  int64_t vector;
   /// The rows of a thread, and its vectors in each.
   Pair repeats{1, 1};
+  bool loadsAhead = false;
 };
 
 class Chooser {
@@ -77,87 +97,135 @@ public:
 
   /// The warps that suit the phase in a kernel of small blocks.
   int64_t wantWarps() const;
-  /// Writes the decisions. Returns the registers that a thread then needs.
+  /// Writes the decisions but the tile. Returns how many blocks suit an SM.
   int64_t choose(const Role &role);
   /// Makes the tile larger than a step where that pays.
   void growTile(const Role &role, int64_t blocks);
 
 private:
-  int64_t countFitting(int64_t registers) const {
-    return std::max(vector, 4 * (registers - kScalarRegisters) / held);
+  int64_t countRegisters(const Spread &spread) const;
+  bool fits(const Spread &spread, int64_t registers) const {
+    return countRegisters(spread) <= std::lround(kRegisterSlack * registers);
   }
+  /// Halves a thread's repeats on one side until they fit.
+  Spread shrink(Spread spread, int side, int64_t registers) const;
+  int64_t countBlocks(const Spread &spread) const;
   int64_t wantElements(const Role &role) const;
+
   std::optional<Spread> holdRows(const Role &role) const;
   Spread spreadRows(const Role &role) const;
   Spread spreadColumns(const Role &role) const;
   Spread spreadMap(const Role &role) const;
 
   PhaseOp phase;
+  Anchor anchor;
   int64_t sms;
   Traffic traffic;
   /// What one item may cover: a chunk, or else the domain.
   int64_t rows, columns;
-  int64_t elements, vector, held;
+  int64_t elements, vector;
+  /// The registers that hold no tile: addresses, counters and such.
+  int64_t otherRegisters = 20;
   bool reducesRows, reducesColumns, sorts;
 };
 } // namespace
 
 Chooser::Chooser(PhaseOp phase, int64_t sms)
-    : phase(phase), sms(sms), traffic(phase),
+    : phase(phase), anchor(phase.getAnchor()), sms(sms), traffic(phase),
       elements(llvm::product_of(phase.getShape())),
-      held(std::max<int64_t>(traffic.held, 1)),
-      reducesRows(phase.getAnchor() == Anchor::Rows || getChunk(phase, 1)),
-      reducesColumns(phase.getAnchor() == Anchor::Columns ||
+      reducesRows(anchor == Anchor::Rows || getChunk(phase, 1)),
+      reducesColumns(anchor == Anchor::Columns ||
                      getChunk(phase, 0)),
       sorts(!phase.getOps<ArgsortOp>().empty()) {
   Pair size = getRowsAndColumns(phase.getShape());
   rows = std::min(size[0], getChunk(phase, 0).value_or(size[0]));
   columns = std::min(size[1], getChunk(phase, 1).value_or(size[1]));
-  // Where rows are not aligned, neighbouring lanes take neighbouring elements.
   if (traffic.widest == 0)
-    traffic.widest = 4;
+    traffic.widest = traffic.transposed ? traffic.transposed : 4;
+  // Where rows are not aligned, neighbouring lanes take neighbouring elements.
   vector = std::gcd(std::gcd(size[1], columns), kVectorBytes / traffic.widest);
+
+  bool computesInF64 = llvm::any_of(phase.getOps(), [](Operation &op) {
+    return op.hasAttr(kPreciseAttrName) ||
+           (op.getNumResults() > 0 &&
+            getElementTypeOrSelf(op.getResult(0)).isF64());
+  });
+  otherRegisters += (reducesColumns ? 16 : 0) + (computesInF64 ? 24 : 0);
 }
 
-/// The elements that a thread should handle in one step.
+int64_t Chooser::countRegisters(const Spread &spread) const {
+  int64_t bytes = traffic.held + (spread.loadsAhead ? traffic.streamed : 0);
+  // An element that is loaded alone fills a register, and a row that takes
+  // several steps needs accumulators.
+  if (spread.vector * traffic.widest < 4)
+    bytes += traffic.streamed;
+  if (reducesRows && spread.getStep()[1] < columns)
+    bytes += std::max<int64_t>(traffic.widest, 4);
+  return otherRegisters + (spread.getElements() * bytes / 4);
+}
+
+Spread Chooser::shrink(Spread spread, int side, int64_t registers) const {
+  while (spread.repeats[side] > 1 && countRegisters(spread) > registers)
+    spread.repeats[side] /= 2;
+  return spread;
+}
+
+/// The blocks that an SM should hold, whatever their registers allow.
+int64_t Chooser::countBlocks(const Spread &spread) const {
+  // A row that takes several steps is read again, and that should be from L1.
+  constexpr int64_t kCachedBytes = 64 << 10;
+  if (anchor == Anchor::Rows &&
+      spread.getStep()[1] < columns)
+    return std::max<int64_t>(
+        kCachedBytes / (columns * std::max<int64_t>(traffic.streamed, 1)), 1);
+  if (reducesRows && reducesColumns)
+    return divideCeilSigned(elements / (rows * columns), sms);
+  return INT64_MAX;
+}
+
+/// The elements that a thread should handle in one step. Small tensors are done
+/// soonest by many threads.
 int64_t Chooser::wantElements(const Role &role) const {
-  constexpr int64_t kSmallBlockRegisters = 80, kMaxElements = 32,
-                    kBusyThreads = 512;
+  constexpr int64_t kBusyThreads = 1024;
   int64_t share =
       elements / (sms * (role.isAlone ? role.getThreads() : kBusyThreads));
-  int64_t fitting = countFitting(
-      role.isAlone ? role.registers
-                   : std::min(role.registers, kSmallBlockRegisters));
-  // An element on its own needs an address and a mask of its own.
-  return std::max(vector, std::min({share, fitting, kMaxElements,
-                                    vector * kMaxElements / 2}));
+  return std::clamp<int64_t>(share, vector, role.isAlone ? 32 : 16);
 }
 
-/// The spread that holds whole rows with the fewest idle lanes, if any does.
+/// The best spread that holds whole rows, if any does. If the role has no warps
+/// yet, it gets as many as a row needs.
 std::optional<Spread> Chooser::holdRows(const Role &role) const {
-  constexpr double kIdleCost = 4;
+  constexpr double kIdleCost = 4, kWarpsCost = 1.2, kSpillCost = 16;
   bool mustHold = sorts || reducesColumns;
-  auto wanted = static_cast<double>(wantElements(role));
   std::optional<Spread> best;
   double leastCost = 0;
-  for (int64_t across = role.getThreads(); across > 0; across /= 2) {
-    int64_t vectors = sorts ? cover(columns, across * vector)
-                            : divideCeilSigned(columns, across * vector);
-    bool isScattered =
-        vectors > 1 && across * vector * traffic.widest < kLineBytes / 2;
-    if ((best || !mustHold) &&
-        (isScattered || vectors * vector > countFitting(role.registers)))
+  int64_t most = role.warps ? role.getThreads() : kLargeBlockWarps * kWarpSize;
+  for (int64_t across = most; across > 0; across /= 2) {
+    Role own = role;
+    if (own.warps == 0)
+      own.warps = std::max(kSmallBlockWarps, across / kWarpSize);
+    Spread spread(own, across, vector);
+    spread.repeats[1] = sorts ? cover(columns, across * vector)
+                              : divideCeilSigned(columns, across * vector);
+    Pair step = spread.getStep();
+    if (spread.repeats[1] > 1 && across < most &&
+        across * vector * traffic.widest < 2 * kSectorBytes)
       break;
-    auto own = static_cast<double>(vectors * vector);
-    double cost = std::abs(std::log2(own / wanted)) +
-                  kIdleCost * std::log2(own * static_cast<double>(across) /
-                                        static_cast<double>(columns));
-    // Rows that the role spans need not be there.
-    cost +=
-        std::log2(static_cast<double>(cover(role.getThreads() / across, rows)));
-    if (!best || cost < leastCost) {
-      best = Spread(role, across);
-      best->repeats[1] = vectors;
+    // A second block works while the first waits for its loads or barriers.
+    int64_t registers = own.getRegisters(mustHold ? 1 : 2);
+    if ((!mustHold && !fits(spread, registers)) ||
+        (sorts && step[1] > ArgsortOp::kMaxColumns))
+      continue;
+
+    double cost =
+        std::pow(log2Ratio(spread.getElements(), wantElements(own)), 2) +
+        (kIdleCost * log2Ratio(step[1], columns)) +
+        std::max(0.0, log2Ratio(step[0], rows)) +
+        std::max(0.0, kWarpsCost * log2Ratio(own.warps, kSmallBlockWarps)) +
+        std::max(0.0,
+                 kSpillCost * log2Ratio(countRegisters(spread), registers));
+    if (!best || cost <= leastCost) {
+      best = spread;
       leastCost = cost;
     }
   }
@@ -165,96 +233,112 @@ std::optional<Spread> Chooser::holdRows(const Role &role) const {
 }
 
 Spread Chooser::spreadRows(const Role &role) const {
-  int64_t wanted = wantElements(role);
   if (std::optional<Spread> spread = holdRows(role)) {
-    // Each further row would need accumulators of its own.
-    if (!reducesColumns && !sorts)
-      spread->repeats[0] =
-          cover(rows, spread->getThreads(0),
-                floorToPowerOf2(wanted / (spread->repeats[1] * vector)));
-    return *spread;
+    if (sorts)
+      return *spread;
+    // Each further row of a thread would need accumulators of its own.
+    if (reducesColumns) {
+      spread->loadsAhead = spread->getStep()[0] < rows;
+      spread->loadsAhead &= fits(*spread, role.getRegisters(1));
+      return *spread;
+    }
+    spread->repeats[0] =
+        cover(rows, spread->getThreads(0),
+              floorToPowerOf2(wantElements(role) / spread->getElements()));
+    return shrink(*spread, 0, role.getRegisters(2));
   }
-  Spread spread(role, role.getThreads());
-  spread.repeats[1] = floorToPowerOf2(wanted / vector);
-  return spread;
+  constexpr int64_t kLongRowElements = 32;
+  Spread spread(role, role.getThreads(), vector);
+  spread.repeats[1] =
+      floorToPowerOf2(std::min(kLongRowElements / vector,
+                               columns / (2 * role.getThreads() * vector)));
+  int64_t blocks = role.isAlone ? 1 : std::min<int64_t>(countBlocks(spread), 2);
+  spread.loadsAhead = blocks == 1;
+  return shrink(spread, 1, role.getRegisters(blocks));
 }
 
 /// Wide tiles read the longest runs, but there must be enough of them.
 Spread Chooser::spreadColumns(const Role &role) const {
-  constexpr int64_t kItemsPerSM = 2;
+  constexpr int64_t kItemsPerSM = 2, kMaxRows = 8, kBlocks = 4;
   int64_t across = cover(columns, vector, role.getThreads());
   auto countItems = [&] {
     return elements / (rows * columns) *
            divideCeilSigned(columns, across * vector);
   };
-  while (across * vector * traffic.widest > kSectorBytes &&
+  while (across * vector * traffic.widest > 2 * kSectorBytes &&
          role.getThreads() / across < rows && countItems() < kItemsPerSM * sms)
     across /= 2;
-  Spread spread(role, across);
-  spread.repeats[0] =
-      cover(rows, spread.getThreads(0),
-            floorToPowerOf2(std::min(countFitting(role.registers / 2) / vector,
-                                     kLineBytes / kVectorBytes)));
-  return spread;
+
+  Spread spread(role, across, vector);
+  int64_t own = divideCeilSigned(rows, spread.getThreads(0));
+  int64_t registers = role.getRegisters(
+      std::min(kBlocks, divideCeilSigned(countItems(), sms)));
+  spread.repeats[0] = own;
+  if (own <= kMaxRows && fits(spread, registers))
+    return spread;
+  spread.repeats[0] = kMaxRows;
+  spread.loadsAhead = true;
+  return shrink(spread, 0, registers);
 }
 
 Spread Chooser::spreadMap(const Role &role) const {
-  int64_t vectors = floorToPowerOf2(wantElements(role) / vector);
-  if (role.isAlone && vector >= hopper::kVectorElements) {
-    bool hasManyRegisters = role.registers > 128;
-    int64_t bytesInFlight = hasManyRegisters ? 256 : 128;
+  int64_t width = vector;
+  int64_t vectors = floorToPowerOf2(wantElements(role) / width);
+  if (role.isAlone && width * traffic.widest == kVectorBytes) {
+    if (traffic.widest == 4)
+      width = std::gcd(columns, hopper::kVectorElements);
+    int64_t bytesInFlight = role.getRegisters(1) > 128 ? 256 : 128;
     bool onlyMoves = llvm::all_of(PhaseOp(phase).getOps(), [](Operation &op) {
       return isa<ReceiveOp, SendOp, YieldOp>(op);
     });
-    vectors = floorToPowerOf2(std::min(
-        {bytesInFlight / (vector * std::max<int64_t>(traffic.loaded, 2)),
-         onlyMoves ? 8 : bytesInFlight / 64,
-         countFitting(role.registers) / vector}));
+    vectors = floorToPowerOf2(
+        std::min(bytesInFlight / (width * std::max<int64_t>(traffic.loaded, 1)),
+                 onlyMoves ? 8 : bytesInFlight / 64));
   }
 
   // Neighbours down a column then fill a sector of a transposed tensor.
-  int64_t laneColumns = cover(columns, vector, kWarpSize);
-  if (traffic.transposed)
-    laneColumns = std::min(
-        laneColumns,
-        kWarpSize /
-            cover(rows, 1,
-                  std::min<int64_t>(kSectorBytes / traffic.transposed, 16)));
+  int64_t laneColumns = cover(columns, width, kWarpSize);
+  if (traffic.transposed) {
+    int64_t down = std::min<int64_t>(kSectorBytes / traffic.transposed, 16);
+    laneColumns = std::min(laneColumns, kWarpSize / cover(rows, 1, down));
+  }
   int64_t warpRows = cover(rows, kWarpSize / laneColumns, role.warps);
-  Spread spread(role, laneColumns);
+  Spread spread(role, laneColumns, width);
   spread.warps = {warpRows, role.warps / warpRows};
-  spread.repeats[1] = cover(columns, spread.getThreads(1) * vector, vectors);
+  spread.repeats[1] = cover(columns, spread.getThreads(1) * width, vectors);
   spread.repeats[0] =
       cover(rows, spread.getThreads(0), vectors / spread.repeats[1]);
-  return spread;
+  int64_t registers = role.getRegisters(kSmallBlockWarps);
+  return shrink(shrink(spread, 0, registers), 1, registers);
 }
 
 int64_t Chooser::wantWarps() const {
-  constexpr int64_t kSmallBlockWarps = 4, kColumnWarps = 8;
+  constexpr int64_t kTallColumn = 128;
   if (!reducesRows)
-    return reducesColumns ? kColumnWarps : kSmallBlockWarps;
-  Role role{kLargeBlockWarps, hopper::kRegisters / kLargeBlockWarps / kWarpSize,
-            false, false};
-  std::optional<Spread> spread = holdRows(role);
-  return std::max(spread ? spread->warps[1] : role.warps,
-                  reducesColumns ? kColumnWarps : kSmallBlockWarps);
+    return anchor == Anchor::Columns &&
+                   rows > kTallColumn
+               ? 2 * kSmallBlockWarps
+               : kSmallBlockWarps;
+  std::optional<Spread> spread = holdRows(Role());
+  return spread ? spread->warps[0] * spread->warps[1] : kLargeBlockWarps;
 }
 
 int64_t Chooser::choose(const Role &role) {
-  // Lone collectives and maps beside a GEMM are tuned with this many.
-  if (role.isAlone && !reducesRows && !reducesColumns && traffic.widest == 4)
-    vector = std::gcd(columns, hopper::kVectorElements);
   Spread spread = reducesRows      ? spreadRows(role)
                   : reducesColumns ? spreadColumns(role)
                                    : spreadMap(role);
-  Pair step{spread.getThreads(0) * spread.repeats[0],
-            spread.getThreads(1) * spread.repeats[1] * vector};
-  phase.setVector(vector);
+  phase.setVector(spread.vector);
   phase.setWarps(spread.warps);
   phase.setLanes(spread.lanes);
-  phase.setStep(step);
-  return kScalarRegisters +
-         (spread.repeats[0] * spread.repeats[1] * vector * held / 4);
+  phase.setStep(spread.getStep());
+  if (spread.loadsAhead)
+    phase.setStages(2);
+
+  int64_t registers = std::max(countRegisters(spread), kMinRegisters);
+  int64_t blocks = hopper::kRegisters / (registers * role.getThreads());
+  if (blocks == 1 && fits(spread, role.getRegisters(2)))
+    blocks = 2;
+  return std::clamp<int64_t>(blocks, 1, countBlocks(spread));
 }
 
 void Chooser::growTile(const Role &role, int64_t blocks) {
@@ -288,7 +372,7 @@ static bool multiplies(PhaseOp phase) {
 }
 
 static void chooseKernelTiles(KernelOp kernel, int64_t sms) {
-  Role role{0, 0, false, getWorldSize(kernel) > 1};
+  Role role{.claims = getWorldSize(kernel) > 1};
   SmallVector<Chooser, 0> choosers;
   for (PhaseOp phase : kernel.getOps<PhaseOp>()) {
     auto meet = [&](SendOp send) {
@@ -306,7 +390,7 @@ static void chooseKernelTiles(KernelOp kernel, int64_t sms) {
                        ? phase.getTileAttr()[0] / hopper::kRowsPerGemmWarp
                        : llvm::product_of(*phase.getWarps());
     } else if (phase.getAnchor() == Anchor::Relay) {
-      constexpr Role kRelay{kRelayWarps, 104, true, true};
+      constexpr Role kRelay{kRelayWarps, true, true, 104};
       Chooser relay(phase, sms);
       relay.choose(kRelay);
       relay.growTile(kRelay, 1);
@@ -321,19 +405,10 @@ static void chooseKernelTiles(KernelOp kernel, int64_t sms) {
     for (Chooser &chooser : choosers)
       role.warps = std::max(role.warps, chooser.wantWarps());
   role.claims |= role.isAlone;
-  role.registers =
-      std::min(kMaxRegisters, hopper::kRegisters / role.getThreads());
 
-  int64_t registers = 0;
+  int64_t blocks = role.isAlone ? 1 : INT64_MAX;
   for (Chooser &chooser : choosers)
-    registers = std::max(registers, chooser.choose(role));
-  int64_t blocks = 1;
-  if (!role.isAlone) {
-    registers = divideCeilSigned(registers, 8) * 8;
-    blocks = std::clamp<int64_t>(
-        hopper::kRegisters / (registers * role.getThreads()), 1,
-        std::min(kMaxBlocks, kWarpsPerSM / role.warps));
-  }
+    blocks = std::min(blocks, chooser.choose(role));
   if (blocks > 1)
     kernel.setBlocks(blocks);
   for (Chooser &chooser : choosers)
