@@ -14,8 +14,8 @@ NORMS = ("layer_norm", "rms_norm")
 
 @pytest.fixture
 def check(runner, device):
-    """Applies the accuracy rule, with enough calls to pool the smallest results."""
-    return lambda graph, *flags: runner.run(graph, "--check", *flags, device=device)
+    """Applies the accuracy rule to one call. To pool a sum's one value would take hundreds."""
+    return lambda graph: runner.run(graph, "--check", inputs=random_inputs(graph), device=device)
 
 
 def near_one(g, x):
