@@ -8,7 +8,7 @@
 namespace mlir::pkb {
 
 /// A phase that reduces both ways keeps a sum for each column in registers.
-constexpr int64_t kMaxCrossedColumns = 8192;
+constexpr int64_t kMaxCrossedColumns = 16384;
 
 /// The chunk of a phase's reductions along its rows (1) or columns (0), which
 /// is its tile's size on that side.

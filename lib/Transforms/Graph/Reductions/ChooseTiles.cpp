@@ -9,6 +9,8 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Splitting.h"
+
 #include "pkb/Passes.h"
 #include "pkb/TileGrid.h"
 #include "pkb/Traffic.h"
@@ -32,11 +34,6 @@ constexpr int64_t kSmallBlockWarps = 4, kLargeBlockWarps = 16;
 constexpr int64_t kMaxRegisters = 232, kMinRegisters = 48;
 /// ptxas can do with a few registers fewer than estimated.
 constexpr double kRegisterSlack = 1.15;
-
-static int64_t floorToPowerOf2(int64_t number) {
-  return static_cast<int64_t>(
-      llvm::bit_floor<uint64_t>(std::max<int64_t>(number, 1)));
-}
 
 /// The least power of two of `unit`s that covers `size`, but at most `limit`.
 static int64_t cover(int64_t size, int64_t unit, int64_t limit = INT64_MAX) {
@@ -103,6 +100,7 @@ public:
   void growTile(const Role &role, int64_t blocks);
 
 private:
+  bool isCrossed() const { return reducesRows && reducesColumns; }
   int64_t countRegisters(const Spread &spread) const;
   bool fits(const Spread &spread, int64_t registers) const {
     return countRegisters(spread) <= std::lround(kRegisterSlack * registers);
@@ -134,8 +132,7 @@ Chooser::Chooser(PhaseOp phase, int64_t sms)
     : phase(phase), anchor(phase.getAnchor()), sms(sms), traffic(phase),
       elements(llvm::product_of(phase.getShape())),
       reducesRows(anchor == Anchor::Rows || getChunk(phase, 1)),
-      reducesColumns(anchor == Anchor::Columns ||
-                     getChunk(phase, 0)),
+      reducesColumns(anchor == Anchor::Columns || getChunk(phase, 0)),
       sorts(!phase.getOps<ArgsortOp>().empty()) {
   Pair size = getRowsAndColumns(phase.getShape());
   rows = std::min(size[0], getChunk(phase, 0).value_or(size[0]));
@@ -144,6 +141,11 @@ Chooser::Chooser(PhaseOp phase, int64_t sms)
     traffic.widest = traffic.transposed ? traffic.transposed : 4;
   // Where rows are not aligned, neighbouring lanes take neighbouring elements.
   vector = std::gcd(std::gcd(size[1], columns), kVectorBytes / traffic.widest);
+  // The sums of a short chunk are much of what its item stores, so each of
+  // those stores should fill whole sectors.
+  constexpr int64_t kShortChunk = 64;
+  if (isCrossed() && rows < kShortChunk)
+    vector = std::gcd<int64_t>(vector, kVectorBytes / sizeof(float));
 
   bool computesInF64 = llvm::any_of(phase.getOps(), [](Operation &op) {
     return op.hasAttr(kPreciseAttrName) ||
@@ -174,19 +176,22 @@ Spread Chooser::shrink(Spread spread, int side, int64_t registers) const {
 int64_t Chooser::countBlocks(const Spread &spread) const {
   // A row that takes several steps is read again, and that should be from L1.
   constexpr int64_t kCachedBytes = 64 << 10;
-  if (anchor == Anchor::Rows &&
-      spread.getStep()[1] < columns)
+  if (anchor == Anchor::Rows && spread.getStep()[1] < columns)
     return std::max<int64_t>(
         kCachedBytes / (columns * std::max<int64_t>(traffic.streamed, 1)), 1);
-  if (reducesRows && reducesColumns)
-    return divideCeilSigned(elements / (rows * columns), sms);
+  if (isCrossed())
+    return std::min(divideCeilSigned(elements, rows * columns * sms),
+                    countCrossedBlocks(columns));
   return INT64_MAX;
 }
 
 /// The elements that a thread should handle in one step. Small tensors are done
 /// soonest by many threads.
 int64_t Chooser::wantElements(const Role &role) const {
-  constexpr int64_t kBusyThreads = 1024;
+  constexpr int64_t kBusyThreads = 1024, kLongChunk = 32;
+  if (isCrossed())
+    return std::clamp<int64_t>(rows * columns / role.getThreads(), vector,
+                               rows < kLongChunk ? 16 : 24);
   int64_t share =
       elements / (sms * (role.isAlone ? role.getThreads() : kBusyThreads));
   return std::clamp<int64_t>(share, vector, role.isAlone ? 32 : 16);
@@ -212,7 +217,9 @@ std::optional<Spread> Chooser::holdRows(const Role &role) const {
         across * vector * traffic.widest < 2 * kSectorBytes)
       break;
     // A second block works while the first waits for its loads or barriers.
-    int64_t registers = own.getRegisters(mustHold ? 1 : 2);
+    int64_t registers = own.getRegisters(isCrossed() ? countBlocks(spread)
+                                         : sorts     ? 1
+                                                     : 2);
     if ((!mustHold && !fits(spread, registers)) ||
         (sorts && step[1] > ArgsortOp::kMaxColumns))
       continue;
@@ -222,8 +229,9 @@ std::optional<Spread> Chooser::holdRows(const Role &role) const {
         (kIdleCost * log2Ratio(step[1], columns)) +
         std::max(0.0, log2Ratio(step[0], rows)) +
         std::max(0.0, kWarpsCost * log2Ratio(own.warps, kSmallBlockWarps)) +
-        std::max(0.0,
-                 kSpillCost * log2Ratio(countRegisters(spread), registers));
+        (fits(spread, registers)
+             ? 0
+             : kSpillCost * log2Ratio(countRegisters(spread), registers));
     if (!best || cost <= leastCost) {
       best = spread;
       leastCost = cost;
@@ -239,7 +247,8 @@ Spread Chooser::spreadRows(const Role &role) const {
     // Each further row of a thread would need accumulators of its own.
     if (reducesColumns) {
       spread->loadsAhead = spread->getStep()[0] < rows;
-      spread->loadsAhead &= fits(*spread, role.getRegisters(1));
+      spread->loadsAhead &=
+          fits(*spread, role.getRegisters(countBlocks(*spread)));
       return *spread;
     }
     spread->repeats[0] =
@@ -247,11 +256,11 @@ Spread Chooser::spreadRows(const Role &role) const {
               floorToPowerOf2(wantElements(role) / spread->getElements()));
     return shrink(*spread, 0, role.getRegisters(2));
   }
-  constexpr int64_t kLongRowElements = 32;
+  constexpr int64_t kLongRowElements = 32, kMaxLoads = 16;
   Spread spread(role, role.getThreads(), vector);
   spread.repeats[1] =
-      floorToPowerOf2(std::min(kLongRowElements / vector,
-                               columns / (2 * role.getThreads() * vector)));
+      floorToPowerOf2(std::min({kLongRowElements / vector, kMaxLoads,
+                                columns / (2 * role.getThreads() * vector)}));
   int64_t blocks = role.isAlone ? 1 : std::min<int64_t>(countBlocks(spread), 2);
   spread.loadsAhead = blocks == 1;
   return shrink(spread, 1, role.getRegisters(blocks));
@@ -271,8 +280,8 @@ Spread Chooser::spreadColumns(const Role &role) const {
 
   Spread spread(role, across, vector);
   int64_t own = divideCeilSigned(rows, spread.getThreads(0));
-  int64_t registers = role.getRegisters(
-      std::min(kBlocks, divideCeilSigned(countItems(), sms)));
+  int64_t registers =
+      role.getRegisters(std::min(kBlocks, divideCeilSigned(countItems(), sms)));
   spread.repeats[0] = own;
   if (own <= kMaxRows && fits(spread, registers))
     return spread;
@@ -315,8 +324,7 @@ Spread Chooser::spreadMap(const Role &role) const {
 int64_t Chooser::wantWarps() const {
   constexpr int64_t kTallColumn = 128;
   if (!reducesRows)
-    return anchor == Anchor::Columns &&
-                   rows > kTallColumn
+    return anchor == Anchor::Columns && rows > kTallColumn
                ? 2 * kSmallBlockWarps
                : kSmallBlockWarps;
   std::optional<Spread> spread = holdRows(Role());
@@ -336,8 +344,9 @@ int64_t Chooser::choose(const Role &role) {
 
   int64_t registers = std::max(countRegisters(spread), kMinRegisters);
   int64_t blocks = hopper::kRegisters / (registers * role.getThreads());
-  if (blocks == 1 && fits(spread, role.getRegisters(2)))
-    blocks = 2;
+  if (int64_t wanted = isCrossed() ? countBlocks(spread) : 2;
+      fits(spread, role.getRegisters(wanted)))
+    blocks = std::max(blocks, wanted);
   return std::clamp<int64_t>(blocks, 1, countBlocks(spread));
 }
 
@@ -360,6 +369,11 @@ void Chooser::growTile(const Role &role, int64_t blocks) {
       tile[side] =
           getChunk(phase, side)
               .value_or(divideCeilSigned(size[side], step[side]) * step[side]);
+  // Each item reads a row of weights again, which L2 may be too small for.
+  constexpr int64_t kCachedBytes = 1 << 20, kSharingRows = 16;
+  if (!role.isAlone && !reducesColumns &&
+      (traffic.loaded - traffic.streamed) * columns > kCachedBytes)
+    tile[0] *= cover(std::min(rows, kSharingRows), tile[0]);
   for (int side : {1, 0})
     while (!isReduced[side] && tile[side] < size[side] &&
            2 * tile[0] * tile[1] <= limit)

@@ -84,11 +84,11 @@ private:
 
   Moments measureAtOnce(Value x, Value g, bool centres);
   Moments measureInChunks(Value x, Value g, bool centres);
-  /// If no phase can sum the columns together with whole rows, the gradients
-  /// need a second read of `x` and `g` anyway.
+  /// Where registers cannot hold the sums of all columns beside a row, the
+  /// gradients need a second read of `x` and `g` anyway. LayerNorm has two.
   Moments measure(Value x, Value g, bool centres) {
-    bool splits =
-        shouldSplitRows(shape, sms) || (g && shape.back() > kMaxCrossedColumns);
+    bool splits = shouldSplitRows(shape, sms) ||
+                  (g && shape.back() * (centres ? 2 : 1) > kMaxCrossedColumns);
     return splits ? measureInChunks(x, g, centres)
                   : measureAtOnce(x, g, centres);
   }

@@ -42,29 +42,42 @@ Value pkb::viewChunks(GraphBuilder &b, Value tensor, int64_t first,
 
 static int64_t chooseRowChunk(ArrayRef<int64_t> shape, int64_t sms) {
   constexpr int64_t kItemsPerSM = 32, kLongestChunk = 32768;
-  auto share =
-      static_cast<uint64_t>(llvm::product_of(shape) / (kItemsPerSM * sms));
-  return std::clamp(static_cast<int64_t>(llvm::bit_floor(share)), kHeldChunk,
-                    kLongestChunk);
+  int64_t share = llvm::product_of(shape) / (kItemsPerSM * sms);
+  return std::clamp(floorToPowerOf2(share), kHeldChunk, kLongestChunk);
 }
 
-/// An item of a phase that also reduces its rows spans all columns, and leaves
-/// a whole row of partial results. So there is just one for each block.
+/// The rows in a step of a phase that reduces both ways. Four warps then hold
+/// up to 24 elements in each thread.
+static int64_t countCrossedRows(int64_t columns) {
+  constexpr int64_t kStepElements = 3072;
+  return floorToPowerOf2(kStepElements / columns);
+}
+
+int64_t pkb::countCrossedBlocks(int64_t columns) {
+  constexpr int64_t kElementsPerSM = 9216, kMaxBlocks = 4;
+  return std::clamp<int64_t>(
+      kElementsPerSM / (countCrossedRows(columns) * columns), 1, kMaxBlocks);
+}
+
+/// An item of such a phase leaves a whole row of partial results. So there is
+/// at most one for each block, and fewer unless each gets a few rows.
 static int64_t chooseCrossedChunk(ArrayRef<int64_t> shape, int64_t sms) {
-  constexpr int64_t kStepElements = 4096, kItemsPerSM = 2;
+  constexpr int64_t kLeastRows = 3;
   auto [rows, columns] = getRowsAndColumns(shape);
   int64_t matrices = llvm::product_of(shape.drop_back(2));
-  int64_t items = divideCeilSigned(kItemsPerSM * sms, matrices);
-  int64_t unit = std::max<int64_t>(
-      kStepElements / static_cast<int64_t>(llvm::PowerOf2Ceil(columns)), 2);
-  return divideCeilSigned(rows, items * unit) * unit;
+  int64_t blocks = std::clamp<int64_t>(matrices * rows / (kLeastRows * sms), 1,
+                                       countCrossedBlocks(columns));
+  int64_t items = std::max<int64_t>(blocks * sms / matrices, 1);
+  int64_t chunk = std::max<int64_t>(divideCeilSigned(rows, items), 2);
+  int64_t step = std::min(countCrossedRows(columns), floorToPowerOf2(chunk));
+  return divideCeilSigned(chunk, step) * step;
 }
 
 /// Short columns stay whole, since narrow tiles spread them well enough.
 static std::optional<int64_t> chooseColumnChunk(ArrayRef<int64_t> shape,
                                                 int64_t sms) {
-  constexpr int64_t kShortColumn = 1024, kTileColumns = 512, kItemsPerSM = 8,
-                    kLeastElements = 16384, kLeastChunk = 64;
+  constexpr int64_t kShortColumn = 1024, kTileColumns = 512, kItemsPerSM = 32,
+                    kLeastElements = 16384, kLeastChunk = 128;
   auto [rows, columns] = getRowsAndColumns(shape);
   int64_t tiles = llvm::product_of(shape.drop_back(2)) *
                   divideCeilSigned(columns, kTileColumns);
