@@ -327,8 +327,8 @@ CallHistory::tryAddItem(int rank, const Kernel &kernel, const Item &item) {
 
   if (Error error = ItemLinker(*this, rank, kernel, item).run())
     return error;
-  for (auto [owner, bytes] : item.puts)
-    ranks[owner].receivedBytes += bytes;
+  for (auto [receiver, bytes] : item.crossings)
+    ranks[receiver].receivedBytes += bytes;
   return std::nullopt;
 }
 
@@ -350,16 +350,16 @@ Remark CallHistory::describe(const Footprint &footprint, int owner,
 
 Error CallHistory::checkWithinCall(int owner, Moment callEnd) const {
   for (ArrayRef<Footprint> footprints : ranks[owner].footprints) {
-    for (const Footprint &put : footprints) {
-      if (put.rank == owner)
+    for (const Footprint &access : footprints) {
+      if (access.rank == owner)
         continue;
-      if (!ordering.passesStepEnd(ranks[owner].stepEnds[0][0], put.start))
-        return makeError({describe(put, owner,
+      if (!ordering.passesStepEnd(ranks[owner].stepEnds[0][0], access.start))
+        return makeError({describe(access, owner,
                                    ", whose previous call may still use "
                                    "the workspace")});
-      if (!ordering.passesStepEnd(put.end, callEnd))
+      if (!ordering.passesStepEnd(access.end, callEnd))
         return makeError(
-            {describe(put, owner, ", whose call may have ended by then")});
+            {describe(access, owner, ", whose call may have ended by then")});
     }
   }
   return Error::success();

@@ -249,8 +249,7 @@ private:
               ArriveOp, AwaitOp, FenceOp, SignalOp, WaitOp, PaceOp, CheckOp,
               LoadOp, StoreOp, GatherOp, CopyAsyncOp, MmaOp, MmaWaitOp,
               MmaResultOp, SliceOp, RelayoutOp, BroadcastOp, ExtractOp, IotaOp,
-              ReduceOp, ScanOp, ArgsortOp>(
-            [&](auto known) { decode(known); })
+              ReduceOp, ScanOp, ArgsortOp>([&](auto known) { decode(known); })
         .Default([&](Operation *) { decodePointwise(op); });
   }
 
@@ -408,7 +407,7 @@ private:
   //===--------------------------------------------------------------------===//
 
   template <typename AccessOp>
-  void decodeAccess(AccessOp op, Value peer) {
+  void decodeAccess(AccessOp op) {
     ArrayRef<int64_t> shape = op.getTile().getType().getShape();
     add(op,
         Access{std::is_same_v<AccessOp, tile::StoreOp>, get(op.getBufferAttr()),
@@ -417,10 +416,10 @@ private:
                op.getColumnStrideAttr().getInt(), op.getVectorAttr().getInt(),
                get(op.getOffset()), get(op.getRowBegin()), get(op.getRowEnd()),
                get(op.getColumnBegin()), get(op.getColumnEnd()),
-               getOwner(peer)});
+               getOwner(op.getPeer())});
   }
-  void decode(tile::LoadOp op) { decodeAccess(op, nullptr); }
-  void decode(tile::StoreOp op) { decodeAccess(op, op.getPeer()); }
+  void decode(tile::LoadOp op) { decodeAccess(op); }
+  void decode(tile::StoreOp op) { decodeAccess(op); }
 
   void decode(tile::GatherOp op) {
     add(op, Gather{get(op.getBufferAttr()), get(op), get(op.getOffsets()),

@@ -154,7 +154,7 @@ struct Check {
 // Memory and products
 //===----------------------------------------------------------------------===//
 
-/// A load, a store or a put.
+/// A load or a store, in the memory of this rank or of a peer.
 struct Access {
   bool isWrite;
   unsigned buffer;

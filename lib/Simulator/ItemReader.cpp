@@ -28,7 +28,7 @@ llvm::Expected<bool> ItemReader::read(Item &item) {
   }
 
   current = &item;
-  item.puts.clear();
+  item.crossings.clear();
   item.strands.resize(outline.loops[queue].size());
   for (auto [loop, events] : llvm::zip(outline.loops[queue], item.strands)) {
     const Work &work = *loop.getIf<Work>();
@@ -332,8 +332,8 @@ Error ItemReader::close(const OpenAccess &open) {
     return Error::success();
   int64_t bytes = buffer.getElementBytes();
   if (open.owner != rank)
-    current->puts.emplace_back(open.owner,
-                               steps * last.rows * last.columns * bytes);
+    current->crossings.emplace_back(access.isWrite ? open.owner : rank,
+                                    steps * last.rows * last.columns * bytes);
 
   int64_t first = open.window.offset + (last.firstRow * access.rowStride) +
                   (last.firstColumn * access.columnStride);

@@ -70,8 +70,8 @@ using Strand = std::vector<Event>;
 struct Item {
   int64_t number;
   std::vector<Strand> strands;
-  /// The bytes of each put to another rank, after that rank.
-  SmallVector<std::pair<int, int64_t>> puts;
+  /// The bytes of each access to another rank, after the rank that gets them.
+  SmallVector<std::pair<int, int64_t>> crossings;
 };
 
 /// Gives the items of a launch on one rank, queue after queue.

@@ -131,7 +131,7 @@ Role::Outcome Role::execute(const Access &access) {
     else
       readElements(buffer.type, address, access.columnStride, run);
   }
-  if (owner != grid.rank)
+  if (access.isWrite && owner != grid.rank)
     machine.notify({SimulatorEvent::Kind::BytesPut, grid.rank, op,
                     window.rows * window.columns * buffer.getElementBytes()});
   return Outcome::Observable;

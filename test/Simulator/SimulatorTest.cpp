@@ -110,8 +110,10 @@ TEST_F(Simulator, NamesWhoWaitsForWhom) {
 
 TEST_F(Simulator, RefusesWhatItCannotRun) {
   EXPECT_THAT(
-      getFailure(parse(replace(gatherGemm, "arith.addf", "arith.remf"))),
-      AllOf(HasSubstr("arith.remf"), HasSubstr("cannot be simulated")));
+      getFailure(parse(replace(gatherGemm, "%twice =",
+                               "%odd = math.isnormal %product : "
+                               "tensor<64x64xf32, #rows> %twice ="))),
+      AllOf(HasSubstr("math.isnormal"), HasSubstr("cannot be simulated")));
   ModuleOp module = parse(swap);
   EXPECT_THAT(getFailure(module, {.lateRank = 2}), HasSubstr("below 2"));
   EXPECT_THAT(getFailure(module, {.residentBlocks = 0}), HasSubstr("resident"));
@@ -144,6 +146,16 @@ TEST_F(Simulator, TransfersAndCopiesKeepEveryBit) {
             results[0][rank][0].getBytes()[byte],
             arguments[byte % 32 < 16 ? 1 - rank : rank][0].getBytes()[byte]);
   }
+}
+
+TEST_F(Simulator, LoadsFromAPeer) {
+  ModuleOp module = parse(readSource("test/Simulator/Inputs/pull.mlir"));
+  EXPECT_EQ(verifyProtocol(getProgram(module))->linkBytes, 32 * 4);
+  std::array calls = {makeArguments(module, 0), makeArguments(module, 1)};
+  auto results = llvm::cantFail(simulate(module, calls, {.lateRank = 1}));
+  for (auto [arguments, result] : llvm::zip_equal(calls, results))
+    for (int rank = 0; rank < 2; ++rank)
+      EXPECT_EQ(result[rank][0].getBytes(), arguments[1 - rank][0].getBytes());
 }
 
 TEST_F(Simulator, LinkBytesLeaveOutWhatARankKeeps) {
