@@ -15,7 +15,7 @@ def LowerToCorePass : FunctionPass<"pkb-lower-to-core"> {
     | Reshapes, slices, transposes and broadcasts | `pkb.view` and `pkb.reshape` |
     | `tensor.pad`, `tensor.insert_slice` | `tensor.concat` of slices |
     | `linalg.fill` | A splat |
-    | `linalg.reduce` | A `pkb.reduce_axis` for each run of neighbouring axes, the longest first, in 32 or 64 bits |
+    | `linalg.reduce` | A `pkb.reduce_axis` for each run of neighbouring axes, in 32 or 64 bits |
     | `pkb.iota` | A view of an iota of one axis |
     | `pkb.cumsum` | One along the last axis, in 32 or 64 bits |
     | Integer division, remainder and shifts | The same, on operands for which upstream defines them |

@@ -142,13 +142,15 @@ static Value reduceAxes(GraphBuilder &b, Reduction kind, Value source,
   if (columns <= kMaxAxisSize) {
     if (columns > 1)
       merged.push_back(columns);
-    return b.reshape(b.reduce(kind, b.reshape(source, merged), first), reduced);
+    // Widening comes second, as the reshape may have to go through memory.
+    Value wide = widen(b, b.reshape(source, merged));
+    return b.reshape(b.reduce(kind, wide, first), reduced);
   }
 
   llvm::append_range(merged, shape.drop_front(end));
   int64_t rows = std::ssize(merged) - 2;
   SmallVector<int64_t> swap = getSwap(std::ssize(merged), first, rows);
-  Value swapped = b.transpose(b.reshape(source, merged), swap);
+  Value swapped = widen(b, b.transpose(b.reshape(source, merged), swap));
   return b.reshape(b.transpose(b.reduce(kind, swapped, rows), swap), reduced);
 }
 
@@ -167,16 +169,26 @@ static Value combine(GraphBuilder &b, Reduction kind, Value lhs, Value rhs) {
   }
 }
 
-static Value lower(GraphBuilder &b, linalg::ReduceOp op) {
-  Reduction kind = *getReduction(op);
-  Value input = op.getInputs().front(), init = op.getInits().front();
-  ArrayRef<int64_t> shape = getShape(input);
+namespace {
+/// The neighbouring axes from `first` to before `end`.
+struct Run {
+  int64_t first, end, size;
+};
+} // namespace
 
-  struct Run {
-    int64_t first, end, size;
-  };
+/// The axes that `op` reduces together, in the order to do so.
+static SmallVector<Run> getRuns(linalg::ReduceOp op) {
+  constexpr int64_t kWideRow = 512;
+  Value input = op.getInputs().front();
+  ArrayRef<int64_t> shape = getShape(input), axes = op.getDimensions();
+  // Whatever computes wide rows may need them, and then fuses with their
+  // reduction, but not with one that runs on into the next row.
+  int64_t rank = std::ssize(shape);
+  bool rowsGoFirst = llvm::is_contained(axes, rank - 1) &&
+                     shape.back() >= kWideRow && !isa<BlockArgument>(input);
+
   SmallVector<Run> runs;
-  for (int64_t axis : op.getDimensions()) {
+  for (int64_t axis : axes.drop_back(rowsGoFirst ? 1 : 0)) {
     if (shape[axis] == 1)
       continue;
     if (runs.empty() || runs.back().size * shape[axis] > kMaxAxisSize ||
@@ -186,13 +198,21 @@ static Value lower(GraphBuilder &b, linalg::ReduceOp op) {
     runs.back().end = axis + 1;
     runs.back().size *= shape[axis];
   }
-  // The longest run goes first, and leaves the least for the others to read.
+  // The longest run leaves the least for the others to read.
   llvm::sort(runs, [](Run a, Run b) {
     return std::tie(a.size, a.first) > std::tie(b.size, b.first);
   });
-  Value total = widen(b, input);
-  for (Run run : runs)
+  if (rowsGoFirst)
+    runs.insert(runs.begin(), {rank - 1, rank, shape.back()});
+  return runs;
+}
+
+static Value lower(GraphBuilder &b, linalg::ReduceOp op) {
+  Reduction kind = *getReduction(op);
+  Value total = op.getInputs().front(), init = op.getInits().front();
+  for (Run run : getRuns(op))
     total = reduceAxes(b, kind, total, run.first, run.end);
+  total = widen(b, total);
 
   SplatElementsAttr constant;
   if (!matchPattern(init, m_Constant(&constant)) ||

@@ -48,7 +48,8 @@ func.func @insert(%part: tensor<2xf32>, %x: tensor<9xf32>) -> tensor<9xf32> {
 
 // The longer run goes first. The init is added before the one rounding.
 // CHECK-LABEL: @reduce_apart
-// CHECK: arith.extf %arg0
+// CHECK: %[[MATRIX:.*]] = pkb.reshape %arg0
+// CHECK: arith.extf %[[MATRIX]]
 // CHECK: pkb.reduce_axis sum %{{.*}} axis 0 : tensor<50x24xf32> -> tensor<1x24xf32>
 // CHECK: pkb.reduce_axis sum %{{.*}} axis 2 : tensor<1x3x8xf32> -> tensor<1x3x1xf32>
 // CHECK: arith.extf %arg1
@@ -57,6 +58,18 @@ func.func @insert(%part: tensor<2xf32>, %x: tensor<9xf32>) -> tensor<9xf32> {
 func.func @reduce_apart(%x: tensor<50x3x2x4xbf16>, %init: tensor<3xbf16>) -> tensor<3xbf16> {
   %y = linalg.reduce { arith.addf } ins(%x : tensor<50x3x2x4xbf16>) outs(%init : tensor<3xbf16>) dimensions = [0, 2, 3]
   return %y : tensor<3xbf16>
+}
+
+// Computed rows keep their shape. An argument takes any for free.
+// CHECK-LABEL: @reduce_all
+// CHECK: pkb.reduce_axis sum %{{.*}} axis 1 : tensor<900x512xf32>
+// CHECK: pkb.reduce_axis sum %{{.*}} axis 0 : tensor<900xf32>
+// CHECK: pkb.reduce_axis sum %{{.*}} axis 0 : tensor<460800xf32>
+func.func @reduce_all(%x: tensor<900x512xf32>, %init: tensor<f32>) -> (tensor<f32>, tensor<f32>) {
+  %exp = math.exp %x : tensor<900x512xf32>
+  %computed = linalg.reduce { arith.addf } ins(%exp : tensor<900x512xf32>) outs(%init : tensor<f32>) dimensions = [0, 1]
+  %given = linalg.reduce { arith.addf } ins(%x : tensor<900x512xf32>) outs(%init : tensor<f32>) dimensions = [0, 1]
+  return %computed, %given : tensor<f32>, tensor<f32>
 }
 
 // CHECK-LABEL: @all_true
