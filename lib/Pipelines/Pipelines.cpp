@@ -41,6 +41,7 @@ void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
   function.addPass(createOrderTilesPass({options.machine}));
   function.addPass(createSumEarlyPass({options.machine}));
   function.addPass(createKeepOwnPartsPass());
+  function.addPass(createPullGathersPass());
   function.addPass(
       createInterleavePhasesPass({options.transport, options.machine}));
 }

@@ -4,7 +4,7 @@
 // the end of its last kernel that receives, since the memory has other uses
 // outside. The announcement sees to the first bound. Reading a chunk sees to
 // the second, so only chunks that a rank may never read need a wait of their
-// own.
+// own. So do the peers' loads of a gather that is pulled.
 //
 //===----------------------------------------------------------------------===//
 
@@ -48,13 +48,13 @@ void pkb::emitAnnouncements(KernelEmitter &b, KernelOp kernel) {
 }
 
 void pkb::emitFinalWaits(KernelEmitter &b, KernelOp kernel) {
-  const auto &unread = b.memory.getHandshakes(kernel).unread;
-  if (unread.empty())
+  const auto &lingering = b.memory.getHandshakes(kernel).lingering;
+  if (lingering.empty())
     return;
   b.startPhase(nullptr);
   addItem(b, cast<PhaseOp>(kernel.getBody()->back().getPrevNode()), [&] {
-    for (const Channel *channel : unread)
-      channel->awaitAll(b);
+    for (const Channel *channel : lingering)
+      channel->awaitEnd(b);
   });
 }
 
@@ -66,7 +66,7 @@ bool pkb::takesPart(Memory &memory, KernelOp kernel, int64_t rank) {
                       [&](const Handshakes::Announcement &announcement) {
                         return !getAudience(announcement, rank).empty();
                       }) ||
-         llvm::any_of(handshakes.unread, [&](const Channel *channel) {
-           return channel->leavesUnread(rank);
+         llvm::any_of(handshakes.lingering, [&](const Channel *channel) {
+           return channel->outlastsReceivers(rank);
          });
 }

@@ -63,12 +63,19 @@ Channel::Channel(ArrayRef<SendOp> sends, Declarations &declarations)
   }
   // On NCCL each phase is a launch of its own.
   auto program = storage.buffer.getParentOp();
-  if (hasPuts() ||
+  if (send.getRoute() == Route::Peer ||
       (isReadInKernel && program.getTransport() == tile::Transport::Peer))
     for (Feed &feed : feeds)
       feed.arrived = addFlags(declarations, feed.links,
                               storage.buffer.getSymName() + "_arrived",
                               feed.chunks.getItems());
+  if (isPulled()) {
+    pulls.emplace(findPullingPhase(send));
+    pulls->counts[*send.getConcat()] /= send.getGroupSize();
+    released =
+        addFlags(declarations, feeds.front().links,
+                 storage.buffer.getSymName() + "_released", pulls->getItems());
+  }
 }
 
 /// Rounds up so that the next elements start on 16 bytes, and on a vector.
@@ -89,7 +96,8 @@ static StringRef getBufferName(SendOp send) {
 
 void Channel::declareBuffer(ArrayRef<ReceiveOp> receivers,
                             Declarations &declarations) {
-  RankedTensorType type = send.getType().getTensor();
+  RankedTensorType type =
+      isPulled() ? send.getInput().getType() : send.getType().getTensor();
   Type element = type.getElementType();
   auto layOut = [&](Storage &slot, ArrayRef<int64_t> shape, bool padsRows) {
     slot.shape.assign(shape);
@@ -141,7 +149,9 @@ bool Channel::reaches(int64_t rank) const {
       feeds, [&](const Feed &feed) { return feed.links.receives(rank); });
 }
 
-bool Channel::leavesUnread(int64_t rank) const {
+bool Channel::outlastsReceivers(int64_t rank) const {
+  if (isPulled())
+    return true;
   return hasPuts() && reaches(rank) &&
          llvm::none_of(wholeReaders,
                        [&](PhaseOp phase) { return phase.runsOn(rank); });
@@ -235,7 +245,18 @@ bool Channel::await(Emitter &b, ReceiveOp receiver,
   return true;
 }
 
-void Channel::awaitAll(Emitter &b) const {
+void Channel::awaitEnd(Emitter &b) const {
+  if (isPulled()) {
+    Int me = getMember(b);
+    int64_t items = pulls->getItems();
+    for (Span others :
+         {Span{0, me, send.getGroupSize()},
+          Span::whole(send.getGroupSize()).clip(me + 1, send.getGroupSize())})
+      tile::WaitOp::create(b, tile::FlagsOp(released).getSymName(),
+                           b.i32(others.first * items),
+                           b.i32(others.size * items), ArrayRef<int32_t>{1});
+    return;
+  }
   for (const Feed &feed : feeds)
     await(b, feed, nullptr, llvm::map_to_vector<2>(storage.shape, Span::whole));
 }
@@ -271,7 +292,27 @@ SmallVector<Value> Channel::loadTerms(Emitter &b, const Box &box) const {
   });
 }
 
+Int Channel::getOwner(const Footprint &item) const {
+  return item[*send.getConcat()].first / send.getPartSize();
+}
+
+void Channel::release(Emitter &b, const Footprint &item) const {
+  Peers peers(b, feeds.front().links);
+  Int flag = peers.getMember();
+  for (auto [span, size, count] :
+       llvm::zip_equal(item, pulls->tile, pulls->counts))
+    flag = flag * count + span.first / size % count;
+  tile::SignalOp::create(b, tile::FlagsOp(released).getSymName(), b.i32(flag),
+                         peers.getRank(getOwner(item)));
+}
+
 Value Channel::read(Emitter &b, const Box &box) const {
+  if (isPulled()) {
+    int64_t axis = send.getConcatAttr().getInt(), part = send.getPartSize();
+    Int owner = box.origin[axis] / part;
+    return storage.load(b, box.shift(axis, 0 - owner * part),
+                        Peers(b, feeds.front().links).getRank(owner));
+  }
   if (!send.sums())
     return storage.load(b, box);
   // All loads come first, so that they are in flight together.

@@ -14,6 +14,13 @@
 // The announcement says that the receiver's earlier launches have ended, and
 // with them all reads of this memory, by any program.
 //
+// A gather that is pulled stays in a buffer of its sender, which therefore
+// needs no announcement, but must keep it until all receivers have let go:
+//
+//   receiver:            await(chunks)  read  release
+//                              ^                 |
+//   sender:   write  signal ---+ ............... +--> awaitEnd
+//
 // Over NCCL, a sender writes to its own workspace, and the plan moves the data
 // between launches. What it does not keep itself waits in an outbox.
 //
@@ -56,15 +63,17 @@ public:
   /// Whether senders signal their chunks.
   bool hasFlags() const { return feeds.front().arrived != nullptr; }
   /// Whether senders write to other ranks, which must announce first.
-  bool hasPuts() const { return send.getRoute() == Route::Peer; }
+  bool hasPuts() const { return send.getRoute() == Route::Peer && !isPulled(); }
+  bool isPulled() const { return send.getPull(); }
   /// Whether `rank` gets anything.
   bool reaches(int64_t rank) const;
-  /// Whether `rank` may get chunks that none of its receivers waits for.
-  bool leavesUnread(int64_t rank) const;
+  /// Whether peers may still access the buffer of `rank` after its receivers
+  /// have ended.
+  bool outlastsReceivers(int64_t rank) const;
   /// The last kernel that sends or receives.
   KernelOp getLastKernel() const { return lastKernel; }
 
-  /// The received tensor, or the first slot of a reduction.
+  /// The received tensor, the first slot of a reduction, or a pulled part.
   const Storage &getStorage() const { return storage; }
   /// Where a `member`'s link arrives, before it is joined to others.
   Storage getInbox(Int member) const;
@@ -79,9 +88,13 @@ public:
   /// Waits for a `footprint` of the received tensor, on behalf of `receiver`.
   /// Returns whether there was anything to wait for.
   bool await(Emitter &b, ReceiveOp receiver, const Footprint &footprint) const;
-  /// Waits for all that is sent to this rank.
-  void awaitAll(Emitter &b) const;
   Value read(Emitter &b, const Box &box) const;
+  /// The member that an `item` of the receiving phase pulls from.
+  Int getOwner(const Footprint &item) const;
+  /// Tells that member, after a fence, that the item has read all it needs.
+  void release(Emitter &b, const Footprint &item) const;
+  /// Waits until no peer accesses this rank's buffer any more.
+  void awaitEnd(Emitter &b) const;
 
 private:
   void declareBuffer(ArrayRef<ReceiveOp> receivers, Declarations &declarations);
@@ -95,6 +108,9 @@ private:
   KernelOp lastKernel;
   /// The phases that wait for every chunk.
   SmallVector<PhaseOp> wholeReaders;
+  /// The tiles in which a part is pulled, and a flag for each and each member.
+  std::optional<TileGrid> pulls;
+  tile::FlagsOp released;
   Storage storage;
   std::optional<Storage> outbox, ownSource;
   /// The elements from one slot to the next.

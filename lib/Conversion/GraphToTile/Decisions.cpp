@@ -122,6 +122,10 @@ LogicalResult pkb::checkFused(func::FuncOp function, Route route) {
           (send.getSkipSelf() || !findReturningPhase(send)))
         return op->emitOpError("expected 'in_place' only on a gather that is "
                                "just returned, own part first");
+    if (auto send = dyn_cast<SendOp>(op))
+      if (send.getPull() && (send.getSkipSelf() || !findPullingPhase(send)))
+        return op->emitOpError("expected 'pull' only on a gather that one phase "
+                               "reads on all ranks, each tile from one part");
     if (auto kernel = dyn_cast<KernelOp>(op))
       return checkWarps(kernel);
     auto phase = dyn_cast<PhaseOp>(op);

@@ -341,9 +341,9 @@ static AccessOp createAccess(Emitter &b, Storage storage, const Box &box,
                           b.i32(columns.second), after...);
 }
 
-Value Storage::load(Emitter &b, const Box &box) const {
+Value Storage::load(Emitter &b, const Box &box, Value peer) const {
   Type element = tile::BufferOp(buffer).getElementType();
-  return createAccess<tile::LoadOp>(b, *this, box, box.getType(element));
+  return createAccess<tile::LoadOp>(b, *this, box, box.getType(element), peer);
 }
 
 void Storage::store(Emitter &b, Value tile, const Box &box, Value peer) const {

@@ -116,8 +116,8 @@ Value getIndices(Emitter &b, const Box &box, int64_t axis, Type element);
 
 /// Where a tensor lies in a buffer.
 struct Storage {
-  Value load(Emitter &b, const Box &box) const;
-  /// Without a `peer`, stores on this rank.
+  /// Without a `peer`, both access this rank's buffer.
+  Value load(Emitter &b, const Box &box, Value peer = {}) const;
   void store(Emitter &b, Value tile, const Box &box, Value peer = {}) const;
 
   tile::BufferOp buffer;

@@ -66,7 +66,7 @@ int64_t getWarps(PhaseOp phase);
 
 /// Tells the peers, as the kernel's first item, that they may put.
 void emitAnnouncements(KernelEmitter &b, KernelOp kernel);
-/// Waits, as its last item, for the puts that no other item has waited for.
+/// Waits, as its last item, for the peers' accesses that may still go on.
 void emitFinalWaits(KernelEmitter &b, KernelOp kernel);
 /// Whether `rank` has any item of `kernel` to run over peer memory.
 bool takesPart(Memory &memory, KernelOp kernel, int64_t rank);

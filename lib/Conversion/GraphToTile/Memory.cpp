@@ -65,9 +65,10 @@ void Memory::openChannel(SendOp send, Declarations &declarations,
         getResults(findReturningPhase(send).getResult(0)));
   if (send.getSkipSelf() && send.sums())
     channel.takeOwnPartFrom(getStorage(send.getInput()));
-  if (llvm::any_of(llvm::seq(getWorldSize(send)),
-                   [&](int64_t rank) { return channel.leavesUnread(rank); }))
-    handshakes[channel.getLastKernel()].unread.push_back(&channel);
+  if (llvm::any_of(llvm::seq(getWorldSize(send)), [&](int64_t rank) {
+        return channel.outlastsReceivers(rank);
+      }))
+    handshakes[channel.getLastKernel()].lingering.push_back(&channel);
 }
 
 tile::FlagsOp Memory::getReady(const Channel &channel, const Links &links,

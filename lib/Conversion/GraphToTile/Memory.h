@@ -20,8 +20,8 @@ struct Handshakes {
   };
 
   SmallVector<Announcement, 1> announcements;
-  /// The channels whose use ends here, and that some rank does not read whole.
-  SmallVector<const Channel *> unread;
+  /// The channels whose use ends here, and that outlast some rank's receivers.
+  SmallVector<const Channel *> lingering;
 };
 
 /// Where the tensors of a fused graph live in its program.

@@ -13,7 +13,7 @@ Sender::Sender(const Channel &channel, const Channel::Feed &feed,
 
 Span Sender::getTargets(Emitter &b, const Footprint &chunk) {
   Peers peers = getPeers(b);
-  if (channel.hasPuts() || channel.hasOutbox())
+  if (send.getRoute() == Route::Peer || channel.hasOutbox())
     return peers.getTargets(chunk);
   // NCCL copies one part to all, so it is written once, as this rank's own.
   return peers.getByRank([&](int64_t rank) {
@@ -64,6 +64,14 @@ void Sender::deliver(Emitter &b, Value tile, Box part, Int target, Value peer) {
 void Sender::write(Emitter &b, Value tile, const Box &box, Span targets) {
   Peers peers = getPeers(b);
   Int me = peers.getMember();
+  if (channel.isPulled()) {
+    channel.getStorage().store(b, tile, box);
+    for (const Storage &result : ownTargets)
+      result.store(b, tile,
+                   box.shift(send.getConcatAttr().getInt(),
+                             peers.getPlaced(me, me).begin));
+    return;
+  }
   forEachTarget(b, targets, [&](Int target) {
     Box part = box;
     if (std::optional<int64_t> axis = links.getSentAxis()) {
@@ -120,11 +128,23 @@ void Sender::pace(Emitter &b, const Footprint &chunk, Span targets) {
   tile::PaceOp::create(b, b.i64(bytes * b.wrap(sent).widen()));
 }
 
+/// Each member loads as much as the others load from it, so it stands in for
+/// them.
+void Sender::pacePull(Emitter &b, const Footprint &item) {
+  if (!isPaced)
+    return;
+  Int bytes = tile::BufferOp(channel.getStorage().buffer).getElementBytes();
+  for (const Span &span : item)
+    bytes = bytes * span.size.widen();
+  Value isOwn = b.equal(channel.getOwner(item), channel.getMember(b));
+  tile::PaceOp::create(b, b.i64(b.select(isOwn, 0, bytes)));
+}
+
 std::optional<tile::FenceKind> Sender::getFence() const {
   if (!arrived)
     return std::nullopt;
-  return channel.hasPuts() ? tile::FenceKind::ReleaseSystem
-                           : tile::FenceKind::ReleaseDevice;
+  return send.isLocal() ? tile::FenceKind::ReleaseDevice
+                        : tile::FenceKind::ReleaseSystem;
 }
 
 void Sender::signal(Emitter &b, const Footprint &chunk, Span targets) {
@@ -137,7 +157,7 @@ void Sender::signal(Emitter &b, const Footprint &chunk, Span targets) {
     flag = flag * count + span.first / size;
   forEachTarget(b, targets, [&](Int target) {
     tile::SignalOp::create(b, arrived.getSymName(), b.i32(flag),
-                           channel.hasPuts() ? peers.getRank(target) : Value());
+                           send.isLocal() ? Value() : peers.getRank(target));
   });
 }
 

@@ -27,6 +27,8 @@ public:
   void awaitRoom(Emitter &b, Span targets);
   void write(Emitter &b, Value tile, const Box &box, Span targets);
   void pace(Emitter &b, const Footprint &chunk, Span targets);
+  /// The same for an `item` of a phase that pulls.
+  void pacePull(Emitter &b, const Footprint &item);
   /// What must come between writing and signalling, if it signals.
   std::optional<tile::FenceKind> getFence() const;
   void signal(Emitter &b, const Footprint &chunk, Span targets);

@@ -9,7 +9,7 @@ using namespace mlir::pkb;
 
 Sinks::Sinks(KernelEmitter &b, PhaseOp phase, const Footprint &item,
              std::optional<Int> target)
-    : b(b), phase(phase) {
+    : b(b), phase(phase), item(item) {
   TileGrid grid(phase);
   for (OpResult result : phase.getResults()) {
     Sink &sink = sinks.emplace_back();
@@ -70,10 +70,20 @@ void Sinks::publish() {
     if (fence != tile::FenceKind::ReleaseSystem)
       fence = sink.sender->getFence();
   }
+  SmallVector<const Channel *> pulled;
+  for (ReceiveOp receive : phase.getOps<ReceiveOp>()) {
+    if (SendOp send = receive.getSender(); send.getPull()) {
+      b.memory.getSender(send).pacePull(b, item);
+      pulled.push_back(&b.memory.getChannel(send));
+      fence = tile::FenceKind::ReleaseSystem;
+    }
+  }
   if (!fence)
     return;
   tile::FenceOp::create(b, *fence);
   for (Sink &sink : sinks)
     if (sink.sender)
       sink.sender->signal(b, sink.chunk, sink.targets);
+  for (const Channel *channel : pulled)
+    channel->release(b, item);
 }

@@ -22,6 +22,7 @@ public:
   void write(Expression &expression);
   /// Stores a `tile` of a result's root, for a `box` of the domain.
   void write(unsigned result, Value tile, const Box &box);
+  /// Signals the item's chunks, and lets go of what it has pulled.
   void publish();
 
 private:
@@ -36,6 +37,7 @@ private:
 
   KernelEmitter &b;
   PhaseOp phase;
+  Footprint item;
   SmallVector<Sink, 1> sinks;
 };
 
