@@ -1,12 +1,14 @@
 """Every collective, on both transports, against its definition in NumPy, bit for bit."""
 
 import functools
+import subprocess
 
 import numpy as np
 import pytest
 from harness import DTYPES, assert_same_bits, random_array
 
 from pkb._graphs import Graph, Module
+from pkb._tools import bin_dir
 
 COMBINERS = {
     "sum": np.add,
@@ -230,6 +232,18 @@ def test_parts_of_many_chunks(run):
     cases.uneven((200, 136), "bf16", 0)
     cases.uneven((3, 9000), "i8", 1)
     cases.check(run)
+
+
+def test_gathers_that_are_pulled(runner, run):
+    g = Graph("pulled", 4)
+    x = g.argument((256, 256), "bf16")
+    g.result(g.all_gather(x))
+    g.result(g.all_gather(g.argument((8, 16384), "i8"), 1))
+    g.result(g.all_reduce(g.argument((2, 128, 256), "f32"), [[3, 1, 0, 2]], "max"))
+    g.result(g.softmax(g.all_gather(g.argument((128, 512), "f32"), 0, [[2, 0], [1, 3]]), 1))
+    fuse = [bin_dir() / "pkb-opt", "--pkb-fuse", runner.path_of(g)]
+    assert subprocess.check_output(fuse, text=True).count(" pull ") == 4
+    run(g, *BACK_TO_BACK, "--check")
 
 
 def test_min_and_max_pass_nan_on(run):

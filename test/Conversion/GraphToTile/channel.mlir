@@ -10,8 +10,8 @@
 module attributes {pkb.world_size = 4 : i32} {
   // CHECK-LABEL: pkb_tile.program @gather
   // CHECK: pkb_tile.buffer @gather{{.*}} workspace : memref<128xbf16>
-  // CHECK: pkb_tile.flags @[[READY:.*_ready]] 1 groups {{\[}}[0, 2], [3, 1]] prompt "all_gather at channel.mlir:{{[0-9:]+}}"
   // CHECK: pkb_tile.flags @[[ARRIVED:.*_arrived]] 1 groups {{\[}}[0, 2], [3, 1]]
+  // CHECK: pkb_tile.flags @[[READY:.*_ready]] 1 groups {{\[}}[0, 2], [3, 1]] prompt "all_gather at channel.mlir:{{[0-9:]+}}"
   // CHECK: pkb_tile.work
   // CHECK:   pkb_tile.signal @[[READY]][%{{.*}}] on
   // CHECK: pkb_tile.work
@@ -66,7 +66,8 @@ module attributes {pkb.world_size = 4 : i32} {
   // NCCL-LABEL: pkb_tile.program @sum
   // NCCL: pkb_tile.buffer @scatter workspace : memref<128xbf16>
   func.func @sum(%x: !t) -> tensor<2x8xbf16> {
-    %y = pkb.reduce_scatter %x axis 0 : !t -> tensor<2x8xbf16>
+    %negative = arith.negf %x : !t
+    %y = pkb.reduce_scatter %negative axis 0 : !t -> tensor<2x8xbf16>
     return %y : tensor<2x8xbf16>
   }
 }
@@ -91,5 +92,57 @@ module attributes {pkb.world_size = 4 : i32} {
   func.func @hand_over(%x: tensor<8x7xbf16>, %w: tensor<7x8xbf16>) -> !t {
     %y = pkb.gemm %x, %w : tensor<8x7xbf16>, tensor<7x8xbf16> -> !t
     return %y : !t
+  }
+}
+
+// -----
+
+!t = tensor<8x8xbf16>
+
+module attributes {pkb.world_size = 4 : i32} {
+  // Two sends of one phase share an announcement and a fence. Only a part of the second is read,
+  // so the kernel ends by waiting for all of it.
+  // CHECK-LABEL: pkb_tile.program @two_sends
+  // CHECK: pkb_tile.signal @[[READY:.*_ready]][
+  // CHECK: pkb_tile.wait @[[READY]][
+  // CHECK: pkb_tile.wait @[[READY]][
+  // CHECK: pkb_tile.fence release_system
+  // CHECK: pkb_tile.signal @all_arrived
+  // CHECK: pkb_tile.signal @gather_arrived
+  // CHECK: pkb_tile.wait @all_arrived
+  // CHECK: pkb_tile.wait @gather_arrived
+  // CHECK: pkb_tile.store %{{.*}}, @result0
+  // CHECK: pkb_tile.work
+  // CHECK: pkb_tile.wait @gather_arrived
+
+  // NCCL-LABEL: pkb_tile.program @two_sends
+  // NCCL: pkb_tile.transfer sends [{{.*}}@all {{.*}}@gather {{.*}} receives
+  func.func @two_sends(%x: !t) -> !t {
+    %max = pkb.all_reduce %x by max : !t
+    %whole = pkb.all_gather %x axis 0 : !t -> tensor<32x8xbf16>
+    %some = tensor.extract_slice %whole[4, 0] [8, 8] [1, 1] : tensor<32x8xbf16> to !t
+    %y = arith.addf %max, %some : !t
+    return %y : !t
+  }
+}
+
+// -----
+
+module attributes {pkb.world_size = 4 : i32} {
+  // A pulled gather needs no announcement, but its sender waits for all readers.
+  // CHECK-LABEL: pkb_tile.program @pulled
+  // CHECK: pkb_tile.buffer @gather workspace : memref<65536xbf16>
+  // CHECK: pkb_tile.store %{{.*}}, @gather{{.*}} columns %{{[^ ]*}} to %{{[^ ]*}} :
+  // CHECK: pkb_tile.fence release_system
+  // CHECK: pkb_tile.signal @gather_arrived
+  // CHECK: pkb_tile.wait @gather_arrived
+  // CHECK: pkb_tile.load @gather{{.*}} on
+  // CHECK: pkb_tile.fence release_system
+  // CHECK: pkb_tile.signal @gather_released[%{{.*}}] on
+  // CHECK: pkb_tile.work
+  // CHECK-COUNT-2: pkb_tile.wait @gather_released
+  func.func @pulled(%x: tensor<256x256xbf16>) -> tensor<1024x256xbf16> {
+    %y = pkb.all_gather %x axis 0 : tensor<256x256xbf16> -> tensor<1024x256xbf16>
+    return %y : tensor<1024x256xbf16>
   }
 }

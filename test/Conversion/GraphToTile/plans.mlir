@@ -77,14 +77,39 @@ module attributes {pkb.world_size = 3 : i32} {
   // A range of columns is packed to be sent, and unpacked when it arrives.
   // CHECK-LABEL: pkb_tile.program @columns
   // CHECK: pkb_tile.plan ranks [1] {
-  // CHECK: pkb_tile.copy @gather from 64 pitch 192 to @packed from 4096 pitch 64 width 64 height 64
-  // CHECK-NEXT: pkb_tile.transfer sends [{{.*}}@packed from 4096 length 4096>] receives [{{.*}}@packed from 8192 length 4096>]
-  // CHECK-NEXT: pkb_tile.copy @packed from 8192 pitch 64 to @gather from 128 pitch 192
-  // CHECK-NEXT: pkb_tile.transfer
-  // CHECK-NEXT: %[[UNPACKED:.*]] = pkb_tile.copy @packed from 0 pitch 64 to @gather from 0 pitch 192
+  // CHECK: pkb_tile.copy @gather from 64 pitch 192 to @packed from 0 pitch 64 width 64 height 64
+  // CHECK-NEXT: pkb_tile.transfer sends [{{.*}}<peer 0, @packed from 0 length 4096>, {{.*}}<peer 2, @packed from 0
+  // CHECK-SAME: receives [{{.*}}<peer 0, @[[FIRST:packed_[0-9]]] {{.*}}<peer 2, @[[LAST:packed_[0-9]]]
+  // CHECK-NEXT: pkb_tile.copy @[[FIRST]] from 0 pitch 64 to @gather from 0 pitch 192
+  // CHECK-NEXT: %[[UNPACKED:.*]] = pkb_tile.copy @[[LAST]] from 0 pitch 64 to @gather from 128 pitch 192
   // CHECK-NEXT: pkb_tile.launch {{.*}} after %[[UNPACKED]]
   func.func @columns(%x: !part) -> tensor<64x192xbf16> {
     %y = pkb.all_gather %x axis 1 : !part -> tensor<64x192xbf16>
     return %y : tensor<64x192xbf16>
+  }
+}
+
+// -----
+
+module attributes {pkb.world_size = 3 : i32} {
+  // A rank launches nothing that it has no part in.
+  // PEER-LABEL: pkb_tile.program @{{.*}}
+  // PEER: pkb_tile.plan ranks [0, 1] {
+  // PEER-NEXT: pkb_tile.launch
+  // PEER: pkb_tile.plan ranks [2] {
+  // PEER-NEXT: }
+
+  // CHECK-LABEL: pkb_tile.program @{{.*}}
+  // CHECK: pkb_tile.plan ranks [1] {
+  // CHECK-NEXT: %[[ARRIVED:.*]] = pkb_tile.transfer sends [] receives [{{.*}}<peer 0,
+  // CHECK-NEXT: pkb_tile.launch {{.*}} after %[[ARRIVED]]
+  // CHECK-NEXT: }
+  func.func @source(%x: tensor<8xf32>) attributes {pkb.ranks = [0, 2]} {
+    pkb.send_to %x pairs [[0, 1]] : tensor<8xf32>
+    return
+  }
+  func.func @target() -> tensor<8xf32> attributes {pkb.ranks = [1]} {
+    %y = pkb.receive_from pairs [[0, 1]] : tensor<8xf32>
+    return %y : tensor<8xf32>
   }
 }

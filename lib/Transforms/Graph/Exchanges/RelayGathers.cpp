@@ -52,10 +52,11 @@ namespace {
 struct RelayGathers : pkb::impl::RelayGathersPassBase<RelayGathers> {
   void runOnOperation() override {
     for (KernelOp kernel : getOperation().getOps<KernelOp>()) {
-      PhaseOp gemm = kernel.getGemmPhase();
-      for (PhaseOp phase : llvm::to_vector(kernel.getOps<PhaseOp>()))
-        if (gemm && phase->isBeforeInBlock(gemm))
-          relayGathers(phase);
+      auto phases = llvm::to_vector(kernel.getOps<PhaseOp>());
+      auto *gemm = llvm::find_if(
+          phases, [](PhaseOp phase) { return !phase.getOps<GemmOp>().empty(); });
+      if (gemm != phases.end())
+        std::for_each(phases.begin(), gemm, relayGathers);
     }
   }
 };

@@ -14,9 +14,9 @@
 // TILE-NEXT: } else {
 // TILE:        pkb_tile.store %[[PART]], @gather{{.*}} on
 module attributes {pkb.world_size = 4 : i32} {
-  func.func @returned(%x: tensor<256x256xf16>) -> tensor<1024x256xf16> {
-    %y = pkb.all_gather %x axis 0 : tensor<256x256xf16> -> tensor<1024x256xf16>
-    return %y : tensor<1024x256xf16>
+  func.func @returned(%x: tensor<128x256xf16>) -> tensor<512x256xf16> {
+    %y = pkb.all_gather %x axis 0 : tensor<128x256xf16> -> tensor<512x256xf16>
+    return %y : tensor<512x256xf16>
   }
 }
 

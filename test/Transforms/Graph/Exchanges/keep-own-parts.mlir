@@ -1,6 +1,6 @@
 // RUN: pkb-opt %s --split-input-file --pkb-fuse | FileCheck %s --implicit-check-not=skip_self --implicit-check-not="own("
 
-// This pass is the pipeline's last. A GEMM's tiles have 64 or 128 rows.
+// A GEMM's tiles have 64 or 128 rows.
 
 !part = tensor<128x64xbf16>
 !whole = tensor<256x64xbf16>
@@ -62,7 +62,8 @@ module attributes {pkb.world_size = 2 : i32} {
 
 module attributes {pkb.world_size = 2 : i32} {
   // CHECK-LABEL: @gathered_along_k
-  // CHECK: pkb.phase relay
+  // CHECK: pkb.send {{.*}} skip_self
+  // CHECK: pkb.receive %{{.*}} own(
   func.func @gathered_along_k(%x: !part, %w: !whole) -> !w {
     %whole = pkb.all_gather %x axis 0 : !part -> !whole
     %y = pkb.gemm %whole transposed, %w : !whole, !whole -> !w
