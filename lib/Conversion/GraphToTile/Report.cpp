@@ -141,16 +141,14 @@ static Half describeExchanges(ArrayRef<SendOp> sends) {
     return {false, "it carries no data"};
 
   SmallVector<Half> halves{describeSending(first)};
-  for (SendOp send : sends.drop_front()) {
-    Half half = describeSending(send);
-    if (half.isFused && send.getId() != first.getId())
-      halves.push_back(
-          {true, "split into a reduce_scatter and an all_gather, with " +
-                     describeWork(send->getParentOfType<PhaseOp>()) +
-                     " between them"});
-    else if (half.isFused && !halves.front().isFused)
-      halves.front() = half;
-  }
+  for (SendOp send : sends.drop_front())
+    if (!halves.front().isFused && send.getId() == first.getId())
+      if (Half half = describeSending(send); half.isFused)
+        halves.front() = half;
+  if (last.getId() != first.getId())
+    halves.push_back({describeReceiving(first).isFused,
+                      "split into a reduce_scatter and an all_gather, with the "
+                      "work on its rows between them"});
   halves.push_back(describeReceiving(last));
 
   bool isFused = llvm::any_of(halves, [](Half &half) { return half.isFused; });
