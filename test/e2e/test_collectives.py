@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from harness import DTYPES, assert_same_bits, random_array
 
-from pkb._graphs import Graph, Module
+from pkb._graphs import Graph, Module, allreduce_rmsnorm
 from pkb._tools import bin_dir
 
 COMBINERS = {
@@ -376,3 +376,18 @@ def test_report_accounts_for_every_collective(runner):
         assert (entry["kind"], entry["fused"]) == (kind, fused)
         assert reason in entry["reason"]
     assert "--no-fuse" in runner.compile(g, "--no-fuse").report["collectives"][0]["reason"]
+
+
+def test_report_explains_rewrites(runner):
+    g = Graph("packed", 4)
+    for size in 8, 24:
+        g.result(g.all_reduce(g.argument((size,), "f32")))
+    report = runner.compile(g, "--transport=peer").report
+    assert [kernel["ops"] for kernel in report["kernels"]] == [["all_reduce"]]
+    assert [(c["kind"], c["fused"]) for c in report["collectives"]] == [("all_reduce", False)] * 2
+    assert all("one of 2 that share an exchange" in c["reason"] for c in report["collectives"])
+
+    report = runner.compile(allreduce_rmsnorm(4, 64, 4096, "bf16"), "--transport=peer").report
+    (entry,) = report["collectives"]
+    assert (entry["kind"], entry["fused"]) == ("all_reduce", True)
+    assert "a reduce_scatter and an all_gather" in entry["reason"]

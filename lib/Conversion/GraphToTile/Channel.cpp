@@ -3,24 +3,18 @@
 #include "Channel.h"
 
 #include "Combine.h"
+#include "Places.h"
 
 #include "pkb/Access.h"
 #include "pkb/Machine.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/Path.h"
 
 using namespace mlir;
 using namespace mlir::pkb;
 
 std::string pkb::describe(SendOp send) {
-  std::string text = send.getKind().value_or("hand-over").str();
-  if (auto place = send.getLoc()->findInstanceOf<FileLineColLoc>())
-    text += llvm::formatv(" at {0}:{1}:{2}",
-                          llvm::sys::path::filename(place.getFilename()),
-                          place.getLine(), place.getColumn());
-  return text;
+  return describeAt(send.getKind().value_or("hand-over"), send.getLoc());
 }
 
 tile::FlagsOp pkb::addFlags(Declarations &declarations, const Links &links,

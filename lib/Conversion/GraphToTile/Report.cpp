@@ -20,12 +20,19 @@ static SendOp findExchange(Operation *op) {
 }
 
 /// The ops of `phase` that do the graph's own work. Moving data does not count,
-/// nor do the zeros that a collective fills in.
+/// nor do the zeros that a collective fills in, nor the packing of several.
 static SmallVector<Operation *> getWork(PhaseOp phase) {
   DenseSet<const void *> collectives;
-  for (Operation &op : phase.getOps())
-    if (SendOp send = findExchange(&op))
-      collectives.insert(Origin(send).identity);
+  DenseSet<Location> packs;
+  for (Operation &op : phase.getOps()) {
+    SendOp send = findExchange(&op);
+    if (!send)
+      continue;
+    collectives.insert(Origin(send).identity);
+    if (auto marked = dyn_cast<FusedLoc>(send.getLoc()))
+      packs.insert_range(llvm::make_filter_range(marked.getLocations(),
+                                                 llvm::IsaPred<FusedLoc>));
+  }
 
   SmallVector<Operation *> work;
   for (Operation &op : phase.getOps()) {
@@ -33,7 +40,8 @@ static SmallVector<Operation *> getWork(PhaseOp phase) {
                      ReceiveOp, YieldOp>(op) ||
                  op.hasTrait<OpTrait::ConstantLike>();
     if (!moves && isa<RankedTensorType>(op.getResultTypes().front()) &&
-        !collectives.contains(Origin(&op).identity))
+        !collectives.contains(Origin(&op).identity) &&
+        !packs.contains(op.getLoc()))
       work.push_back(&op);
   }
   return work;

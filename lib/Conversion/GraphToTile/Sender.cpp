@@ -143,8 +143,8 @@ void Sender::pacePull(Emitter &b, const Footprint &item) {
 std::optional<tile::FenceKind> Sender::getFence() const {
   if (!arrived)
     return std::nullopt;
-  return send.isLocal() ? tile::FenceKind::ReleaseDevice
-                        : tile::FenceKind::ReleaseSystem;
+  return links.getSend().isLocal() ? tile::FenceKind::ReleaseDevice
+                                   : tile::FenceKind::ReleaseSystem;
 }
 
 void Sender::signal(Emitter &b, const Footprint &chunk, Span targets) {

@@ -79,9 +79,9 @@ module attributes {pkb.world_size = 3 : i32} {
   // CHECK: pkb_tile.plan ranks [1] {
   // CHECK: pkb_tile.copy @gather from 64 pitch 192 to @packed from 0 pitch 64 width 64 height 64
   // CHECK-NEXT: pkb_tile.transfer sends [{{.*}}<peer 0, @packed from 0 length 4096>, {{.*}}<peer 2, @packed from 0
-  // CHECK-SAME: receives [{{.*}}<peer 0, @[[FIRST:packed_[0-9]]] {{.*}}<peer 2, @[[LAST:packed_[0-9]]]
-  // CHECK-NEXT: pkb_tile.copy @[[FIRST]] from 0 pitch 64 to @gather from 0 pitch 192
-  // CHECK-NEXT: %[[UNPACKED:.*]] = pkb_tile.copy @[[LAST]] from 0 pitch 64 to @gather from 128 pitch 192
+  // CHECK-SAME: receives [{{.*}}<peer 0, @[[LEFT:packed_[0-9]]] {{.*}}<peer 2, @[[RIGHT:packed_[0-9]]]
+  // CHECK-NEXT: pkb_tile.copy @[[LEFT]] from 0 pitch 64 to @gather from 0 pitch 192
+  // CHECK-NEXT: %[[UNPACKED:.*]] = pkb_tile.copy @[[RIGHT]] from 0 pitch 64 to @gather from 128 pitch 192
   // CHECK-NEXT: pkb_tile.launch {{.*}} after %[[UNPACKED]]
   func.func @columns(%x: !part) -> tensor<64x192xbf16> {
     %y = pkb.all_gather %x axis 1 : !part -> tensor<64x192xbf16>

@@ -53,8 +53,9 @@ struct RelayGathers : pkb::impl::RelayGathersPassBase<RelayGathers> {
   void runOnOperation() override {
     for (KernelOp kernel : getOperation().getOps<KernelOp>()) {
       auto phases = llvm::to_vector(kernel.getOps<PhaseOp>());
-      auto *gemm = llvm::find_if(
-          phases, [](PhaseOp phase) { return !phase.getOps<GemmOp>().empty(); });
+      auto *gemm = llvm::find_if(phases, [](PhaseOp phase) {
+        return !phase.getOps<GemmOp>().empty();
+      });
       if (gemm != phases.end())
         std::for_each(phases.begin(), gemm, relayGathers);
     }
