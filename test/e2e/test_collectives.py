@@ -239,7 +239,7 @@ def test_gathers_that_are_pulled(runner, run):
     x = g.argument((256, 256), "bf16")
     g.result(g.all_gather(x))
     g.result(g.all_gather(g.argument((8, 16384), "i8"), 1))
-    g.result(g.all_reduce(g.argument((2, 128, 256), "f32"), [[3, 1, 0, 2]], "max"))
+    g.result(g.all_reduce(g.argument((4, 128, 256), "f32"), [[3, 1, 0, 2]], "max"))
     g.result(g.softmax(g.all_gather(g.argument((128, 512), "f32"), 0, [[2, 0], [1, 3]]), 1))
     fuse = [bin_dir() / "pkb-opt", "--pkb-fuse", runner.path_of(g)]
     assert subprocess.check_output(fuse, text=True).count(" pull ") == 4

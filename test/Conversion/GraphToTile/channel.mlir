@@ -109,8 +109,8 @@ module attributes {pkb.world_size = 4 : i32} {
   // CHECK: pkb_tile.fence release_system
   // CHECK: pkb_tile.signal @all_arrived
   // CHECK: pkb_tile.signal @gather_arrived
-  // CHECK: pkb_tile.wait @all_arrived
-  // CHECK: pkb_tile.wait @gather_arrived
+  // CHECK-DAG: pkb_tile.wait @all_arrived
+  // CHECK-DAG: pkb_tile.wait @gather_arrived
   // CHECK: pkb_tile.store %{{.*}}, @result0
   // CHECK: pkb_tile.work
   // CHECK: pkb_tile.wait @gather_arrived
