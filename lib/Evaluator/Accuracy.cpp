@@ -111,7 +111,9 @@ Error ResultCheck::add(const HostTensor &result, const Evaluation &expected) {
   }
 
   auto addAll = [&](const auto &truths) -> Error {
-    for (auto [i, truth] : llvm::enumerate(truths)) {
+    for (auto [i, wide] : llvm::enumerate(truths)) {
+      // However it was computed, the truth is an f64.
+      auto truth = static_cast<double>(wide);
       double value = result.get(i);
       double baseline = decodeFloat(type, expected.baseline.getBits(i));
       bool isFinite = std::isfinite(value) && std::isfinite(truth);
@@ -119,7 +121,7 @@ Error ResultCheck::add(const HostTensor &result, const Evaluation &expected) {
         pool.add(value - truth, baseline - truth,
                  getUnitInLastPlace(type, truth));
       else if (!isSame(value, baseline) &&
-               !isSame(value, roundTo(type, static_cast<double>(truth))))
+               !isSame(value, roundTo(type, truth)))
         return refuse(i, result, expected.getTruth());
       numNonFinite += !isFinite;
     }
