@@ -422,14 +422,14 @@ Error CallHistory::checkRaces() {
     for (const std::vector<Footprint> &own : footprints)
       if (Error error = checkRaces(owner, own))
         return error;
+    if (Error error = checkWithinCall(owner, callEnds[owner]))
+      return error;
     for (auto [first, second] : findRivals(owner)) {
       std::vector<Footprint> both = footprints[first];
       llvm::append_range(both, footprints[second]);
       if (Error error = checkRaces(owner, std::move(both)))
         return error;
     }
-    if (Error error = checkWithinCall(owner, callEnds[owner]))
-      return error;
   }
   return Error::success();
 }

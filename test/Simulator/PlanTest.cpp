@@ -320,7 +320,8 @@ double Plans::getShareBeforeSending(int world, StringRef kind,
   options.observer = [&](const SimulatorEvent &event) {
     if (event.kind == SimulatorEvent::Kind::ProductDone)
       ++products[event.rank];
-    else if (event.kind != SimulatorEvent::Kind::ItemFinished &&
+    else if ((event.kind == SimulatorEvent::Kind::BytesPut ||
+              event.kind == SimulatorEvent::Kind::TransferStarted) &&
              event.value > 0 && !productsAtFirstSend[event.rank])
       productsAtFirstSend[event.rank] = products[event.rank];
   };
