@@ -48,6 +48,19 @@ static bool isWarning(StringRef line) {
          line.contains("(C75");
 }
 
+/// A few spills are the price of more blocks on an SM, and stay in its cache.
+/// Only among the tensor cores' work is every one worth a warning.
+static bool isHarmlessSpill(StringRef line, StringRef ptx) {
+  constexpr uint64_t kHarmlessBytes = 512;
+  auto [function, sizes] =
+      line.split("spilled to local memory in function '").second.split("', ");
+  uint64_t bytes = 0;
+  if (sizes.consumeInteger(10, bytes) || bytes > kHarmlessBytes)
+    return false;
+  StringRef code = ptx.split((".entry " + function + "(").str()).second;
+  return !code.split(".entry ").first.contains("wgmma");
+}
+
 llvm::Expected<Binary> pkb::assemble(std::string ptx, StringRef target,
                                      const CudaToolkit &toolkit) {
   SmallString<128> folder;
@@ -82,7 +95,7 @@ llvm::Expected<Binary> pkb::assemble(std::string ptx, StringRef target,
 
   Binary binary{std::move(ptx), {cubin->begin(), cubin->end()}};
   for (StringRef line : llvm::split(*log, '\n'))
-    if (isWarning(line))
+    if (isWarning(line) && !isHarmlessSpill(line, binary.ptx))
       binary.warnings.push_back(line.split(": ").second.trim().str());
   return binary;
 }

@@ -283,6 +283,18 @@ class TestToolkit:
             "pkb-compile: warning: ptxas: Registers are spilled to local memory in function 'k'",
         ]
 
+    def test_small_spills_matter_only_beside_the_tensor_cores(self, mock_ptxas):
+        gemm = re.search(r"\.entry (\w+)", ptx(AG_GEMM))[1]
+        spills = [
+            f"Registers are spilled to local memory in function '{name}', {size} bytes spill stores"
+            for name, size in [("map", 8), ("map", 600), (gemm, 8)]
+        ]
+        mock_ptxas("\n".join(f"ptxas warning : {spill}" for spill in spills), status=0)
+        done = run("pkb-compile", AG_GEMM, "--emit=ptx")
+        assert done.stderr.decode().splitlines() == [
+            f"pkb-compile: warning: ptxas: {spill}" for spill in spills[1:]
+        ]
+
     def test_failure(self, mock_ptxas):
         mock_ptxas("ptxas fatal   : Unsupported .version 8.7", status=255)
         assert "Unsupported .version 8.7" in refuse("small.mlir")

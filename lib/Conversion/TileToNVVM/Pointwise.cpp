@@ -100,8 +100,8 @@ Value KernelLowering::convertFloats(Value vector, Type from, Type to) {
   return convertFloats(convertFloats(vector, from, f32), f32, to);
 }
 
-/// A bf16 is the upper half of an f32. `cvt` would take two instructions for the
-/// upper one of a pair, where a mask is enough.
+/// A bf16 is the upper half of an f32. `cvt` would take two instructions for
+/// the upper one of a pair, where a mask is enough.
 Value KernelLowering::widenBF16(Value vector) {
   Value pairs = reinterpret(vector, getI32Type());
   auto type = cast<VectorType>(pairs.getType());
