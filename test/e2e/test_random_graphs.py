@@ -67,7 +67,7 @@ def test_any_steps_make_a_valid_graph():
 
 
 def test_failure_shrinks_to_the_step_at_fault(monkeypatch, capsys):
-    def refuse_softmax(command, folder):
+    def refuse_softmax(command, folder, sample):
         is_bad = "linalg.softmax" in (folder / trial.GRAPH_FILE).read_text()
         return "graph.mlir:7:3: error: no softmax" if is_bad else None
 

@@ -180,6 +180,8 @@ def _run(options: argparse.Namespace, cases: Sequence[Case], folder: Path) -> bo
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parse(arguments)
+    # PyTorch's low-contention collectives warn at every call on an ordinary tensor.
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     # Unwinding stops the ranks and the MPS daemon.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

@@ -65,9 +65,8 @@ def try_in_batches(
         def build(index: int, sample: Sample) -> str | None:
             (folder / f"{index}.mlir").write_text(str(sample.module))
             flags = choose_flags(sample, "cuda")[1]
-            if message := execute(
-                ["pkb-compile", f"{index}.mlir", *flags, "-o", f"{index}.pkb"], folder
-            ):
+            command = ["pkb-compile", f"{index}.mlir", *flags, "-o", f"{index}.pkb"]
+            if message := execute(command, folder, sample):
                 report(Failure(sample, list_commands(sample, "cuda"), message))
                 return None
             return f"{index}.pkb"

@@ -26,6 +26,12 @@ class Chance(random.Random):
         self._main_type = self.weighted(_MAIN_TYPES)
         # Fast paths need every size of a graph to be aligned, so some graphs have only such sizes.
         self._alignment = self.choice([0.1, 0.5, 1.0])
+        # Work moves into an all-reduce only if that is large and the work's inputs are replicated.
+        # Left to chance, hardly any graph would have both.
+        self.starts_with_large_sum = seed % 12 == 11
+        self.replication = 0.9 if self.starts_with_large_sum else 0.2
+        if self.starts_with_large_sum:
+            self.world, self.budget = self.choice([2, 3, 4, 4, 6]), max(_BUDGETS)
 
     def odds(self, probability: float) -> bool:
         return self.random() < probability

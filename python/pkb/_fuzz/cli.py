@@ -95,6 +95,9 @@ def _run(samples: Sequence[Sample], options: argparse.Namespace) -> int:
     counts = sorted(count_features(samples).items())
     coverage = " ".join(f"{name.replace(' ', '_')}:{count}" for name, count in counts)
     print(f"\nGraphs with each feature:\n{textwrap.fill(coverage, 100)}")
+    if warned := [sample for sample in samples if sample.warnings]:
+        listed = " ".join(str(sample.seed) for sample in warned)
+        print(f"{len(warned)} compiled with warnings: {listed}\n  {warned[0].warnings[0]}")
     failed = sum(map(len, kinds.values()))
     print(f"{len(samples) - failed} of {len(samples)} graphs passed")
     return 1 if failed else 0

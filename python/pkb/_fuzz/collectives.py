@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Callable, Iterable, Sequence
 
-from pkb._builder import FLOATS, Graph, Groups, Value, is_float, resized
+from pkb._builder import BITS, FLOATS, Graph, Groups, Value, is_float, resized
 from pkb._fuzz.draft import DTYPES, NUMBERS, Draft
-from pkb._fuzz.terms import Term, chosen_from, rounded
+from pkb._fuzz.terms import Error, Term, chosen_from, rounded
 
 Drafts = Sequence[Draft]
 Later = Callable[[], None]
@@ -15,6 +15,10 @@ Later = Callable[[], None]
 def _holding(drafts: Drafts, ranks: Iterable[int]) -> list[Draft]:
     wanted = set(ranks)
     return [f for f in drafts if wanted.intersection(f.ranks)]
+
+
+def _in_groups(drafts: Drafts, groups: Groups) -> Drafts:
+    return _holding(drafts, (rank for group in groups for rank in group)) if groups else drafts
 
 
 class _Party:
@@ -80,6 +84,23 @@ def _reducing(drafts: Drafts, axes: int = 1) -> tuple[_Party, str]:
 def all_reduce(drafts: Drafts) -> None:
     p, by = _reducing(drafts, axes=0)
     p.exchange(lambda g, x: g.all_reduce(x, p.groups, by), by)
+
+
+def large_sum(drafts: Drafts) -> None:
+    """An all-reduce of two exchanges, or a reduce-scatter, of an argument or a GEMM."""
+    chance = drafts[0].chance
+    dtype, groups = chance.float_type(), chance.groups()
+    members = len(groups[0]) if groups else chance.world
+    columns = chance.size(chance.choice([24, 200, 1100, 5000]))
+    rows = -(-chance.randint(270 << 13, 400 << 13) // (BITS[dtype] * columns))
+    scatters = chance.odds(0.15)
+    rows += -rows % members if scatters or chance.odds(0.85) else 0
+    k = chance.size(40) if BITS[dtype] == 16 and chance.odds(0.6) else 0
+    for f in _in_groups(drafts, groups):
+        x = f.g.argument((rows, k or columns), dtype)
+        x = f.g.gemm(x, f.g.argument((columns, k), dtype)) if k else x
+        y = f.g.reduce_scatter(x, 0, groups) if scatters else f.g.all_reduce(x, groups)
+        f.offer(Term(y, 4 * members**0.5, Error.SHARED))
 
 
 def reduce(drafts: Drafts) -> None:
@@ -160,7 +181,7 @@ def _receive(drafts: Drafts, pairs: Sequence[Sequence[int]], sent: Sequence[Term
 
 def barrier(drafts: Drafts) -> None:
     groups = drafts[0].chance.groups()
-    for f in _holding(drafts, (rank for group in groups for rank in group)) if groups else drafts:
+    for f in _in_groups(drafts, groups):
         f.g.barrier(groups)
 
 

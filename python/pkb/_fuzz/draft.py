@@ -49,6 +49,9 @@ class Draft:
 
     def offer(self, term: Term) -> None:
         """Makes a step's result an operand for later steps."""
+        if term.dtype in FLOATS and self.chance.count_slow_calls(term.shape):
+            # Keeps it from ops that jump, since a check would also pool their choices.
+            term = replace(term, error=max(term.error, Error.SHARED))
         self.output(self.within(term, _POOL_BOUND), is_wanted=self.chance.odds(0.15))
         self._pool.append(self.entries[-1])
 
@@ -59,7 +62,7 @@ class Draft:
     # Operands.
 
     def argument(self, shape: Shape, dtype: str) -> Term:
-        value = self.g.argument(shape, dtype, replicated=self.chance.odds(0.2))
+        value = self.g.argument(shape, dtype, replicated=self.chance.odds(self.chance.replication))
         term = Term(value, _ARGUMENT_BOUND, centered=True, generic=True)
         self._pool.append(Entry(term, self.g is self.graph, is_wanted=False, is_spent=True))
         return term

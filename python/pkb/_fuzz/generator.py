@@ -6,7 +6,7 @@ steps made, and whatever no step uses becomes a result.
 
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from pkb._builder import FLOATS, Graph, Module
@@ -30,6 +30,8 @@ class Sample:
     steps: tuple[int, ...]
     """The numbers of the steps that it holds."""
     module: Module
+    warnings: list[str] = field(default_factory=list)
+    """What the compiler has said of it, such as that a kernel spills registers."""
 
 
 def _favor(chance: Chance, weights: Mapping[Step, float]) -> dict[Step, float]:
@@ -48,6 +50,9 @@ def _make_drafts(chance: Chance, name: str) -> list[Draft]:
 def _take_steps(chance: Chance, drafts: Sequence[Draft], count: int, kept: Collection[int]) -> None:
     local, collective = _favor(chance, _LOCAL_STEPS), _favor(chance, collectives.STEPS)
     share_of_collectives = 0.08 if chance.world == 1 else chance.choice([0.2, 0.3, 0.5])
+    if chance.starts_with_large_sum:
+        for step in pointwise.arithmetic, reductions.norm:
+            local[step] = sum(local.values()) / 3
     unfinished: deque[tuple[int, collectives.Later]] = deque()
 
     def begin(number: int) -> None:
@@ -56,7 +61,9 @@ def _take_steps(chance: Chance, drafts: Sequence[Draft], count: int, kept: Colle
 
     for number in range(count):
         begin(number)
-        if not chance.odds(share_of_collectives):
+        if chance.starts_with_large_sum and (number == 0 or chance.odds(0.1)):
+            collectives.large_sum(drafts)
+        elif not chance.odds(share_of_collectives):
             chance.weighted(local)(chance.choice(drafts))
         elif later := chance.weighted(collective)(drafts):
             unfinished.append((number, later))

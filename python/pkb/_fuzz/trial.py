@@ -68,8 +68,8 @@ def list_commands(sample: Sample, device: str) -> list[list[str]]:
     return commands
 
 
-def execute(command: Sequence[str], folder: Path) -> str | None:
-    """Returns what went wrong, if anything did."""
+def execute(command: Sequence[str], folder: Path, sample: Sample) -> str | None:
+    """Returns what went wrong, if anything did. Warnings are kept with the sample."""
     try:
         done = subprocess.run(
             [bin_dir() / command[0], *command[1:]],
@@ -82,8 +82,9 @@ def execute(command: Sequence[str], folder: Path) -> str | None:
         )
     except subprocess.TimeoutExpired:
         return f"{command[0]} ran for over {SECONDS_TO_RUN} s"
-    if done.returncode or done.stderr:
+    if done.returncode:
         return done.stderr.strip() or f"{command[0]} ended with {done.returncode}"
+    sample.warnings.extend(line for line in done.stderr.splitlines() if "warning" in line)
     return None
 
 
@@ -93,7 +94,7 @@ def try_sample(sample: Sample, device: str) -> Failure | None:
         folder = Path(name)
         (folder / GRAPH_FILE).write_text(str(sample.module))
         for command in commands:
-            if message := execute(command, folder):
+            if message := execute(command, folder, sample):
                 return Failure(sample, [command], message)
         if device == "sim":
             peer, nccl = (
