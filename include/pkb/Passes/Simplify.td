@@ -104,7 +104,7 @@ def ShareExchangesPass : FunctionPass<"pkb-share-exchanges"> {
     exchange of up to 256 KiB if the same number of collectives lead to each, so
     that none depends on another. Each member's parts are flattened, padded to
     16 bytes, concatenated, exchanged and sliced. An uneven all-to-all stays
-    apart.
+    apart. So do a few reductions of one shape, whose phase sends them together.
 
     ```mlir
     %both = tensor.concat dim(0) %dw, %db

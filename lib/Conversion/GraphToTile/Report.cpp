@@ -195,7 +195,14 @@ ArrayAttr pkb::describeCollectives(func::FuncOp function) {
                           : "no data leaves a rank"};
     if (!sends.empty()) {
       whole = describeExchanges(sends);
-      if (int64_t count = sharers.lookup(entry.ids.front()); count > 1)
+      // The sends of one phase share its handshake, its fence and its
+      // transfers.
+      int64_t count = 0;
+      for (SendOp send :
+           sends.front()->getParentOfType<PhaseOp>().getOps<SendOp>())
+        if (!send.isLocal())
+          count += sharers.lookup(send.getIdAttr().getInt());
+      if (count > 1)
         whole.text +=
             llvm::formatv("; one of {0} that share an exchange", count);
     }

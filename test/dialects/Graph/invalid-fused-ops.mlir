@@ -63,8 +63,9 @@ module attributes {pkb.world_size = 2 : i32} {
 
 module attributes {pkb.world_size = 2 : i32} {
   func.func @f(%x: tensor<8xf32>, %y: tensor<8xf32>) {
-    // expected-error @below {{expected all its results to come from one tensor}}
-    %a, %b = pkb.phase map -> tensor<8xf32>, tensor<8xf32> {
+    // expected-error @below {{expected a frame that places 'tensor<8xf32>' in its domain, for result 1}}
+    %a, %b = pkb.phase map -> tensor<8xf32>, tensor<8xf32>
+        attributes {frames = [array<i64: 0>, array<i64: -1>]} {
       pkb.yield %x, %y : tensor<8xf32>, tensor<8xf32>
     }
     return
@@ -75,7 +76,7 @@ module attributes {pkb.world_size = 2 : i32} {
 
 module attributes {pkb.world_size = 2 : i32} {
   func.func @f(%x: tensor<8xf32>, %y: tensor<8xf32>) {
-    // expected-error @below {{expected GEMMs exactly in a gemm phase}}
+    // expected-error @below {{expected GEMMs exactly in a gemm or dot phase}}
     %a = pkb.phase gemm -> tensor<8xf32> {
       pkb.yield %x : tensor<8xf32>
     }

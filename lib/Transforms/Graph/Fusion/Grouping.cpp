@@ -368,16 +368,29 @@ Recipe Grouper::describe(Operation *op) const {
   return recipe;
 }
 
+/// How many ops read `tensor`. A slice counts for its share.
+static double countReadings(Value tensor) {
+  auto countElements = [](Value value) {
+    return static_cast<double>(llvm::product_of(getShape(value)));
+  };
+  double readings = 0;
+  for (Operation *user :
+       SetVector<Operation *>(tensor.user_begin(), tensor.user_end()))
+    readings += isa<ViewOp>(user)
+                    ? std::min(1.0, countElements(user->getResult(0)) /
+                                        countElements(tensor))
+                    : 1;
+  return readings;
+}
+
 void Grouper::release(Operation *op) {
   Value result = op->getResult(0);
   Recipe recipe = describe(op);
-  // Each user but the first would pay the cost again, and none would once the
-  // value has been written.
-  int64_t users =
-      isTensor(result)
-          ? std::ssize(DenseSet<Operation *>(llvm::from_range, op->getUsers()))
-          : 0;
-  bool isCostly = (users - 1) * recipe.cost > (users + 1) * getMoveCost(result);
+  // Each reading but the first would pay the cost again, and none would once
+  // the value has been written.
+  double readings = isTensor(result) ? countReadings(result) : 0;
+  bool isCostly = (readings - 1) * static_cast<double>(recipe.cost) >
+                  (readings + 1) * static_cast<double>(getMoveCost(result));
   floating[result] = recipe;
   if (!isTensor(result) || (!isCostly && recipe.ops <= kMaxFloatingOps &&
                             recipe.loads.size() <= kMaxFloatingLoads))

@@ -120,6 +120,29 @@ static auto getKind(CollectiveOpInterface op, int64_t depth) {
                           : SmallVector<SmallVector<int64_t>>());
 }
 
+/// The reduction that a collective sends, give or take casts and layouts, or
+/// null.
+static ReduceAxisOp findReduction(const Stacking &collective) {
+  Operation *op = collective.inputs.front()->get().getDefiningOp();
+  while (op && op->getNumOperands() == 1 &&
+         (isa<ViewOp, ReshapeOp>(op) || op->hasTrait<OpTrait::Elementwise>()))
+    op = op->getOperand(0).getDefiningOp();
+  return dyn_cast_if_present<ReduceAxisOp>(op);
+}
+
+/// Whether one phase will compute all of `pack`. Its sends then travel together
+/// as they are, and packing would only add a trip through memory.
+static bool leavesOnePhase(ArrayRef<Stacking> pack) {
+  constexpr size_t kMaxSends = 4;
+  ReduceAxisOp first = findReduction(pack.front());
+  return first && pack.size() <= kMaxSends &&
+         llvm::all_of(pack, [&](const Stacking &member) {
+           ReduceAxisOp reduce = findReduction(member);
+           return reduce && reduce.getAxis() == first.getAxis() &&
+                  getShape(reduce.getSource()) == getShape(first.getSource());
+         });
+}
+
 static SmallVector<SmallVector<Stacking, 0>> findPacks(Block &body) {
   struct OpenPack {
     size_t index;
@@ -152,8 +175,9 @@ static SmallVector<SmallVector<Stacking, 0>> findPacks(Block &body) {
     pack.room -= bytes;
     packs[pack.index].push_back(std::move(stacking));
   }
-  llvm::erase_if(packs,
-                 [](ArrayRef<Stacking> pack) { return pack.size() < 2; });
+  llvm::erase_if(packs, [](ArrayRef<Stacking> pack) {
+    return pack.size() < 2 || leavesOnePhase(pack);
+  });
   return packs;
 }
 
