@@ -1,9 +1,17 @@
 pkb_dialect(Graph pkb)
 pkb_tablegen(GraphInterfaces.td GraphInterfaces.h.inc -gen-op-interface-decls)
 pkb_tablegen(GraphInterfaces.td GraphInterfaces.cpp.inc -gen-op-interface-defs)
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 pkb_sources(
-  ${sources}
+  AxisOps.cpp
+  ChannelOps.cpp
+  CollectiveOps.cpp
+  CoreOps.cpp
+  FusedOps.cpp
+  GemmOps.cpp
+  GraphDialect.cpp
+  GraphOps.cpp
+  IndexingOps.cpp
+  NormOps.cpp
 
   LINK
   MLIRFunctionInterfaces

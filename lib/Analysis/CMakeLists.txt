@@ -1,3 +1,11 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 pkb_sources(
-  ${sources})
+  Access.cpp
+  Arrival.cpp
+  Collectives.cpp
+  GraphBuilder.cpp
+  KernelInterface.cpp
+  Links.cpp
+  Machine.cpp
+  Scratch.cpp
+  TileGrid.cpp
+  Traffic.cpp)

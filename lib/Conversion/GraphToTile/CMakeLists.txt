@@ -1,3 +1,24 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 pkb_sources(
-  ${sources})
+  Announcements.cpp
+  Channel.cpp
+  Decisions.cpp
+  DotPhase.cpp
+  EarlyLoads.cpp
+  Expression.cpp
+  GemmPhase.cpp
+  Geometry.cpp
+  GraphToTile.cpp
+  Indexing.cpp
+  Lowering.cpp
+  MapItem.cpp
+  MapPhase.cpp
+  Memory.cpp
+  Operands.cpp
+  Peers.cpp
+  Plans.cpp
+  Report.cpp
+  Sender.cpp
+  Sinks.cpp
+  Sources.cpp
+  Sweeps.cpp
+  Transfers.cpp)
