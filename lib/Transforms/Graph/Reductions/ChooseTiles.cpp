@@ -15,6 +15,8 @@
 #include "pkb/TileGrid.h"
 #include "pkb/Traffic.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/TypeUtilities.h"
 
 namespace mlir::pkb {
@@ -29,9 +31,9 @@ using tile::kWarpSize;
 
 constexpr int64_t kVectorBytes = 16, kSectorBytes = 32;
 constexpr int64_t kSmallBlockWarps = 4, kLargeBlockWarps = 16;
-/// More registers than this, and ptxas has no room to schedule. With fewer, the
-/// threads that an SM gains are no faster.
-constexpr int64_t kMaxRegisters = 232, kMinRegisters = 48;
+constexpr int64_t kMaxRegisters = 255;
+/// With fewer registers than this, the threads that an SM gains are no faster.
+constexpr int64_t kMinRegisters = 56;
 /// ptxas can do with a few registers fewer than estimated.
 constexpr double kRegisterSlack = 1.15;
 
@@ -110,6 +112,7 @@ private:
   int64_t countBlocks(const Spread &spread) const;
   int64_t wantElements(const Role &role) const;
 
+  double rate(const Spread &spread, const Role &role) const;
   std::optional<Spread> holdRows(const Role &role) const;
   Spread spreadRows(const Role &role) const;
   Spread spreadColumns(const Role &role) const;
@@ -147,12 +150,17 @@ Chooser::Chooser(PhaseOp phase, int64_t sms)
   if (isCrossed() && rows < kShortChunk)
     vector = std::gcd<int64_t>(vector, kVectorBytes / sizeof(float));
 
-  bool computesInF64 = llvm::any_of(phase.getOps(), [](Operation &op) {
+  // Functions in f64 take many temporaries, and a scan holds its terms and
+  // sums.
+  bool hasLongFunctions = llvm::any_of(phase.getOps(), [](Operation &op) {
     return op.hasAttr(kPreciseAttrName) ||
-           (op.getNumResults() > 0 &&
+           ((isa<arith::DivFOp>(op) ||
+             isa<math::MathDialect>(op.getDialect())) &&
             getElementTypeOrSelf(op.getResult(0)).isF64());
   });
-  otherRegisters += (reducesColumns ? 16 : 0) + (computesInF64 ? 24 : 0);
+  otherRegisters += (reducesColumns ? 16 : 0) + (hasLongFunctions ? 64 : 0);
+  if (!phase.getOps<CumsumOp>().empty())
+    traffic.held += traffic.widest / 2;
 }
 
 int64_t Chooser::countRegisters(const Spread &spread) const {
@@ -197,11 +205,31 @@ int64_t Chooser::wantElements(const Role &role) const {
   return std::clamp<int64_t>(share, vector, role.isAlone ? 32 : 16);
 }
 
+/// How much slower than the best a spread that holds whole rows is likely to
+/// be. The weights are fitted to norms on an H100, and only their ratios count.
+double Chooser::rate(const Spread &spread, const Role &role) const {
+  auto excess = [](double ratio) { return std::max(ratio, 0.0); };
+  Pair step = spread.getStep();
+  double cost =
+      std::pow(log2Ratio(spread.getElements(), wantElements(role)), 2) +
+      (4 * log2Ratio(step[1], columns)) + excess(log2Ratio(step[0], rows)) +
+      (1.2 * log2Ratio(role.warps, kSmallBlockWarps)) +
+      (16 * excess(log2Ratio(countRegisters(spread), role.getRegisters(1)) -
+                   std::log2(kRegisterSlack)));
+  if (!isCrossed() || role.isAlone)
+    return cost;
+
+  // All items should be resident at once, and with enough warps.
+  int64_t wanted = countBlocks(spread), blocks = wanted;
+  while (blocks > 1 && !fits(spread, role.getRegisters(blocks)))
+    --blocks;
+  return cost + (2 * log2Ratio(wanted, blocks)) +
+         (2 * excess(log2Ratio(2 * kSmallBlockWarps, blocks * role.warps)));
+}
+
 /// The best spread that holds whole rows, if any does. If the role has no warps
 /// yet, it gets as many as a row needs.
 std::optional<Spread> Chooser::holdRows(const Role &role) const {
-  constexpr double kIdleCost = 4, kWarpsCost = 1.2, kSpillCost = 16;
-  bool mustHold = sorts || reducesColumns;
   std::optional<Spread> best;
   double leastCost = 0;
   int64_t most = role.warps ? role.getThreads() : kLargeBlockWarps * kWarpSize;
@@ -212,27 +240,16 @@ std::optional<Spread> Chooser::holdRows(const Role &role) const {
     Spread spread(own, across, vector);
     spread.repeats[1] = sorts ? cover(columns, across * vector)
                               : divideCeilSigned(columns, across * vector);
-    Pair step = spread.getStep();
-    if (spread.repeats[1] > 1 && across < most &&
-        across * vector * traffic.widest < 2 * kSectorBytes)
-      break;
-    // A second block works while the first waits for its loads or barriers.
-    int64_t registers = own.getRegisters(isCrossed() ? countBlocks(spread)
-                                         : sorts     ? 1
-                                                     : 2);
-    if ((!mustHold && !fits(spread, registers)) ||
-        (sorts && step[1] > ArgsortOp::kMaxColumns))
+    if (sorts && spread.getStep()[1] > ArgsortOp::kMaxColumns)
       continue;
-
-    double cost =
-        std::pow(log2Ratio(spread.getElements(), wantElements(own)), 2) +
-        (kIdleCost * log2Ratio(step[1], columns)) +
-        std::max(0.0, log2Ratio(step[0], rows)) +
-        std::max(0.0, kWarpsCost * log2Ratio(own.warps, kSmallBlockWarps)) +
-        (fits(spread, registers)
-             ? 0
-             : kSpillCost * log2Ratio(countRegisters(spread), registers));
-    if (!best || cost <= leastCost) {
+    if (spread.repeats[1] > 1) {
+      if (best && across * vector * traffic.widest < 2 * kSectorBytes)
+        break;
+      // A second block works while the first waits for its loads or barriers.
+      if (!sorts && !reducesColumns && !fits(spread, own.getRegisters(2)))
+        continue;
+    }
+    if (double cost = rate(spread, own); !best || cost <= leastCost) {
       best = spread;
       leastCost = cost;
     }
@@ -354,7 +371,7 @@ void Chooser::growTile(const Role &role, int64_t blocks) {
   // An item that is claimed costs a round trip and perhaps a fence. Any other
   // costs only the time to check it.
   constexpr int64_t kClaimedBytes = int64_t{384} << 10, kClaimedPerBlock = 2,
-                    kMaxItems = 1 << 16;
+                    kMaxItems = 1 << 18;
   int64_t limit = elements / kMaxItems;
   if (role.claims)
     limit = std::min(kClaimedBytes / blocks /
@@ -399,7 +416,9 @@ static void chooseKernelTiles(KernelOp kernel, int64_t sms) {
       meet(receive.getSender());
 
     if (multiplies(phase)) {
+      constexpr int64_t kRegistersBesideHelpers = 200;
       role.isAlone = true;
+      role.maxRegisters = kRegistersBesideHelpers;
       role.warps = phase.getAnchor() == Anchor::Gemm
                        ? phase.getTileAttr()[0] / hopper::kRowsPerGemmWarp
                        : llvm::product_of(*phase.getWarps());
