@@ -103,6 +103,8 @@ public:
 
 private:
   bool isCrossed() const { return reducesRows && reducesColumns; }
+  /// Whether its time is more that of a few trips to memory than of its bytes.
+  bool isSmall() const { return elements < sms * (16 << 10); }
   int64_t countRegisters(const Spread &spread) const;
   bool fits(const Spread &spread, int64_t registers) const {
     return countRegisters(spread) <= std::lround(kRegisterSlack * registers);
@@ -285,24 +287,24 @@ Spread Chooser::spreadRows(const Role &role) const {
 
 /// Wide tiles read the longest runs, but there must be enough of them.
 Spread Chooser::spreadColumns(const Role &role) const {
-  constexpr int64_t kItemsPerSM = 2, kMaxRows = 8, kBlocks = 4;
+  constexpr int64_t kMaxRows = 10, kRowsInLoop = 8, kBlocks = 4;
   int64_t across = cover(columns, vector, role.getThreads());
   auto countItems = [&] {
     return elements / (rows * columns) *
            divideCeilSigned(columns, across * vector);
   };
+  int64_t enough = isSmall() ? sms / 2 : 2 * sms;
   while (across * vector * traffic.widest > 2 * kSectorBytes &&
-         role.getThreads() / across < rows && countItems() < kItemsPerSM * sms)
+         role.getThreads() / across < rows && countItems() < enough)
     across /= 2;
 
   Spread spread(role, across, vector);
-  int64_t own = divideCeilSigned(rows, spread.getThreads(0));
   int64_t registers =
       role.getRegisters(std::min(kBlocks, divideCeilSigned(countItems(), sms)));
-  spread.repeats[0] = own;
-  if (own <= kMaxRows && fits(spread, registers))
+  spread.repeats[0] = divideCeilSigned(rows, spread.getThreads(0));
+  if (spread.repeats[0] <= kMaxRows && fits(spread, registers))
     return spread;
-  spread.repeats[0] = kMaxRows;
+  spread.repeats[0] = kRowsInLoop;
   spread.loadsAhead = true;
   return shrink(spread, 0, registers);
 }
@@ -340,10 +342,11 @@ Spread Chooser::spreadMap(const Role &role) const {
 
 int64_t Chooser::wantWarps() const {
   constexpr int64_t kTallColumn = 128;
-  if (!reducesRows)
-    return anchor == Anchor::Columns && rows > kTallColumn
-               ? 2 * kSmallBlockWarps
-               : kSmallBlockWarps;
+  if (!reducesRows) {
+    bool isTall = anchor == Anchor::Columns && rows > kTallColumn &&
+                  elements / rows < sms * kSmallBlockWarps * kWarpSize * vector;
+    return isTall ? 2 * kSmallBlockWarps : kSmallBlockWarps;
+  }
   std::optional<Spread> spread = holdRows(Role());
   return spread ? spread->warps[0] * spread->warps[1] : kLargeBlockWarps;
 }
