@@ -20,8 +20,9 @@ struct Traffic {
   explicit Traffic(PhaseOp phase);
 
   int64_t loaded = 0, stored = 0;
-  /// What it loads only once, unlike a row of weights. A sum counts as one.
-  int64_t streamed = 0;
+  /// What it loads for one row alone, and what all rows share, such as weights.
+  /// A sum over ranks counts once.
+  int64_t streamed = 0, shared = 0;
   /// The most that it holds in registers at once.
   int64_t held = 0;
   /// The widest element that it streams along rows.

@@ -135,7 +135,7 @@ Traffic::Traffic(PhaseOp phase) {
     stream(tensor);
     loaded += copies * getBytes(tensor);
     held += getBytes(tensor);
-    streamed += places.isStreamed(tensor) ? getBytes(tensor) : 0;
+    (places.isStreamed(tensor) ? streamed : shared) += getBytes(tensor);
   };
 
   for (Operation &op : phase.getOps()) {

@@ -51,6 +51,10 @@ def ChooseTilesPass : FunctionPass<"pkb-choose-tiles"> {
     so that enough loads are in flight, registers suffice and signals are rare.
     A step holds whole rows if they are reduced and fit in registers.
 
+    A step starts with all its loads. With `stages = 1`, those that all rows share
+    wait until they are needed, which frees registers. With `stages = 2`, each step
+    also issues the loads of the next.
+
     The choices fix the order of each sum. They depend on the graph and the
     machine, and not on the transport or the number of blocks that run.
   }];

@@ -18,7 +18,7 @@ constexpr int64_t kMaxEarlyLoads = 12;
 
 /// The loads among `ops`, and the scalar maths, that need none of the others.
 static SmallVector<Operation *>
-findEarlyOps(llvm::iterator_range<Block::iterator> ops) {
+findEarlyOps(llvm::iterator_range<Block::iterator> ops, bool sharedToo) {
   SmallVector<Operation *> early;
   DenseSet<Operation *> late;
   int64_t loads = 0;
@@ -29,8 +29,9 @@ findEarlyOps(llvm::iterator_range<Block::iterator> ops) {
     });
     bool isScalar = op.getNumRegions() == 0 && op.getNumResults() == 1 &&
                     !isa<ShapedType>(op.getResult(0).getType()) && isPure(&op);
-    if (isReady &&
-        (isScalar || (isa<tile::LoadOp>(op) && ++loads <= kMaxEarlyLoads)))
+    auto load = dyn_cast<tile::LoadOp>(op);
+    bool isUrgent = load && (sharedToo || load.getRowStride() != 0);
+    if (isReady && (isScalar || (isUrgent && ++loads <= kMaxEarlyLoads)))
       early.push_back(&op);
     else
       late.insert(&op);
@@ -48,10 +49,10 @@ static llvm::iterator_range<Block::iterator> record(OpBuilder &b,
           block->end()};
 }
 
-void pkb::loadFirst(OpBuilder &b, function_ref<void()> emit) {
+void pkb::loadFirst(OpBuilder &b, bool sharedToo, function_ref<void()> emit) {
   llvm::iterator_range<Block::iterator> ops = record(b, emit);
   Block::iterator place = ops.begin();
-  for (Operation *op : findEarlyOps(ops)) {
+  for (Operation *op : findEarlyOps(ops, sharedToo)) {
     if (op == &*place)
       ++place;
     else
@@ -72,7 +73,8 @@ SmallVector<Value> pkb::loadAhead(OpBuilder &b,
   SmallVector<Operation *> addresses;
   SmallVector<Operation *> loads;
   DenseSet<Value> varying{loop.getInductionVar()};
-  for (Operation *op : findEarlyOps(loop.getBody()->without_terminator())) {
+  for (Operation *op :
+       findEarlyOps(loop.getBody()->without_terminator(), true)) {
     bool varies = llvm::any_of(op->getOperands(), [&](Value operand) {
       return varying.contains(operand);
     });

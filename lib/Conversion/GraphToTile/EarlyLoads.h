@@ -14,8 +14,9 @@
 namespace mlir::pkb {
 
 /// Runs `emit`, which appends to the block of `b`, and moves its first few
-/// loads in front of its other work on tiles.
-void loadFirst(OpBuilder &b, function_ref<void()> emit);
+/// loads in front of its other work on tiles. Those that all rows share move
+/// only if `sharedToo`.
+void loadFirst(OpBuilder &b, bool sharedToo, function_ref<void()> emit);
 
 /// Runs `emit`. If that ends with a loop, which must run at least once, makes
 /// each turn issue the loads that the next turn starts with.

@@ -206,7 +206,7 @@ void Item::emitLongStrip(Int strip) {
           Expression expression(b, getBox(strip, index));
           bindReduced(expression);
           Values next(carried);
-          loadFirst(b, [&] {
+          loadFirst(b, phase.getStages() != 1U, [&] {
             for (auto [op, carry] : llvm::zip_equal(
                      sweep.scans, llvm::drop_begin(next, sweep.along.size())))
               carry = scan(op, expression, carry);
@@ -238,7 +238,8 @@ void Item::emit() {
   Values accumulated = loop(
       countSteps(1 - side), inits, true, [&](Int strip, ValueRange carried) {
         Values next;
-        loadFirst(b, [&] { next = emitHeldStrip(strip, carried); });
+        loadFirst(b, phase.getStages() != 1U,
+                  [&] { next = emitHeldStrip(strip, carried); });
         return next;
       });
   Expression expression(b, getBox(0, 0));

@@ -19,6 +19,18 @@ func.func @short_rows(%x: tensor<8x64xf32>, %w: tensor<64xf32>) -> tensor<8x64xf
 
 // -----
 
+// All rows fit in registers at once if the weight takes none until the end.
+// CHECK-LABEL: pkb_tile.program @late_weight
+// CHECK: pkb_tile.load @argument0
+// CHECK: pkb_tile.reduce
+// CHECK: pkb_tile.load @argument1
+func.func @late_weight(%x: tensor<5000x640xf32>, %w: tensor<640xf32>) -> tensor<5000x640xf32> {
+  %y = pkb.rms_norm %x weight %w epsilon 1.0e-5 : tensor<5000x640xf32>
+  return %y : tensor<5000x640xf32>
+}
+
+// -----
+
 // Steps accumulate pointwise, and threads meet once.
 // CHECK-LABEL: pkb_tile.program @long_rows
 // CHECK: %[[SUMS:[0-9]+]]{{.*}} = scf.for {{.*}} iter_args

@@ -31,6 +31,8 @@ using tile::kWarpSize;
 
 constexpr int64_t kVectorBytes = 16, kSectorBytes = 32;
 constexpr int64_t kSmallBlockWarps = 4, kLargeBlockWarps = 16;
+/// The threads that keep an SM busy.
+constexpr int64_t kBusyThreads = 1024;
 constexpr int64_t kMaxRegisters = 255;
 /// With fewer registers than this, the threads that an SM gains are no faster.
 constexpr int64_t kMinRegisters = 56;
@@ -87,7 +89,7 @@ struct Spread {
   int64_t vector;
   /// The rows of a thread, and its vectors in each.
   Pair repeats{1, 1};
-  bool loadsAhead = false;
+  bool loadsAhead = false, loadsWeightsLate = false;
 };
 
 class Chooser {
@@ -112,6 +114,7 @@ private:
   /// Halves a thread's repeats on one side until they fit.
   Spread shrink(Spread spread, int side, int64_t registers) const;
   int64_t countBlocks(const Spread &spread) const;
+  bool fillsRegistersOnce(const Role &role) const;
   int64_t wantElements(const Role &role) const;
 
   double rate(const Spread &spread, const Role &role) const;
@@ -167,6 +170,8 @@ Chooser::Chooser(PhaseOp phase, int64_t sms)
 
 int64_t Chooser::countRegisters(const Spread &spread) const {
   int64_t bytes = traffic.held + (spread.loadsAhead ? traffic.streamed : 0);
+  if (spread.loadsWeightsLate)
+    bytes -= traffic.shared;
   // An element that is loaded alone fills a register, and a row that takes
   // several steps needs accumulators.
   if (spread.vector * traffic.widest < 4)
@@ -195,16 +200,25 @@ int64_t Chooser::countBlocks(const Spread &spread) const {
   return INT64_MAX;
 }
 
+/// Whether the rows of all items can just be in registers at once, if nothing
+/// else is. A second wave of blocks would cost another trip to memory.
+bool Chooser::fillsRegistersOnce(const Role &role) const {
+  int64_t share = elements / (sms * kBusyThreads);
+  return anchor == Anchor::Rows && !reducesColumns && !role.isAlone &&
+         share >= 12 && share < 32;
+}
+
 /// The elements that a thread should handle in one step. Small tensors are done
 /// soonest by many threads.
 int64_t Chooser::wantElements(const Role &role) const {
-  constexpr int64_t kBusyThreads = 1024, kLongChunk = 32;
+  constexpr int64_t kLongChunk = 32;
   if (isCrossed())
     return std::clamp<int64_t>(rows * columns / role.getThreads(), vector,
                                rows < kLongChunk ? 16 : 24);
   int64_t share =
       elements / (sms * (role.isAlone ? role.getThreads() : kBusyThreads));
-  return std::clamp<int64_t>(share, vector, role.isAlone ? 32 : 16);
+  return std::clamp<int64_t>(
+      share, vector, role.isAlone || fillsRegistersOnce(role) ? 32 : 16);
 }
 
 /// How much slower than the best a spread that holds whole rows is likely to
@@ -240,6 +254,7 @@ std::optional<Spread> Chooser::holdRows(const Role &role) const {
     if (own.warps == 0)
       own.warps = std::max(kSmallBlockWarps, across / kWarpSize);
     Spread spread(own, across, vector);
+    spread.loadsWeightsLate = traffic.shared > 0 && fillsRegistersOnce(own);
     spread.repeats[1] = sorts ? cover(columns, across * vector)
                               : divideCeilSigned(columns, across * vector);
     if (sorts && spread.getStep()[1] > ArgsortOp::kMaxColumns)
@@ -359,8 +374,8 @@ int64_t Chooser::choose(const Role &role) {
   phase.setWarps(spread.warps);
   phase.setLanes(spread.lanes);
   phase.setStep(spread.getStep());
-  if (spread.loadsAhead)
-    phase.setStages(2);
+  if (spread.loadsAhead || spread.loadsWeightsLate)
+    phase.setStages(spread.loadsAhead ? 2 : 1);
 
   int64_t registers = std::max(countRegisters(spread), kMinRegisters);
   int64_t blocks = hopper::kRegisters / (registers * role.getThreads());
@@ -392,7 +407,7 @@ void Chooser::growTile(const Role &role, int64_t blocks) {
   // Each item reads a row of weights again, which L2 may be too small for.
   constexpr int64_t kCachedBytes = 1 << 20, kSharingRows = 16;
   if (!role.isAlone && !reducesColumns &&
-      (traffic.loaded - traffic.streamed) * columns > kCachedBytes)
+      traffic.shared * columns > kCachedBytes)
     tile[0] *= cover(std::min(rows, kSharingRows), tile[0]);
   for (int side : {1, 0})
     while (!isReduced[side] && tile[side] < size[side] &&
