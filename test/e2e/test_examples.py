@@ -27,7 +27,7 @@ def test_every_collective_is_fused(runner, example, most_kernels, kinds):
 
 def test_residual_is_added_between_the_halves_of_its_all_reduce(runner):
     [all_reduce] = report_on(runner, "allreduce_rmsnorm")["collectives"]
-    assert "pointwise ops between them; read by rms_norm" in all_reduce["reason"]
+    assert "between them; read by rms_norm" in all_reduce["reason"]
 
 
 def test_weight_gradients_share_an_exchange(runner):

@@ -60,7 +60,7 @@ class _Norm(Workload):
 
     @abc.abstractmethod
     def _evaluate(self, total: Sum, *arguments: Tensor) -> Sequence[Tensor]:
-        """Follows the definition, in the arguments' type."""
+        """Follows the definition, in the arguments' type. For a vector it gives the rows to sum."""
 
     def _mean(self, total: Sum, x: Tensor) -> Tensor:
         return total(x, 1)[:, None] / self._width
@@ -94,7 +94,7 @@ class _Norm(Workload):
         ways = [(torch.sum, torch.float64)]
         if results[0].dtype == torch.float32:  # PyTorch's trees err less than the rule's baseline.
             ways.append((_sum_in_sequence, torch.float32))
-        vectors: list[list[Tensor | float]] = [[0.0] * len(ways) for _ in results[1:]]
+        vectors = [[torch.zeros_like(v, dtype=to) for _, to in ways] for v in results[1:]]
         step = max(1, _PIECE_ELEMENTS // self._width)
         for first in range(0, self.case.sizes[0], step):
             rows = slice(first, first + step)
@@ -104,7 +104,8 @@ class _Norm(Workload):
             truth, *in_sequence = matrices
             pools[0].add(results[0][rows], truth, eager[0][rows], *in_sequence)
             for sums, terms in zip(vectors, parts, strict=True):
-                sums[:] = [so_far + term for so_far, term in zip(sums, terms, strict=True)]
+                for way, (total, _) in enumerate(ways):
+                    sums[way] = total(torch.cat([sums[way][None], terms[way]]), 0)
         for index, (truth, *in_sequence) in enumerate(vectors, start=1):
             pools[index].add(results[index], truth, eager[index], *in_sequence)
 
@@ -147,8 +148,8 @@ class Backward(_Norm):
         weighted = dy * weight
         dx = weighted - normal * self._mean(total, weighted * normal)
         if not self._centers:
-            return [dx * scale, total(dy * normal, 0)]
-        return [(dx - self._mean(total, weighted)) * scale, total(dy * normal, 0), total(dy, 0)]
+            return [dx * scale, dy * normal]
+        return [(dx - self._mean(total, weighted)) * scale, dy * normal, dy]
 
     def make_floor(self, arguments: Sequence[Tensor]) -> Run:
         return functools.partial(torch.add, *arguments[:2])
