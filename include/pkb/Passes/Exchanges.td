@@ -91,6 +91,7 @@ def PullGathersPass : FunctionPass<"pkb-pull-gathers"> {
     workspace, and read from there again. With `pull` each part is written once, on
     its sender. A gather of more than 256 KiB over peer memory gets that if all
     ranks take part, and one phase reads each element once, in tiles that lie in
-    one part. Beside a GEMM it stays a put, which does not wait for the link.
+    one part. Between two ranks, or into a reduction of rows, it takes 8 MiB.
+    Beside a GEMM it stays a put, which does not wait for the link.
   }];
 }

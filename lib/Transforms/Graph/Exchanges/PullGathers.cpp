@@ -24,14 +24,24 @@ static bool loadsOnce(PhaseOp phase) {
           phase.getStepAttr()[1] >= phase.getShape().back());
 }
 
+/// Pulling saves a copy for each peer, and costs the `receiver` a fence for
+/// each item. Until memory is the limit, that pays only for a map among many
+/// members.
+static bool savesEnough(SendOp send, PhaseOp receiver) {
+  constexpr int64_t kMemoryBoundBytes = int64_t{8} << 20;
+  bool savesEarly =
+      send.getGroupSize() > 2 && receiver.getAnchor() == Anchor::Map;
+  return countBytes(send.getType().getTensor()) >
+         (savesEarly ? kOneExchangeBytes : kMemoryBoundBytes);
+}
+
 namespace {
 struct PullGathers : pkb::impl::PullGathersPassBase<PullGathers> {
   void runOnOperation() override {
     getOperation().walk([](SendOp send) {
       PhaseOp phase = findPullingPhase(send);
       if (phase && loadsOnce(phase) && !isBesideGemm(phase) &&
-          !isBesideGemm(send) &&
-          countBytes(send.getType().getTensor()) > kOneExchangeBytes)
+          !isBesideGemm(send) && savesEnough(send, phase))
         send.setPull(true);
     });
   }

@@ -67,6 +67,9 @@ struct Role {
   /// Whether each item costs a claim, and perhaps a wait and a fence.
   bool claims = false;
   int64_t maxRegisters = kMaxRegisters;
+  /// Whether it only serves exchanges, whose small tensors are bound by
+  /// latency.
+  bool exchanges = false;
 };
 
 /// How a role's threads share a step.
@@ -337,6 +340,8 @@ Spread Chooser::spreadMap(const Role &role) const {
     vectors = floorToPowerOf2(
         std::min(bytesInFlight / (width * std::max<int64_t>(traffic.loaded, 1)),
                  onlyMoves ? 8 : bytesInFlight / 64));
+    if (role.exchanges)
+      vectors = cover(elements, sms * role.getThreads() * width, vectors);
   }
 
   // Neighbours down a column then fill a sector of a transposed tensor.
@@ -391,10 +396,13 @@ void Chooser::growTile(const Role &role, int64_t blocks) {
   constexpr int64_t kClaimedBytes = int64_t{384} << 10, kClaimedPerBlock = 2,
                     kMaxItems = 1 << 18;
   int64_t limit = elements / kMaxItems;
+  // A second wave of a small exchange's items would double its latency.
   if (role.claims)
-    limit = std::min(kClaimedBytes / blocks /
-                         std::max<int64_t>(traffic.loaded + traffic.stored, 1),
-                     elements / (kClaimedPerBlock * blocks * sms));
+    limit =
+        std::min(kClaimedBytes / blocks /
+                     std::max<int64_t>(traffic.loaded + traffic.stored, 1),
+                 role.exchanges ? (2 * elements - 1) / sms
+                                : elements / (kClaimedPerBlock * blocks * sms));
 
   ArrayRef<int64_t> step = *phase.getStep();
   Pair tile{step[0], step[1]}, size{rows, columns};
@@ -450,8 +458,20 @@ static void chooseKernelTiles(KernelOp kernel, int64_t sms) {
     }
   }
 
-  if (role.isAlone && role.warps == 0)
-    role.warps = kLargeBlockWarps;
+  if (role.isAlone && role.warps == 0) {
+    // Half a block starts and synchronises sooner, if the SMs have room for
+    // all.
+    auto isTiny = [&](PhaseOp phase) {
+      return phase.getAnchor() == Anchor::Map &&
+             llvm::product_of(phase.getShape()) <= sms * kLargeBlockWarps / 2 *
+                                                       kWarpSize *
+                                                       hopper::kVectorElements;
+    };
+    role.exchanges = true;
+    role.warps = llvm::all_of(kernel.getOps<PhaseOp>(), isTiny)
+                     ? kLargeBlockWarps / 2
+                     : kLargeBlockWarps;
+  }
   if (!role.isAlone)
     for (Chooser &chooser : choosers)
       role.warps = std::max(role.warps, chooser.wantWarps());
