@@ -43,6 +43,8 @@ def test_operands_under_views(run, dtype):
         g.result(g.gemm(g.reshape(g.slice(source, [8, 0], (16, 96)), (48, 32)), w))
         g.result(g.gemm(g.reshape(g.transpose(source), (120, 32)), w))
     g.result(g.gemm(g.broadcast(g.argument((32,), dtype), (20, 32), [0]), w))
+    scalar = g.map("arith.negf", g.argument((), dtype))
+    g.result(g.gemm(x, g.broadcast(scalar, (96, 1), [0, 1]), "nn"))
     g.result(g.gemm(g.broadcast(w, (3, 24, 32), [0]), g.argument((3, 16, 32), dtype)))
     run(g, "--check")
 

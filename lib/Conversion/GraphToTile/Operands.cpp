@@ -25,7 +25,7 @@ static Footprint findInBase(Value operand, const Footprint &footprint) {
   SmallVector<int64_t> units = getSuffixProducts(shape);
 
   Footprint result;
-  for (size_t end : llvm::seq_inclusive<size_t>(1, shape.size())) {
+  for (size_t end : llvm::seq<size_t>(1, shape.size() + 1)) {
     int64_t unit = units[end], reach = place.offset % unit;
     for (auto [size, stride] : llvm::zip_equal(place.shape, place.strides))
       if (stride % unit != 0)
