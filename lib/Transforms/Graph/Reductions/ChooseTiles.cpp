@@ -200,6 +200,11 @@ int64_t Chooser::countBlocks(const Spread &spread) const {
   if (isCrossed())
     return std::min(divideCeilSigned(elements, rows * columns * sms),
                     countCrossedBlocks(columns));
+  // Blocks beyond one wave would only take registers from the others.
+  if (spread.loadsWeightsLate)
+    return std::max(
+        divideCeilSigned(elements, llvm::product_of(spread.getStep()) * sms),
+        kBusyThreads / (spread.getThreads(0) * spread.getThreads(1)));
   return INT64_MAX;
 }
 
