@@ -57,7 +57,7 @@ def Graph_PhaseOp : Graph_RegionOp<"phase"> {
     | Attribute | Meaning |
     | --- | --- |
     | `tile` | The size of a work item, and so of a chunk that is signalled |
-    | `stages` | How many steps a phase loads ahead, the current one included |
+    | `stages` | How many steps a phase loads ahead, the current one included. Without a GEMM, 1 also loads weights only when they are needed. |
     | `step` | How much of an item other phases hold in registers at once |
     | `warps`, `lanes` | How they spread a step over threads |
     | `vector` | How many neighbouring columns a thread holds: 8 if absent |

@@ -18,6 +18,14 @@
 
 namespace mlir::pkb {
 
+inline bool isTensor(Value value) {
+  return isa<RankedTensorType>(value.getType());
+}
+
+/// Whether each element of `op`'s one tensor depends only on the operands'
+/// elements at the same index.
+bool isPointwise(Operation *op);
+
 /// Whether the user fetches any elements of this operand from memory. Its other
 /// operands have the shape of its result, and are read at the same index.
 bool readsFromMemory(OpOperand &use);
@@ -50,6 +58,11 @@ struct Placement {
 //===----------------------------------------------------------------------===//
 // Products
 //===----------------------------------------------------------------------===//
+
+/// Whether it is a `gemm` or a `dot` phase.
+inline bool multiplies(PhaseOp phase) {
+  return phase.getAnchor() == Anchor::Gemm || phase.getAnchor() == Anchor::Dot;
+}
 
 /// Whether it anchors a `gemm` phase, and not a `dot` phase.
 bool usesTensorCores(GemmOp gemm);

@@ -42,9 +42,6 @@ struct TileGrid {
   SmallVector<int64_t> shape, tile, counts;
 };
 
-/// The axis that is not K of a GEMM's left (0) or right (1) operand.
-int64_t getOuterAxis(GemmOp gemm, int64_t side);
-
 } // namespace mlir::pkb
 
 #endif // PKB_TILEGRID_H

@@ -7,6 +7,10 @@
 using namespace mlir;
 using namespace mlir::pkb;
 
+bool pkb::isPointwise(Operation *op) {
+  return op->hasTrait<OpTrait::Elementwise>() && isTensor(op->getResult(0));
+}
+
 bool pkb::readsFromMemory(OpOperand &use) {
   Operation *user = use.getOwner();
   unsigned number = use.getOperandNumber();

@@ -35,8 +35,3 @@ TileGrid::TileGrid(SendOp send) : shape(send.getInput().getType().getShape()) {
     counts.push_back(llvm::divideCeilSigned(size, tile.back()));
   }
 }
-
-int64_t pkb::getOuterAxis(GemmOp gemm, int64_t side) {
-  bool transposed = side == 0 ? gemm.getTransposeLhs() : gemm.getTransposeRhs();
-  return transposed ? 1 - side : side;
-}

@@ -81,7 +81,7 @@ static llvm::Error linkLibdevice(llvm::Module &module, StringRef path) {
 
 /// Where a kernel has very many calls, libdevice's longer functions stay calls.
 static void limitInlining(llvm::Module &module) {
-  constexpr size_t kMaxCalls = 256, kShortInstructions = 16;
+  constexpr size_t kMaxCalls = 96, kShortInstructions = 16;
   SmallVector<llvm::Function *> functions;
   size_t calls = 0;
   for (llvm::Function &function : module) {

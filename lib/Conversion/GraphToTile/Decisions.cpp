@@ -2,6 +2,7 @@
 
 #include "MapPhase.h"
 
+#include "pkb/Access.h"
 #include "pkb/Machine.h"
 
 using namespace mlir;
@@ -72,7 +73,7 @@ static LogicalResult checkTurns(PhaseOp phase, Route route) {
   if (!phase.getLag())
     return success();
   auto hasRounds = [](PhaseOp each) {
-    return each && each.getRound() && each.getOps<GemmOp>().empty() &&
+    return each && each.getRound() && !multiplies(each) &&
            each.getAnchor() != Anchor::Relay && !each.getEarlyItems() &&
            !each.getRanks() &&
            each.getRoundAttr()[1] % each.getRoundAttr()[0] == 0 &&
@@ -124,8 +125,9 @@ LogicalResult pkb::checkFused(func::FuncOp function, Route route) {
                                "just returned, own part first");
     if (auto send = dyn_cast<SendOp>(op))
       if (send.getPull() && (send.getSkipSelf() || !findPullingPhase(send)))
-        return op->emitOpError("expected 'pull' only on a gather that one phase "
-                               "reads on all ranks, each tile from one part");
+        return op->emitOpError(
+            "expected 'pull' only on a gather that one phase "
+            "reads on all ranks, each tile from one part");
     if (auto kernel = dyn_cast<KernelOp>(op))
       return checkWarps(kernel);
     auto phase = dyn_cast<PhaseOp>(op);

@@ -21,6 +21,8 @@
 
 #include "Transfers.h"
 
+#include "pkb/Access.h"
+
 using namespace mlir;
 using namespace mlir::pkb;
 using llvm::divideCeilSigned;
@@ -225,7 +227,7 @@ void NcclPlanner::plan(PhaseItems phaseItems) {
   launched = 0;
   order.reset();
   PhaseOp phase = items.phase;
-  if (!phase.getOps<GemmOp>().empty() &&
+  if (multiplies(phase) &&
       TileGrid(phase).getItems() == items.end - items.begin)
     order.emplace(phase, rank);
   sources.clear();

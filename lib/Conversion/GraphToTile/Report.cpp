@@ -200,7 +200,7 @@ ArrayAttr pkb::describeCollectives(func::FuncOp function) {
       int64_t count = 0;
       for (SendOp send :
            sends.front()->getParentOfType<PhaseOp>().getOps<SendOp>())
-        if (!send.isLocal())
+        if (send.getKind() == sends.front().getKind())
           count += sharers.lookup(send.getIdAttr().getInt());
       if (count > 1)
         whole.text +=

@@ -2,6 +2,8 @@
 
 #include "Transfers.h"
 
+#include "pkb/Access.h"
+
 using namespace mlir;
 using namespace mlir::pkb;
 
@@ -10,7 +12,7 @@ using namespace mlir::pkb;
 //===----------------------------------------------------------------------===//
 
 static bool isBesideGemm(Operation *op) {
-  return !op->getParentOfType<PhaseOp>().getOps<GemmOp>().empty();
+  return multiplies(op->getParentOfType<PhaseOp>());
 }
 
 Rounds::Rounds(SendOp send, Memory &memory)

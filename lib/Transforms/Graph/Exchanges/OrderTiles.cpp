@@ -165,7 +165,7 @@ static void orderTiles(PhaseOp phase, int64_t sms) {
   // A relay goes to each member's part by itself.
   if (guide && phase.getAnchor() != Anchor::Relay)
     phase.setOrderStarts(getStarts(*guide, grid));
-  if (phase.getOps<GemmOp>().empty())
+  if (!multiplies(phase))
     return;
 
   int64_t parts = guide ? guide->send.getGroupSize() : 1;

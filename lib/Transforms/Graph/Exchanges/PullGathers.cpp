@@ -1,5 +1,6 @@
 //===- PullGathers.cpp - Has receivers load a gather from its senders -----===//
 
+#include "pkb/Access.h"
 #include "pkb/Arrival.h"
 #include "pkb/Passes.h"
 
@@ -12,9 +13,8 @@ using namespace mlir;
 using namespace mlir::pkb;
 
 static bool isBesideGemm(Operation *op) {
-  return llvm::any_of(
-      op->getParentOfType<KernelOp>().getOps<PhaseOp>(),
-      [](PhaseOp phase) { return !phase.getOps<GemmOp>().empty(); });
+  return llvm::any_of(op->getParentOfType<KernelOp>().getOps<PhaseOp>(),
+                      multiplies);
 }
 
 /// Lines that outgrow a step are loaded again for each sweep.

@@ -1,5 +1,6 @@
 //===- RelayGathers.cpp - Moves gathers onto warps beside a GEMM ----------===//
 
+#include "pkb/Access.h"
 #include "pkb/Passes.h"
 
 namespace mlir::pkb {
@@ -53,9 +54,7 @@ struct RelayGathers : pkb::impl::RelayGathersPassBase<RelayGathers> {
   void runOnOperation() override {
     for (KernelOp kernel : getOperation().getOps<KernelOp>()) {
       auto phases = llvm::to_vector(kernel.getOps<PhaseOp>());
-      auto *gemm = llvm::find_if(phases, [](PhaseOp phase) {
-        return !phase.getOps<GemmOp>().empty();
-      });
+      auto *gemm = llvm::find_if(phases, multiplies);
       if (gemm != phases.end())
         std::for_each(phases.begin(), gemm, relayGathers);
     }

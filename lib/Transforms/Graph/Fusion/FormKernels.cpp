@@ -1,5 +1,6 @@
 //===- FormKernels.cpp - Groups neighbouring phases into kernels ----------===//
 
+#include "pkb/Access.h"
 #include "pkb/GraphBuilder.h"
 #include "pkb/Passes.h"
 
@@ -16,10 +17,6 @@ using Phases = SmallVector<PhaseOp>;
 /// The workspace is reused only from kernel to kernel, and ptxas takes more
 /// than twice the time for twice the code.
 constexpr size_t kMaxPhases = 12;
-
-static bool multiplies(PhaseOp phase) {
-  return !phase.getOps<GemmOp>().empty();
-}
 
 static SmallVector<SendOp> getSources(PhaseOp phase) {
   SmallVector<SendOp> sends;

@@ -28,14 +28,6 @@ static int64_t getMoveCost(Value value) {
              getElementTypeOrSelf(value).getIntOrFloatBitWidth(), 8);
 }
 
-static bool isTensor(Value value) {
-  return isa<RankedTensorType>(value.getType());
-}
-
-static bool isPointwise(Operation *op) {
-  return op->hasTrait<OpTrait::Elementwise>();
-}
-
 /// Whether `op` repeats elements of its source along an axis before the last.
 /// A repeat along the last costs nothing, as a tile holds a row's value once.
 static bool repeatsRows(Operation *op) {

@@ -100,8 +100,8 @@ static bool keepsShares(SendOp send, ReceiveOp receive) {
 static int64_t countRounds(PhaseOp phase) {
   TileGrid grid(phase);
   int64_t parts = countParts(phase);
-  if (!phase.getOps<GemmOp>().empty() || phase.getRanks() ||
-      phase.getOrderAxis() != 0U || grid.shape[0] % (parts * grid.tile[0]) != 0)
+  if (multiplies(phase) || phase.getRanks() || phase.getOrderAxis() != 0U ||
+      grid.shape[0] % (parts * grid.tile[0]) != 0)
     return 1;
   int64_t rounds = grid.counts[0] / parts;
   if (llvm::any_of(phase.getOrderStarts().value_or(ArrayRef<int32_t>()),

@@ -11,6 +11,7 @@
 
 #include "Splitting.h"
 
+#include "pkb/Access.h"
 #include "pkb/Passes.h"
 #include "pkb/TileGrid.h"
 #include "pkb/Traffic.h"
@@ -427,10 +428,6 @@ void Chooser::growTile(const Role &role, int64_t blocks) {
            2 * tile[0] * tile[1] <= limit)
       tile[side] *= 2;
   phase.setTile(tile);
-}
-
-static bool multiplies(PhaseOp phase) {
-  return phase.getAnchor() == Anchor::Gemm || phase.getAnchor() == Anchor::Dot;
 }
 
 static void chooseKernelTiles(KernelOp kernel, int64_t sms) {

@@ -15,10 +15,6 @@ using namespace mlir::pkb;
 constexpr int64_t kFullRow = 64;
 constexpr int64_t kSmallTensor = 4096;
 
-static bool isTensor(Value value) {
-  return isa<RankedTensorType>(value.getType());
-}
-
 bool pkb::touchesHugeTensor(Operation *op) {
   auto isHuge = [](Value value) {
     return isTensor(value) && llvm::product_of(getShape(value)) > kMaxAxisSize;

@@ -35,11 +35,6 @@ std::optional<Reduction> pkb::getReduction(linalg::ReduceOp op) {
   return std::nullopt;
 }
 
-bool pkb::isPointwise(Operation *op) {
-  return op->hasTrait<OpTrait::Elementwise>() &&
-         isa<RankedTensorType>(op->getResult(0).getType());
-}
-
 bool pkb::isSplat(Operation *op) {
   auto constant = dyn_cast<arith::ConstantOp>(op);
   return constant ? isa<SplatElementsAttr>(constant.getValue())

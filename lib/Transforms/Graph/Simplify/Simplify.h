@@ -3,6 +3,7 @@
 #ifndef PKB_TRANSFORMS_GRAPH_SIMPLIFY_SIMPLIFY_H
 #define PKB_TRANSFORMS_GRAPH_SIMPLIFY_SIMPLIFY_H
 
+#include "pkb/Access.h"
 #include "pkb/GraphBuilder.h"
 
 namespace mlir::linalg {
@@ -16,10 +17,6 @@ constexpr int64_t kMaxAxisSize = int64_t{1} << 30;
 
 /// What the body of `op` computes, or nothing if it is not one known combiner.
 std::optional<Reduction> getReduction(linalg::ReduceOp op);
-
-/// Whether each element of `op`'s one tensor depends only on the operands'
-/// elements at the same index.
-bool isPointwise(Operation *op);
 
 /// Whether `op` gives a tensor that is the same everywhere.
 bool isSplat(Operation *op);
