@@ -104,6 +104,11 @@ class Runner:
         text = self.path_of(program).read_text()
         return compile_graph(text, self.new_path("program", ".pkb"), flags)
 
+    def fuse(self, program, options=""):
+        """Returns the text of the fused graph."""
+        command = [bin_dir() / "pkb-opt", self.path_of(program), f"--pkb-fuse={options}"]
+        return subprocess.check_output(command, text=True)
+
     def write_inputs(self, ranks):
         folder = self.new_path("inputs")
         folder.mkdir()

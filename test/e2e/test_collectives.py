@@ -1,14 +1,12 @@
 """Every collective, on both transports, against its definition in NumPy, bit for bit."""
 
 import functools
-import subprocess
 
 import numpy as np
 import pytest
 from harness import DTYPES, assert_same_bits, random_array
 
 from pkb._graphs import Graph, Module, allreduce_rmsnorm
-from pkb._tools import bin_dir
 
 COMBINERS = {
     "sum": np.add,
@@ -240,10 +238,36 @@ def test_gathers_that_are_pulled(runner, run):
     g.result(g.all_gather(x))
     g.result(g.all_gather(g.argument((8, 16384), "i8"), 1))
     g.result(g.all_reduce(g.argument((4, 128, 256), "f32"), [[3, 1, 0, 2]], "max"))
-    g.result(g.softmax(g.all_gather(g.argument((128, 512), "f32"), 0, [[2, 0], [1, 3]]), 1))
-    fuse = [bin_dir() / "pkb-opt", "--pkb-fuse", runner.path_of(g)]
-    assert subprocess.check_output(fuse, text=True).count(" pull ") == 4
+    assert runner.fuse(g).count(" pull ") == 3
     run(g, *BACK_TO_BACK, "--check")
+
+
+def test_rows_that_are_pulled(runner, device):
+    """The compiler chooses this only at sizes that are slow to simulate."""
+    g = Graph("pulled_rows", 4)
+    g.result(g.softmax(g.all_gather(g.argument((128, 512), "f32"), 0, [[2, 0], [1, 3]]), 1))
+    pulled = runner.fuse(g).replace(" via peer ", " via peer pull ")
+    assert pulled.count(" pull ") == 1
+    assert_same_bits(runner.run(pulled, device=device), runner.run(g, "--check", device=device))
+
+
+def test_a_rank_alone_sends_uneven_parts_from_a_gemm(run):
+    g = Graph("alone", 1)
+    product = g.gemm(g.argument((6, 64), "f16"), g.argument((72, 64), "f16"))
+    g.result(g.uneven_all_to_all(product, [[4]], 0, None, 9))
+    run(g, "--check")
+
+
+def test_transport_does_not_change_the_order_of_a_reduction(runner):
+    """A pair's exchanges decide which GEMM's warps sum the columns."""
+    g = Graph("pair", 2)
+    total = g.all_reduce(g.argument((218, 776), "f32"))
+    g.result(g.reduce(total, [0]))
+    g.result(g.gemm(g.argument((128, 32), "f16"), g.argument((4, 32), "f16")))
+    g.result(g.gemm(g.cast(total, "f16"), g.argument((19, 776), "f16")))
+    peer, nccl = (runner.fuse(g, f"transport={name}") for name in ("peer", "nccl"))
+    assert peer.count(" via ") == nccl.count(" via ") == 2
+    assert_same_bits(runner.run(g, "--transport=peer"), runner.run(g, "--transport=nccl"))
 
 
 def test_min_and_max_pass_nan_on(run):

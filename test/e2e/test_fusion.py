@@ -1,12 +1,9 @@
 """Graphs whose ops meet in awkward ways, and what fusion makes of them."""
 
-import subprocess
-
 import pytest
 from harness import assert_same_bits
 
 from pkb._graphs import Graph
-from pkb._tools import bin_dir
 
 
 def kernels(runner, graph, *flags):
@@ -61,11 +58,10 @@ def test_a_repeated_stencil_stays_small(run, runner):
 def test_phases_that_take_turns(runner, device, kind):
     """Each rank has few SMs, so a modest tensor overflows its share of the cache."""
     g = Graph("turns", 8)
-    x = g.argument((1024, 1024), "bf16")
+    x = g.argument((2048, 2048), "bf16")
     y = g.all_to_all(x, 0, 0) if kind == "all_to_all" else g.all_reduce(x)
     g.result(g.norm("rms_norm", y) if kind == "norm" else y)
     flags = "--machine=h100-shared", "--seed=1"
-    fuse = [bin_dir() / "pkb-opt", runner.path_of(g), "--pkb-fuse=machine=h100-shared"]
-    assert b"lag = " in subprocess.check_output(fuse)
+    assert "lag = " in runner.fuse(g, "machine=h100-shared")
     peer = runner.run(g, *flags, "--transport=peer", "--check", device=device)
     assert_same_bits(peer, runner.run(g, *flags, "--transport=nccl"))

@@ -19,8 +19,10 @@ def SplitCollectivesPass : FunctionPass<"pkb-split-collectives"> {
     zeros.
 
     An all-reduce, a reduce and a broadcast are one exchange up to 256 KiB, and
-    between two ranks, where a second one would save no bytes (but for an
-    all-reduce over NCCL). Otherwise each is a scatter and a gather, in which a
+    between two ranks, where a second one would save no bytes. (In a graph with a
+    GEMM their all-reduce takes two over NCCL, and also over peer memory if the
+    graph has a reduction, whose bits must not depend on the transport.)
+    Otherwise each is a scatter and a gather, in which a
     root owns no part. So a root's link carries the tensor once.
 
     ```mlir

@@ -204,7 +204,7 @@ bool NcclPlanner::isStreamed(SendOp send) const {
 void NcclPlanner::stream(const Rounds &rounds) {
   const Links &links = rounds.links;
   SendOp send = links.getSend();
-  for (int64_t round : llvm::seq_inclusive<int64_t>(1, rounds.size())) {
+  for (int64_t round : llvm::seq<int64_t>(1, std::ssize(rounds) + 1)) {
     for (Interval piece : rounds.getPieces()) {
       for (int64_t to : rounds.getTargets(rank, round)) {
         Interval part = send.getSplit()

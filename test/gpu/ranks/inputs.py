@@ -27,6 +27,8 @@ def misaligned(world):
         graphs.append(_graphs.norm("layer_norm", 4, width))
         graphs.append(_graphs.norm_backward("rms_norm", 4, width, "f32"))
         graphs.append(_graphs.collective("all_gather", world.size, (4, width)))
+    for graph in graphs:
+        graph.world = world.size
     wrong = []
     for index, artifact in enumerate(world.start(graphs)):
         program, device = world.load(artifact), world.group.device

@@ -66,10 +66,11 @@ struct Way {
 /// Builds the exchanges of one collective.
 class Splitter {
 public:
-  Splitter(Operation *op, Route route, int64_t id)
+  Splitter(Operation *op, Route route, int64_t id, bool splitsPairs)
       : op(op), b(GraphBuilder::decomposing(op)), route(route), id(id),
         groups(op->getAttrOfType<ArrayAttr>("groups")),
-        members(std::ssize(resolveGroups(op, groups).front())) {}
+        members(std::ssize(resolveGroups(op, groups).front())),
+        splitsPairs(splitsPairs) {}
 
   /// Gives the collective's result, on the ranks where it is `needed`.
   Value split(const Ranks &needed);
@@ -90,6 +91,7 @@ private:
   int64_t id;
   ArrayAttr groups;
   int64_t members;
+  bool splitsPairs;
 };
 } // namespace
 
@@ -159,11 +161,9 @@ Way Splitter::scatterFirst(Value &input, const Way &way) {
   auto type = cast<RankedTensorType>(input.getType());
   std::optional<uint64_t> root = way.from ? way.from : way.to;
   int64_t owners = root ? members - 1 : members;
-  // A second exchange saves two ranks no bytes, but on NCCL only a scatter
-  // travels in parts while its producer is still computing.
   if (way.split || way.concat || way.pairs ||
       countBytes(type) <= kOneExchangeBytes || owners < 2 ||
-      (members == 2 && route == Route::Peer))
+      (members == 2 && !splitsPairs))
     return way;
   std::optional<int64_t> axis = chooseAxis(type.getShape(), owners);
   if (!axis)
@@ -268,6 +268,15 @@ struct SplitCollectives
     IRRewriter rewriter(&getContext());
     (void)runRegionDCE(rewriter, function.getBody());
 
+    // A second exchange saves two ranks no bytes, but on NCCL only a scatter
+    // travels while a GEMM is still computing. The exchanges shape the kernels,
+    // and those the order of a reduction, which the transport must not change.
+    Route route = getRoute(transport);
+    bool reduces =
+        llvm::any_of(function.getOps(), llvm::IsaPred<CumsumOp, ReduceAxisOp>);
+    bool splitsPairs =
+        !function.getOps<GemmOp>().empty() && (route == Route::Nccl || reduces);
+
     // Going backwards tells where each result is needed. What is built for a
     // collective is visited next.
     CollectiveList list(function);
@@ -284,7 +293,7 @@ struct SplitCollectives
       bool isReplaced = isCollective(op) || isa<MergeOp>(op);
       if (isCollective(op)) {
         list.assign(op, --id);
-        replace(op, Splitter(op, getRoute(transport), id), needed, needs);
+        replace(op, Splitter(op, route, id, splitsPairs), needed, needs);
       } else if (!isReplaced) {
         for (OpOperand &use : op->getOpOperands())
           needs[use.get()] |=

@@ -103,8 +103,8 @@ module attributes {pkb.world_size = 8 : i32} {
   // CHECK-LABEL: @collective
   // CHECK-NOT: blocks
   // CHECK: pkb.phase map {{.*}}lanes = array<i64: 1, 32>, {{.*}} warps = array<i64: 1, 16>
-  func.func @collective(%x: tensor<65536xf32>) -> tensor<65536xf32> {
-    %y = pkb.all_reduce %x : tensor<65536xf32>
-    return %y : tensor<65536xf32>
+  func.func @collective(%x: tensor<4194304xf32>) -> tensor<4194304xf32> {
+    %y = pkb.all_reduce %x : tensor<4194304xf32>
+    return %y : tensor<4194304xf32>
   }
 }
