@@ -50,10 +50,19 @@ module attributes {pkb.world_size = 4 : i32} {
   }
 
   // CHECK-LABEL: @sum_of_two_ranks
+  // CHECK: pkb.send %{{.*}} by sum groups
+  // CHECK-NOT: pkb.send
+  func.func @sum_of_two_ranks(%x: tensor<1024x1024xf32>) -> tensor<1024x1024xf32> {
+    %sum = pkb.all_reduce %x groups [[0, 1], [2, 3]] : tensor<1024x1024xf32>
+    return %sum : tensor<1024x1024xf32>
+  }
+
+  // CHECK-LABEL: @product_of_two_ranks
   // PEER: pkb.send %{{.*}} by sum groups
   // NCCL: pkb.send %{{.*}} split 0 by sum groups
   // NCCL: pkb.send %{{.*}} concat 0 groups
-  func.func @sum_of_two_ranks(%x: tensor<1024x1024xf32>) -> tensor<1024x1024xf32> {
+  func.func @product_of_two_ranks(%a: tensor<1024x1024xf32>) -> tensor<1024x1024xf32> {
+    %x = pkb.gemm %a, %a : tensor<1024x1024xf32>, tensor<1024x1024xf32> -> tensor<1024x1024xf32>
     %sum = pkb.all_reduce %x groups [[0, 1], [2, 3]] : tensor<1024x1024xf32>
     return %sum : tensor<1024x1024xf32>
   }
