@@ -120,8 +120,7 @@ Error ResultCheck::add(const HostTensor &result, const Evaluation &expected) {
       if (isFinite && exactness == Exactness::Rounded)
         pool.add(value - truth, baseline - truth,
                  getUnitInLastPlace(type, truth));
-      else if (!isSame(value, baseline) &&
-               !isSame(value, roundTo(type, truth)))
+      else if (!isSame(value, baseline) && !isSame(value, roundTo(type, truth)))
         return refuse(i, result, expected.getTruth());
       numNonFinite += !isFinite;
     }

@@ -5,6 +5,7 @@ pkb_sources(
   Grouping.cpp
   InterleavePhases.cpp
   Loop.cpp
+  Recipe.cpp
 
   LINK
   MLIRAnalysis

@@ -2,44 +2,18 @@
 
 #include "Grouping.h"
 
+#include "Recipe.h"
+
 #include "pkb/Access.h"
 #include "pkb/GraphBuilder.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/IR/TypeUtilities.h"
 
 #include <map>
 
 using namespace mlir;
 using namespace mlir::pkb;
-
-/// Costs count simple instructions for each element. An H100 runs about eight
-/// in the time that it moves a byte.
-constexpr int64_t kByteCost = 8, kFunctionCost = 12;
-
-/// No value floats that takes more than this.
-constexpr int64_t kMaxFloatingOps = 48, kMaxFloatingLoads = 6;
-
-static int64_t getMoveCost(Value value) {
-  return kByteCost *
-         llvm::divideCeilSigned(
-             getElementTypeOrSelf(value).getIntOrFloatBitWidth(), 8);
-}
-
-/// Whether `op` repeats elements of its source along an axis before the last.
-/// A repeat along the last costs nothing, as a tile holds a row's value once.
-static bool repeatsRows(Operation *op) {
-  auto view = dyn_cast<ViewOp>(op);
-  if (!view || view.getAxes().empty())
-    return false;
-  return llvm::any_of(llvm::zip(getShape(view), view.getAxes().drop_back()),
-                      [](auto pair) {
-                        auto [size, axis] = pair;
-                        return size > 1 && axis < 0;
-                      });
-}
 
 static bool splitsAxis(Operation *op) {
   auto view = dyn_cast<ViewOp>(op);
@@ -49,24 +23,6 @@ static bool splitsAxis(Operation *op) {
 }
 
 namespace {
-/// What it takes to compute a floating value.
-struct Recipe {
-  void add(const Recipe &operand) {
-    level = std::max(level, operand.level);
-    ops += operand.ops;
-    cost += operand.cost;
-    loads.insert_range(operand.loads);
-    isDense &= operand.isDense;
-    hasConcat |= operand.hasConcat;
-  }
-
-  int64_t level = 0, ops = 0, cost = 0;
-  SetVector<Value, SmallVector<Value, 4>> loads;
-  /// Whether it can be computed from a flat index, as a reshape needs.
-  bool isDense = true;
-  bool hasConcat = false;
-};
-
 struct Pin {
   Group *group;
   Frame frame;
@@ -151,10 +107,8 @@ Grouper::Grouper(func::FuncOp function, bool fuse)
         }))
       addresses.insert(&op);
   }
-  for (Value argument : function.getArguments()) {
-    floating[argument].cost = getMoveCost(argument);
-    floating[argument].loads.insert(argument);
-  }
+  for (Value argument : function.getArguments())
+    floating[argument] = Recipe::load(argument, 1);
 }
 
 const Pin *Grouper::getPin(Value value) {
@@ -312,80 +266,27 @@ bool Grouper::staysApart(OpOperand &use) {
 //===----------------------------------------------------------------------===//
 
 Recipe Grouper::describe(Operation *op) const {
-  Recipe recipe;
-  Value result = op->getResult(0);
   if (auto receive = dyn_cast<ReceiveOp>(op)) {
-    for (Value operand : op->getOperands())
-      recipe.level = std::max(recipe.level, arrivals.lookup(operand));
     SendOp send = receive.getSender();
-    recipe.ops = send.sums() ? send.getGroupSize() : 0;
-    recipe.cost = getMoveCost(result) * std::max<int64_t>(recipe.ops, 1);
-    recipe.loads.insert(result);
+    Recipe recipe =
+        Recipe::load(receive, send.sums() ? send.getGroupSize() : 1);
+    for (Value channel : receive.getChannels())
+      recipe.level = std::max(recipe.level, arrivals.lookup(channel));
     return recipe;
   }
-
+  Recipe recipe;
   for (Value operand : op->getOperands())
     if (isTensor(operand))
       recipe.add(floating.at(operand));
-  auto view = dyn_cast<ViewOp>(op);
-  if (isPointwise(op)) {
-    bool isFunction = isa<math::MathDialect>(op->getDialect()) ||
-                      isa<arith::DivFOp, arith::DivSIOp, arith::RemSIOp>(op);
-    recipe.ops += 1;
-    recipe.cost += isFunction ? kFunctionCost : 1;
-  } else if (isa<tensor::ConcatOp, ShardOp>(op)) {
-    // An element comes from only one part.
-    recipe.cost /= op->getNumOperands();
-    recipe.ops += op->getNumOperands();
-    recipe.hasConcat |= isa<tensor::ConcatOp>(op);
-    recipe.isDense = false;
-  } else if (view && !view.isReshape()) {
-    recipe.isDense =
-        llvm::all_of(view.getAxes(), [](int64_t axis) { return axis < 0; });
-  } else {
-    return recipe;
-  }
-  if (isPointwise(op))
-    return recipe;
-
-  // Other elements are other loads, and repeated ones come from a cache.
-  bool repeats = view && view.getType().getNumElements() >
-                             view.getSource().getType().getNumElements();
-  bool loads = !recipe.loads.empty() && !repeats;
-  recipe.loads.clear();
-  if (loads)
-    recipe.loads.insert(result);
-  if (repeats && !repeatsRows(op))
-    recipe.cost = 0;
+  recipe.apply(op);
   return recipe;
-}
-
-/// How many ops read `tensor`. A slice counts for its share.
-static double countReadings(Value tensor) {
-  auto countElements = [](Value value) {
-    return static_cast<double>(llvm::product_of(getShape(value)));
-  };
-  double readings = 0;
-  for (Operation *user :
-       SetVector<Operation *>(tensor.user_begin(), tensor.user_end()))
-    readings += isa<ViewOp>(user)
-                    ? std::min(1.0, countElements(user->getResult(0)) /
-                                        countElements(tensor))
-                    : 1;
-  return readings;
 }
 
 void Grouper::release(Operation *op) {
   Value result = op->getResult(0);
   Recipe recipe = describe(op);
-  // Each reading but the first would pay the cost again, and none would once
-  // the value has been written.
-  double readings = isTensor(result) ? countReadings(result) : 0;
-  bool isCostly = (readings - 1) * static_cast<double>(recipe.cost) >
-                  (readings + 1) * static_cast<double>(getMoveCost(result));
   floating[result] = recipe;
-  if (!isTensor(result) || (!isCostly && recipe.ops <= kMaxFloatingOps &&
-                            recipe.loads.size() <= kMaxFloatingLoads))
+  if (!isTensor(result) || recipe.isWorthRepeating(result))
     return;
 
   Loop loop(getShape(result), demand.of(op));
@@ -417,7 +318,7 @@ void Grouper::visitLayout(Operation *op) {
     const Recipe &recipe = floating.at(use.get());
     if (splitsAxis(op) && recipe.hasConcat)
       store(use, "no strides describe its reshape");
-    else if (repeatsRows(op) && recipe.cost > 3 * getMoveCost(use.get()))
+    else if (repeatsRows(op) && !recipe.isWorthBroadcasting(use.get()))
       store(use, "a broadcast would compute it many times");
   }
   release(op);
