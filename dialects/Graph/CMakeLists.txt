@@ -3,6 +3,7 @@ pkb_tablegen(GraphInterfaces.td GraphInterfaces.h.inc -gen-op-interface-decls)
 pkb_tablegen(GraphInterfaces.td GraphInterfaces.cpp.inc -gen-op-interface-defs)
 pkb_sources(
   AxisOps.cpp
+  Bytecode.cpp
   ChannelOps.cpp
   CollectiveOps.cpp
   CoreOps.cpp

@@ -81,6 +81,7 @@ def Graph_ReduceScatterOp : Graph_CollectiveOp<"reduce_scatter",
     1      [10 20 30 40]    [33 44]
     ```
   }];
+  let useCustomPropertiesEncoding = 1;
 }
 
 def Graph_AllReduceOp : Graph_CollectiveOp<"all_reduce", (ins), "",
@@ -103,6 +104,7 @@ def Graph_AllReduceOp : Graph_CollectiveOp<"all_reduce", (ins), "",
     3      [7 8]    [10 12]    [0 0]
     ```
   }];
+  let useCustomPropertiesEncoding = 1;
 }
 
 def Graph_AllToAllOp : Graph_CollectiveOp<"all_to_all",

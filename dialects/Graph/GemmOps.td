@@ -62,6 +62,7 @@ def Graph_GemmOp : Graph_Op<"gemm", [
     int64_t getNumBatches() { return llvm::product_of(getBatchShape()); }
   }];
   let hasVerifier = 1;
+  let useCustomPropertiesEncoding = 1;
 }
 
 #endif // PKB_GRAPH_GEMMOPS_TD

@@ -2,6 +2,7 @@
 
 #include "Graph/GraphOps.h"
 
+#include "mlir/Bytecode/BytecodeImplementation.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -21,7 +22,34 @@ using namespace mlir::pkb;
 /// Bounds the tables, indexed by rank, that the verifiers and passes build.
 constexpr int64_t kMaxWorldSize = 1024;
 
+namespace {
+/// The first encoding had no version. Bytecode.cpp tells the two apart.
+struct BytecodeVersion : BytecodeDialectInterface {
+  explicit BytecodeVersion(Dialect *dialect)
+      : BytecodeDialectInterface(dialect) {}
+
+  static constexpr uint64_t kCurrent = 2;
+
+  void writeVersion(DialectBytecodeWriter &writer) const override {
+    writer.writeVarInt(kCurrent);
+  }
+
+  std::unique_ptr<DialectVersion>
+  readVersion(DialectBytecodeReader &reader) const override {
+    uint64_t version = 0;
+    if (failed(reader.readVarInt(version)))
+      return nullptr;
+    if (version <= kCurrent)
+      return std::make_unique<DialectVersion>();
+    reader.emitError("expected pkb's bytecode in version ")
+        << kCurrent << " or older, but found " << version;
+    return nullptr;
+  }
+};
+} // namespace
+
 void GraphDialect::initialize() {
+  addInterfaces<BytecodeVersion>();
   addTypes<ChannelType>();
   addOperations<
 #define GET_OP_LIST

@@ -35,6 +35,7 @@ def Graph_RmsNormOp : Graph_NormOp<"rms_norm",
   }];
   let results = (outs Graph_FloatTensor:$result);
   let assemblyFormat = "$input (`weight` $weight^)?" # commonFormat;
+  let useCustomPropertiesEncoding = 1;
 }
 
 def Graph_LayerNormOp : Graph_NormOp<"layer_norm",
@@ -59,6 +60,7 @@ def Graph_LayerNormOp : Graph_NormOp<"layer_norm",
       "$input (`weight` $weight^)? (`bias` $bias^)?" # commonFormat # [{
     `` custom<RowType>(ref(type($input)), ref($axes), ref($bias), type($bias))
   }];
+  let useCustomPropertiesEncoding = 1;
 }
 
 class Graph_NormBackwardOp<string mnemonic> : Graph_NormOp<mnemonic,

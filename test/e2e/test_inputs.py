@@ -231,6 +231,13 @@ def test_artifact_of_format_version_1(runner, device):
     runner.run(ROOT / "test/e2e/version1.pkb", "--check", device=device)
 
 
+def test_bytecode_without_a_version(runner):
+    """The file holds every op whose properties have changed since it was written."""
+    stored = ROOT / "test/e2e/version1.mlirbc"
+    text = (ROOT / "test/e2e/version1.txt").read_text()
+    assert_same_bits(runner.run(stored, "--check"), runner.run(text))
+
+
 def test_nccl_needs_a_process_for_each_rank(runner):
     assert "torchrun or mpirun" in runner.refuse(GATHER, "--transport=nccl", device="cuda")
 
