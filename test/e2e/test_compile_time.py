@@ -96,7 +96,7 @@ def measure(ops):
         source = Path(folder, "model.mlir")
         source.write_text(str(g))
         start = time.monotonic()
-        with subprocess.Popen([bin_dir() / "pkb-compile", source]) as process:
+        with subprocess.Popen([bin_dir() / "pkb-compile", source], cwd=folder) as process:
             _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
     seconds = time.monotonic() - start
