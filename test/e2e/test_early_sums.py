@@ -3,13 +3,10 @@
 Eight ranks that share a GPU have few SMs each, which is where that starts soonest.
 """
 
-import subprocess
-
 import pytest
 from harness import assert_same_bits
 
 from pkb._graphs import Graph
-from pkb._tools import bin_dir
 
 PAIRS = [[0, 5], [1, 4], [7, 2], [3, 6]]
 QUADS = [[3, 1, 4, 7], [0, 2, 6, 5]]
@@ -48,10 +45,9 @@ def one_exchange(g):
 def test_same_bits_as_unfused(runner, build, device):
     g = Graph("early", 8)
     g.result(build(g), "y")
-    fuse = [bin_dir() / "pkb-opt", f"--pkb-fuse=machine={MACHINE}"]
-    fused = subprocess.run(fuse, input=str(g), capture_output=True, text=True, check=True)
-    assert "early_items" in fused.stdout
-    assert ("in_place" in fused.stdout) == (build is own_part_in_place)
+    fused = runner.fuse(g, f"machine={MACHINE}")
+    assert "early_items" in fused
+    assert ("in_place" in fused) == (build is own_part_in_place)
 
     flags = f"--machine={MACHINE}", "--transport=peer", "--timeout=20"
     late = ["--sim-late-rank=1", "--sim-resident-blocks=1"] if device == "sim" else []

@@ -2,7 +2,6 @@
 
 import json
 import struct
-import subprocess
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from safetensors.numpy import save_file
 
 from pkb import _graphs
 from pkb._graphs import Graph, Module
-from pkb._tools import ROOT, bin_dir
+from pkb._tools import ROOT
 
 BASELINE = "--evaluate=baseline"
 GATHER = _graphs.collective("all_gather", 2, (4, 8), "f16")
@@ -192,8 +191,7 @@ def test_graph_too_large_for_the_host(runner):
 
 
 def test_fused_graph_runs_but_cannot_be_checked(runner):
-    command = [bin_dir() / "pkb-opt", runner.path_of(GATHER), "--pkb-fuse=transport=nccl"]
-    fused = subprocess.check_output(command, text=True)
+    fused = runner.fuse(GATHER, "transport=nccl")
     assert_same_bits(runner.run(fused), runner.run(GATHER, BASELINE))
     assert "before fusion" in runner.refuse(fused, "--check")
 

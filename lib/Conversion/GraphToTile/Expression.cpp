@@ -49,10 +49,6 @@ Value Expression::evaluate(Value value) {
   return root.bound.lookup_or(value, tiles.lookup(value));
 }
 
-static Int lookUpByRank(Emitter &b, ArrayRef<int32_t> table) {
-  return b.wrap(tile::LookupOp::create(b, tile::RankOp::create(b), table));
-}
-
 Int pkb::getShardStart(Emitter &b, ShardOp shard) {
   return lookUpByRank(b, shard.getParts()) * getShape(shard)[shard.getAxis()];
 }

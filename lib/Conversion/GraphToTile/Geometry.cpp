@@ -43,6 +43,10 @@ void Span::forEach(Emitter &b, function_ref<void(Int)> body) const {
   b.forRange(0, size, [&](Int index) { body(first + index); });
 }
 
+Int pkb::lookUpByRank(Emitter &b, ArrayRef<int32_t> table) {
+  return b.wrap(tile::LookupOp::create(b, tile::RankOp::create(b), table));
+}
+
 Footprint pkb::locateItem(Emitter &b, PhaseOp phase, Int item) {
   TileGrid grid(phase);
   if (grid.shape.empty())
@@ -61,9 +65,7 @@ Footprint pkb::locateItem(Emitter &b, PhaseOp phase, Int item) {
   Int length = along % run == 0 ? run : min(along - runStart, run);
   Int position = runStart + inRun % length, rest = slabStart + inRun / length;
   if (DenseI32ArrayAttr starts = phase.getOrderStartsAttr())
-    position =
-        position +
-        b.wrap(tile::LookupOp::create(b, tile::RankOp::create(b), starts));
+    position = position + lookUpByRank(b, starts);
 
   Footprint footprint(grid.shape.size());
   for (int64_t at : llvm::reverse(llvm::seq<int64_t>(footprint.size()))) {

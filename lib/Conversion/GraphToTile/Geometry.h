@@ -34,6 +34,9 @@ struct Span {
 /// The elements of a tensor that a work item touches: a span for each axis.
 using Footprint = SmallVector<Span, 2>;
 
+/// The running rank's entry of `table`.
+Int lookUpByRank(Emitter &b, ArrayRef<int32_t> table);
+
 /// The tile that a phase visits as its `item`, as TileGrid.h explains.
 Footprint locateItem(Emitter &b, PhaseOp phase, Int item);
 

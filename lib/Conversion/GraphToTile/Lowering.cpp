@@ -34,8 +34,7 @@ Value KernelEmitter::addQueue(int64_t count) {
     SmallVector<int32_t> runs(getWorldSize(current));
     for (int32_t rank : current.getRanksAttr().asArrayRef())
       runs[rank] = 1;
-    end = end * wrap(tile::LookupOp::create(*this, tile::RankOp::create(*this),
-                                            runs));
+    end = end * lookUpByRank(*this, runs);
   }
   items += count;
   Value first = i32(begin), last = i32(end);

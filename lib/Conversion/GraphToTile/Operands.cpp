@@ -149,9 +149,8 @@ void InnerLoop::start(const Footprint &tile) const {
 Span InnerLoop::enterStep(const Footprint &tile, Int count) const {
   Int step = count;
   if (!firstSteps.empty()) {
-    Value first =
-        tile::LookupOp::create(b, tile::RankOp::create(b), firstSteps);
-    step = (count + b.wrap(first)) % getSteps();
+    Int first = lookUpByRank(b, firstSteps);
+    step = (count + first) % getSteps();
   }
   Span span = Span::piece(step * kStep, kStep, k);
 

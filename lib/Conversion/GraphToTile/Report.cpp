@@ -111,8 +111,7 @@ static Half describeSending(SendOp send) {
 static StringRef describeWaits(ReceiveOp receive, PhaseOp phase) {
   SendOp send = receive.getSender();
   bool isOverNccl = send.getRoute() == Route::Nccl;
-  bool multiplies = !phase.getOps<GemmOp>().empty();
-  if (getArrivalAxis(phase, receive) && (multiplies || !isOverNccl))
+  if (getArrivalAxis(phase, receive) && (multiplies(phase) || !isOverNccl))
     return " as chunks arrive";
   if (isOverNccl)
     return " once it has arrived";
