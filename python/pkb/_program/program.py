@@ -1,0 +1,124 @@
+"""A graph that is ready to be called."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from pkb._execution import Executable, Numbers
+from pkb._program.segments import Segment, is_blank
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`executable` is None if no rank has work in the segment."""
+
+    fallbacks: Sequence[fx.Node]
+    segment: Segment
+    executable: Executable | None
+
+
+@dataclass(frozen=True)
+class Program:
+    # The same on all ranks that may call their programs together, and never 0.
+    id: int
+    # "whole", "partial" or "eager", as for the rank that fared worst.
+    status: str
+    # Why the status is not "whole".
+    complaint: str | None
+    world_size: int
+    communicates: bool = True
+    # How many of its modules were not in a cache.
+    compiles: int = 0
+    modules: Sequence[str] = ()
+    stages: Sequence[Stage] = ()
+    # Takes the graph's inputs, and returns its results as new contiguous tensors.
+    run: Callable[..., list[Tensor]] | None = None
+
+    @property
+    def mlir(self) -> str:
+        return "// -----\n".join(self.modules)
+
+    def report(self) -> dict[str, Any]:
+        reports = [stage.executable.report for stage in self.stages if stage.executable]
+        fallbacks = (node.target for stage in self.stages for node in stage.fallbacks)
+        return {
+            "status": self.status,
+            "world_size": self.world_size,
+            "kernels": [kernel for report in reports for kernel in report["kernels"]],
+            "collectives": [entry for report in reports for entry in report["collectives"]],
+            "fallback_ops": [*{str(op): None for op in fallbacks if op is not operator.getitem}],
+            "link_bytes": sum(report["link_bytes"] for report in reports),
+            "workspace_bytes": max((report["workspace_bytes"] for report in reports), default=0),
+        }
+
+
+def connect(
+    source: fx.Graph, stages: Sequence[Stage], device: torch.device
+) -> Callable[..., list[Tensor]]:
+    """Returns straight-line code that runs the stages, and frees each value after its last use."""
+    graph = fx.Graph()
+    values = {
+        node: graph.placeholder(f"input{n}")
+        for n, node in enumerate(source.find_nodes(op="placeholder"))
+    }
+    theirs = {node for stage in stages for node in stage.fallbacks}
+
+    def value_of(node: fx.Node) -> fx.Node:
+        if is_blank(node):
+            like = node.meta["val"]
+            options = {"dtype": like.dtype, "device": like.device}
+            return graph.call_function(torch.empty, (list(like.shape),), options)
+        return values[node]
+
+    def as_traced(node: fx.Node) -> fx.Node:
+        like = node.meta["val"]
+        if node in theirs or not isinstance(like, Tensor) or like.is_contiguous():
+            return value_of(node)
+        return graph.call_function(_restride, (value_of(node), like.stride()))
+
+    def as_dense(node: fx.Node) -> fx.Node:
+        return graph.call_method("contiguous", (values[node],)) if node in theirs else values[node]
+
+    for stage in stages:
+        for node in stage.fallbacks:
+            arguments = fx.map_arg((node.args, node.kwargs), as_traced)
+            values[node] = graph.create_node("call_function", node.target, *arguments)
+        if stage.executable:
+            vectors = [
+                graph.call_function(Numbers(dtype, device).__call__, (tuple(map(value_of, nodes)),))
+                for dtype, nodes in stage.segment.numbers.items()
+            ]
+            tensors = map(as_dense, stage.segment.tensors)
+            results = graph.call_function(stage.executable.__call__, (*vectors, *tensors))
+            for index, node in enumerate(stage.segment.results):
+                values[node] = graph.call_function(operator.getitem, (results, index))
+
+    fresh = {node for stage in stages for node in stage.segment.results}
+    outputs = []
+    for node in source.output_node().args[0]:  # type: ignore[union-attr]
+        outputs.append(
+            value_of(node) if node in fresh else graph.call_function(_copy, (value_of(node),))
+        )
+        fresh.discard(node)
+    graph.output(outputs)
+
+    run: Callable[..., list[Tensor]] = fx.GraphModule({}, graph).forward
+    # The graph already holds the casts and the gradients that the user asked for.
+    return torch.no_grad()(torch.autocast(device.type, enabled=False)(run)) if theirs else run
+
+
+def _restride(x: Tensor, strides: Sequence[int]) -> Tensor:
+    """PyTorch lays out an op's result after its operands, and a later view may rely on that."""
+    for axis, stride in enumerate(strides):
+        if stride == 0:
+            x = x.narrow(axis, 0, 1)
+    order = sorted(range(x.dim()), key=strides.__getitem__, reverse=True)
+    return torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device).copy_(x)
+
+
+def _copy(x: Tensor) -> Tensor:
+    return x.clone(memory_format=torch.contiguous_format) if x.layout == torch.strided else x
