@@ -1,7 +1,14 @@
 cmake_minimum_required(VERSION 3.25)
 
+list(APPEND CMAKE_MODULE_PATH ${CMAKE_CURRENT_SOURCE_DIR}/cmake)
+include(Missing)
+
 # The default toolchain. CC and CXX override it.
 if(NOT DEFINED ENV{CXX} AND NOT CMAKE_CXX_COMPILER)
+  find_program(PKB_CLANG clang++-22)
+  if(NOT PKB_CLANG)
+    pkb_missing("clang++-22" "set CC and CXX to another Clang")
+  endif()
   set(CMAKE_C_COMPILER clang-22)
   set(CMAKE_CXX_COMPILER clang++-22)
 endif()
@@ -17,6 +24,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
+option(BUILD_TESTING "Build the tests, which need GoogleTest" ON)
+
 # Without a build type: light optimisation, assertions, no debug information.
 # The time of a compile is spent in LLVM, which comes optimised.
 if(NOT CMAKE_BUILD_TYPE)
@@ -26,17 +35,20 @@ add_compile_options(-Wall -Wextra -Wno-unused-parameter
                     -Wno-missing-field-initializers)
 add_link_options(-fuse-ld=lld)
 
-list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Ccache)
-include(CudaToolkit)
 include(StaticMLIR)
+include(CudaToolkit)
 include(AddPkb)
 include(CompilerLibrary)
 
-enable_testing()
 add_subdirectory(runtime)
 add_subdirectory(dialects)
 add_subdirectory(include)
 add_subdirectory(lib)
 add_subdirectory(tools)
-add_subdirectory(test)
+include(Package)
+
+if(BUILD_TESTING)
+  enable_testing()
+  add_subdirectory(test)
+endif()

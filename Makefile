@@ -5,7 +5,7 @@
 export MLIR_DIR
 PYTHON := .venv/bin/python
 
-.PHONY: build dependencies demo test lint docs bundle clean
+.PHONY: build dependencies demo test lint docs bundle wheel clean
 
 build: dependencies
 	@test -f build/build.ninja -a -z "$$MLIR_DIR" || cmake -G Ninja -B build \
@@ -31,5 +31,8 @@ docs: build
 bundle: build
 	tools/scripts/bundle
 
+wheel: dependencies
+	$(PYTHON) -m pip wheel --no-deps --wheel-dir dist .
+
 clean:
-	rm -rf build
+	rm -rf build build-wheel dist

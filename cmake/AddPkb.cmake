@@ -57,11 +57,22 @@ function(pkb_dialect name dialect)
                -gen-dialect-doc -dialect=${dialect})
 endfunction()
 
+# pkb_run_path(<target> <path>)
+# The build folder is laid out as an installation is, so one run path serves both.
+function(pkb_run_path target path)
+  set_target_properties(${target} PROPERTIES
+    INSTALL_RPATH ${path}
+    INSTALL_RPATH_USE_LINK_PATH ON
+    BUILD_WITH_INSTALL_RPATH ON)
+endfunction()
+
 # pkb_tool(<name>)
-# Builds <name>.cpp, a main that calls into the compiler library.
+# Builds and installs <name>.cpp, a main that calls into the compiler library.
 function(pkb_tool name)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE pkb-compiler)
+  pkb_run_path(${name} $ORIGIN/../lib)
+  install(TARGETS ${name} EXPORT pkb RUNTIME DESTINATION bin)
 endfunction()
 
 # Adds every subfolder that has a CMakeLists.txt.

@@ -5,8 +5,9 @@ add_library(pkb-compiler SHARED)
 set_target_properties(pkb-compiler PROPERTIES
   CXX_VISIBILITY_PRESET hidden
   VISIBILITY_INLINES_HIDDEN ON
-  BUILD_RPATH $ORIGIN # A bundle puts the libraries that LLVM needs there.
   LINK_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/exports.map)
+pkb_run_path(pkb-compiler $ORIGIN)
+install(TARGETS pkb-compiler LIBRARY DESTINATION lib)
 target_include_directories(pkb-compiler
   PUBLIC ${PROJECT_SOURCE_DIR}/include
   PRIVATE ${PROJECT_SOURCE_DIR}/dialects)

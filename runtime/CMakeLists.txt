@@ -25,7 +25,7 @@ set_target_properties(pkb_artifact PROPERTIES
 
 # Only the driver's header is needed: CUDA and NCCL are opened at run time.
 find_path(PKB_CUDA_INCLUDE cuda.h REQUIRED
-  HINTS ${PKB_CUDA_HOME} ENV CUDA_HOME
+  HINTS ENV CUDA_HOME
   PATHS /usr/local/cuda
   PATH_SUFFIXES include)
 find_package(Threads REQUIRED)
@@ -45,7 +45,7 @@ add_library(pkb_runtime SHARED
   src/Rendezvous.cpp
   src/Resources.cpp
   src/Watchdog.cpp)
-target_include_directories(pkb_runtime PUBLIC include)
+target_include_directories(pkb_runtime PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_include_directories(pkb_runtime SYSTEM PRIVATE ${PKB_CUDA_INCLUDE})
 target_link_libraries(pkb_runtime PRIVATE pkb_artifact Threads::Threads ${CMAKE_DL_LIBS})
 # A thread that missed its deadline may outlive dlclose, hence nodelete.
@@ -54,4 +54,8 @@ target_link_options(pkb_runtime PRIVATE LINKER:--version-script=${exports} LINKE
 set_target_properties(pkb_runtime PROPERTIES
   CXX_VISIBILITY_PRESET hidden
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib
-  LINK_DEPENDS ${exports})
+  LINK_DEPENDS ${exports}
+  EXPORT_NAME runtime)
+
+install(TARGETS pkb_runtime EXPORT pkb LIBRARY DESTINATION lib INCLUDES DESTINATION include)
+install(FILES include/pkb/runtime.h DESTINATION include/pkb)

@@ -17,8 +17,8 @@ namespace mlir::pkb {
 
 /// The two files of NVIDIA's toolkit that a compile needs.
 struct CudaToolkit {
-  /// Looks in CUDA_HOME, in the toolkit that pkb was built with, and in
-  /// /usr/local/cuda.
+  /// Looks in CUDA_HOME, in NVIDIA's Python packages, in the system's toolkit
+  /// and in Triton's package, in that order.
   static llvm::Expected<CudaToolkit> find();
 
   std::string ptxas;

@@ -11,34 +11,85 @@
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
 
+#include <dlfcn.h>
+
 using namespace mlir;
 using namespace mlir::pkb;
 namespace fs = llvm::sys::fs;
-
-llvm::Expected<CudaToolkit> CudaToolkit::find() {
-  SmallVector<std::string> homes;
-  if (auto home = llvm::sys::Process::GetEnv("CUDA_HOME"))
-    homes.push_back(*home);
-  for (const char *home : {kConfiguredCudaHome, "/usr/local/cuda"})
-    if (!llvm::is_contained(homes, home))
-      homes.push_back(home);
-
-  for (const std::string &home : homes) {
-    CudaToolkit toolkit{home + "/bin/ptxas",
-                        home + "/nvvm/libdevice/libdevice.10.bc"};
-    if (fs::can_execute(toolkit.ptxas) && fs::exists(toolkit.libdevice))
-      return toolkit;
-  }
-  return llvm::createStringError("found no bin/ptxas and nvvm/libdevice in " +
-                                 llvm::join(homes, " or ") +
-                                 "; set CUDA_HOME to a CUDA toolkit");
-}
 
 static llvm::Expected<std::string> readFile(StringRef path) {
   auto buffer = llvm::MemoryBuffer::getFile(path);
   if (!buffer)
     return llvm::createFileError(path, buffer.getError());
   return (*buffer)->getBuffer().str();
+}
+
+/// The folder of Python packages that pkb is one of, or the one that the build
+/// named. Empty if there is neither.
+static std::string findPythonPackages() {
+  Dl_info library;
+  SmallString<128> path;
+  if (dladdr(reinterpret_cast<void *>(&findPythonPackages), &library) &&
+      !fs::real_path(library.dli_fname, path)) {
+    StringRef folder = llvm::sys::path::parent_path(path);
+    if (folder.consume_back("/pkb/_native/lib"))
+      return folder.str();
+  }
+  return kConfiguredPythonPackages;
+}
+
+/// The toolkit whose ptxas is on the PATH, or else empty.
+static std::string findHomeOnPath() {
+  llvm::ErrorOr<std::string> ptxas = llvm::sys::findProgramByName("ptxas");
+  SmallString<128> path;
+  if (!ptxas || fs::real_path(*ptxas, path))
+    return "";
+  return llvm::sys::path::parent_path(llvm::sys::path::parent_path(path)).str();
+}
+
+/// Whether the toolkit's header says that its ptxas cannot read our PTX.
+static bool isTooOld(const std::string &home) {
+  constexpr unsigned kOldestVersion = 12080;
+  auto header = llvm::MemoryBuffer::getFile(home + "/include/cuda.h");
+  if (!header)
+    return false;
+  StringRef text = (*header)->getBuffer().split("#define CUDA_VERSION ").second;
+  unsigned version = 0;
+  return !text.consumeInteger(10, version) && version < kOldestVersion;
+}
+
+llvm::Expected<CudaToolkit> CudaToolkit::find() {
+  std::string packages = findPythonPackages();
+  auto inPackages = [&](const char *folder) {
+    return packages.empty() ? "" : packages + folder;
+  };
+  // PyTorch's builds for CUDA bring Triton, and so the last of these.
+  const std::string homes[] = {
+      llvm::sys::Process::GetEnv("CUDA_HOME").value_or(""),
+      inPackages("/nvidia/cu13"),
+      kConfiguredCudaHome,
+      "/usr/local/cuda",
+      findHomeOnPath(),
+      inPackages("/triton/backends/nvidia")};
+
+  SmallVector<std::string> searched;
+  for (const std::string &home : homes) {
+    if (home.empty() || llvm::is_contained(searched, home))
+      continue;
+    searched.push_back(home);
+    for (const char *folder : {"/nvvm/libdevice", "/lib"}) {
+      CudaToolkit toolkit{home + "/bin/ptxas",
+                          home + folder + "/libdevice.10.bc"};
+      if (fs::can_execute(toolkit.ptxas) && fs::exists(toolkit.libdevice) &&
+          !isTooOld(home))
+        return toolkit;
+    }
+  }
+  return llvm::createStringError(
+      "found no ptxas and libdevice of CUDA 12.8 or newer in " +
+      llvm::join(searched, " or ") +
+      "; set CUDA_HOME to a CUDA toolkit, or install the Python packages "
+      "nvidia-cuda-nvcc and nvidia-nvvm beside pkb");
 }
 
 /// ptxas files under "info" the C75xx notes, which say that it serialised the

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pkb
+
 # The folder that `pkb` is imported from, and the checkout or bundle that holds it.
 PACKAGE_PARENT = Path(__file__).resolve().parents[1]
 ROOT = PACKAGE_PARENT.parent
@@ -28,7 +30,11 @@ class Artifact:
 
 
 def bin_dir() -> Path:
-    return Path(os.environ.get("PKB_BIN_DIR", ROOT / "build" / "bin")).resolve()
+    """The tools that pip installed with the package, or else those of the checkout or bundle."""
+    # An editable installation spreads the package over two folders.
+    installed = (Path(folder, "_native", "bin") for folder in pkb.__path__)
+    default = next(filter(Path.is_dir, installed), ROOT / "build" / "bin")
+    return Path(os.environ.get("PKB_BIN_DIR", default)).resolve()
 
 
 def lib_dir() -> Path:
