@@ -6,7 +6,9 @@ Each decision is a function of what all ranks have gathered, so that all take th
 import hashlib
 import weakref
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from itertools import chain
+from typing import Any
 
 import torch
 from torch import fx
@@ -27,38 +29,66 @@ _loaded: weakref.WeakKeyDictionary[Team, dict[tuple[str, str], Executable]] = (
 
 def build(team: Team, graph: fx.GraphModule | Unsupported, device: torch.device) -> Program:
     """All members call this, each with its graph or the reason why it has none."""
+    eager = Program(_digest(["eager"]), "eager", None, len(team.ranks))
     try:
-        return _build(team, graph, device)
+        cutter, views = _introduce(team, graph, device)
+    except Unsupported as reason:
+        return replace(eager, complaint=str(reason))
+
+    if not any(view["calls"] for view in views):
+        eager = replace(eager, communicates=False)
+        team, views = Team.of((team.ranks[team.place],)), [views[team.place]]
+    try:
+        modules, stages, compiles = _compile(team, cutter, views, device)
     except (Unsupported, CompileError) as reason:
-        return Program(_digest(["eager"]), "eager", str(reason), len(team.ranks))
+        return replace(eager, complaint=str(reason))
+    complaint = _find_complaint(team, [view["fallbacks"] for view in views])
+    return replace(
+        eager,
+        id=_digest([device.type, *modules]),
+        status="partial" if complaint else "whole",
+        complaint=complaint,
+        compiles=compiles,
+        modules=[module for module in modules if module],
+        stages=stages,
+        run=connect(cutter.graph, stages, device),
+    )
 
 
-def _build(team: Team, graph: fx.GraphModule | Unsupported, device: torch.device) -> Program:
+def _introduce(
+    team: Team, graph: fx.GraphModule | Unsupported, device: torch.device
+) -> tuple[Cutter, list[Any]]:
+    """Gathers each rank's collectives and fallback ops. If one rank has no graph, none uses its."""
+    view: dict[str, Any] = {"device": device.type, "refusals": []}
     try:
         if isinstance(graph, Unsupported):
             raise graph
         cutter = Cutter(graph.graph, device)
-        calls = [asdict(Call.of(node)) for node in cutter.collectives]
+        view["calls"] = [asdict(Call.of(node)) for node in cutter.collectives]
+        view["fallbacks"] = [*map(str, cutter.fallbacks.values())]
     except Unsupported as reason:
-        team.gather({"refusal": str(reason)})
-        raise
-    fallbacks = [*map(str, cutter.fallbacks.values())]
-    views = team.gather({"device": device.type, "calls": calls, "fallbacks": fallbacks})
-    for rank, view in zip(team.ranks, views, strict=True):
-        if "refusal" in view:
-            raise Unsupported(f"{view['refusal']} (on rank {rank})")
+        view["refusals"].append(str(reason))
+    views = team.gather(view)
+    if refusal := _find_complaint(team, [view["refusals"] for view in views]):
+        raise Unsupported(refusal)
+    return cutter, views
 
-    world_size, rank = len(team.ranks), team.ranks[team.place]
-    communicates = any(view["calls"] for view in views)
-    if not communicates:
-        team, views = Team.of((rank,)), [views[team.place]]
-    for other, view in zip(team.ranks, views, strict=True):
-        if view["device"] != device.type:
-            raise Error(f"rank {rank} has {device.type} tensors, but rank {other} {view['device']}")
-        fallbacks += [
-            f"{text} (on rank {other})" for text in view["fallbacks"] if not cutter.fallbacks
-        ]
 
+def _find_complaint(team: Team, complaints: Sequence[Sequence[str]]) -> str | None:
+    """Returns this rank's first, or else another's."""
+    others = (
+        f"{own[0]} (on rank {r})" for r, own in zip(team.ranks, complaints, strict=True) if own
+    )
+    return next(chain(complaints[team.place], others), None)
+
+
+def _compile(
+    team: Team, cutter: Cutter, views: Sequence[Any], device: torch.device
+) -> tuple[list[str], list[Stage], int]:
+    """Returns each stage's module, the stages, and how many modules were in no cache."""
+    if len({view["device"] for view in views}) > 1:
+        sides = (f"rank {r} on {view['device']}" for r, view in zip(team.ranks, views, strict=True))
+        raise Error(f"the ranks have their tensors on different devices: {', '.join(sides)}")
     meetings = match([[Call(**call) for call in view["calls"]] for view in views], team.ranks)
     cuts = _cut(team, cutter, meetings, sum(len(view["fallbacks"]) for view in views))
     modules = _write(team, [segment for _, segment in cuts], meetings)
@@ -69,17 +99,7 @@ def _build(team: Team, graph: fx.GraphModule | Unsupported, device: torch.device
             loaded[module, device.type] = load(team, module, device)
             compiles += loaded[module, device.type].compiled
         stages.append(Stage(theirs, segment, loaded.get((module, device.type))))
-    return Program(
-        id=_digest([device.type, *modules]),
-        status="partial" if fallbacks else "whole",
-        complaint=fallbacks[0] if fallbacks else None,
-        world_size=world_size,
-        communicates=communicates,
-        compiles=compiles,
-        modules=[module for module in modules if module],
-        stages=stages,
-        run=connect(graph.graph, stages, device),
-    )
+    return modules, stages, compiles
 
 
 def _cut(

@@ -113,11 +113,10 @@ def connect(
 
 def _restride(x: Tensor, strides: Sequence[int]) -> Tensor:
     """PyTorch lays out an op's result after its operands, and a later view may rely on that."""
-    for axis, stride in enumerate(strides):
-        if stride == 0:
-            x = x.narrow(axis, 0, 1)
+    once = x[tuple(slice(None if stride else 1) for stride in strides)]
     order = sorted(range(x.dim()), key=strides.__getitem__, reverse=True)
-    return torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device).copy_(x)
+    laid_out = torch.empty_permuted(once.shape, order, dtype=x.dtype, device=x.device)
+    return laid_out.copy_(once).expand(x.shape)
 
 
 def _copy(x: Tensor) -> Tensor:

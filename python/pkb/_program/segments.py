@@ -35,7 +35,10 @@ class Segment:
     def of(nodes: Sequence[fx.Node]) -> "Segment":
         inside = set(nodes)
         outside = {x: None for node in nodes for x in node.all_input_nodes if x not in inside}
-        segment = Segment(list(nodes), results=[n for n in nodes if not inside >= n.users.keys()])
+        segment = Segment(list(nodes))
+        for node in nodes:
+            if not all(user in inside or is_blank(user) for user in node.users):
+                segment.results.append(node)
         for node in outside:
             value = node.meta["val"]
             if not isinstance(value, Tensor):
@@ -86,6 +89,7 @@ class Cutter:
     """Knows which ops of a graph we lack, and why."""
 
     def __init__(self, graph: fx.Graph, device: torch.device) -> None:
+        self.graph = graph
         self._nodes = [n for n in graph.nodes if n.op == "call_function" and not is_blank(n)]
         self.collectives = [node for node in self._nodes if is_collective(node)]
         self.fallbacks: dict[fx.Node, Unsupported] = {}
@@ -95,7 +99,8 @@ class Cutter:
                     _check(node, device)
             except Unsupported as reason:
                 reason.line = node.meta.get("line")
-                if is_collective(node):
+                # as_strided may reach past its operand, into storage that we never make.
+                if is_collective(node) or "as_strided" in str(node.target):
                     raise
                 self.fallbacks[node] = reason
 
