@@ -1,10 +1,9 @@
-"""Writes the text of a graph op by op, for the tests and the benchmarks.
+"""Writes the text of a graph op by op.
 
 Each method adds one op, with the constants that it needs, and works out the result's type.
 Nothing is verified here, so tests can also write graphs that must be refused.
 """
 
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,6 +29,7 @@ _COMBINERS = {
     "min": ("minimumf", "minsi", "andi"),
 }
 _MANTISSA_BITS = {"f64": 52, "f32": 23, "bf16": 7, "f16": 10, "f8E5M2": 2}
+_PLAIN_BYTES = frozenset(range(ord(" "), ord("~") + 1)) - set(b'"\\')
 
 
 def is_float(dtype: str) -> bool:
@@ -67,6 +67,8 @@ class Graph:
         self.arguments: dict[str, Value] = {}
         self.results: dict[str, Value] = {}
         self.replicated: set[str] = set()
+        # The location of the ops that follow, as "file.py:12".
+        self.line: str | None = None
         self._lines: list[str] = []
         self._numbers = count()
 
@@ -77,9 +79,7 @@ class Graph:
         """Returns the lines of the `func.func`."""
 
         def named(name: str, value: Value, replicated: bool = False) -> str:
-            return (
-                f"{value.type} {{pkb.name = {json.dumps(name)}{', pkb.replicated' * replicated}}}"
-            )
+            return f"{value.type} {{pkb.name = {_quoted(name)}{', pkb.replicated' * replicated}}}"
 
         separator = ",\n      "
         arguments = separator.join(
@@ -118,8 +118,11 @@ class Graph:
 
     def _add_several(self, text: str, *types: tuple[Shape | None, str]) -> list[Value]:
         values = [Value(f"%{next(self._numbers)}", shape, dtype) for shape, dtype in types]
-        self._lines.append(f"{_names(values)} = {text}")
+        self._write(f"{_names(values)} = {text}")
         return values
+
+    def _write(self, text: str) -> None:
+        self._lines.append(f"{text} loc({_location(self.line)})" if self.line else text)
 
     # Collectives. `by` is "sum", "mean", "product", "min" or "max", and `root` a place in a group.
 
@@ -174,13 +177,13 @@ class Graph:
         return self.op(f"pkb.permute {x} pairs {_table(pairs)} :", x.shape, x.dtype)
 
     def send_to(self, x: Value, pairs: Pairs) -> None:
-        self._lines.append(f"pkb.send_to {x} pairs {_table(pairs)} : {x.type}")
+        self._write(f"pkb.send_to {x} pairs {_table(pairs)} : {x.type}")
 
     def receive_from(self, shape: Sequence[int], dtype: str, pairs: Pairs) -> Value:
         return self.op(f"pkb.receive_from pairs {_table(pairs)} :", tuple(shape), dtype)
 
     def barrier(self, groups: Groups = None) -> None:
-        self._lines.append(f"pkb.barrier{_spell(groups)}")
+        self._write(f"pkb.barrier{_spell(groups)}")
 
     def _joined(self, shape: Shape, axis: int, groups: Groups) -> Shape:
         return resized(shape, axis, shape[axis] * (len(groups[0]) if groups else self.world))
@@ -421,11 +424,16 @@ class Module:
         self.world = functions[0].world
 
     def __str__(self) -> str:
-        body = "".join(f"  {line}\n" for g in self.functions for line in g.function())
-        return f"module attributes {{pkb.world_size = {self.world} : i32}} {{\n{body}}}\n"
+        return module_text(self.world, [g.function() for g in self.functions])
 
     def function_of(self, rank: int) -> Graph:
         return next(g for g in self.functions if g.ranks is None or rank in g.ranks)
+
+
+def module_text(world: int, functions: Sequence[Sequence[str]]) -> str:
+    """Each function is given as the lines that `Graph.function` returns."""
+    body = "".join(f"  {line}\n" for lines in functions for line in lines)
+    return f"module attributes {{pkb.world_size = {world} : i32}} {{\n{body}}}\n"
 
 
 def share(size: int, ranks: int) -> int:
@@ -440,6 +448,17 @@ def resized(shape: Shape, axis: int, size: int) -> Shape:
 
 def _type(shape: Shape | None, dtype: str) -> str:
     return dtype if shape is None else f"tensor<{'x'.join([*map(str, shape), dtype])}>"
+
+
+def _quoted(text: str) -> str:
+    """An MLIR string, whose escapes are of bytes."""
+    data = text.encode(errors="backslashreplace")
+    return '"' + "".join(chr(c) if c in _PLAIN_BYTES else f"\\{c:02X}" for c in data) + '"'
+
+
+def _location(line: str) -> str:
+    path, _, number = line.rpartition(":")
+    return f"{_quoted(path)}:{int(number)}:0" if number.isdecimal() else _quoted(line)
 
 
 def _names(values: Sequence[Value]) -> str:
@@ -468,7 +487,7 @@ def _ins_and_outs(x: Value, init: Value) -> str:
 
 def _norm_clauses(weight: Value | None, bias: Value | None, epsilon: float, axes: int) -> str:
     affine = (f" weight {weight}" if weight else "") + (f" bias {bias}" if bias else "")
-    return f"{affine} epsilon {epsilon:e}" + (f" axes {axes}" if axes != 1 else "")
+    return f"{affine} epsilon {epsilon:.8e}" + (f" axes {axes}" if axes != 1 else "")
 
 
 def _identity(by: str, dtype: str) -> float:

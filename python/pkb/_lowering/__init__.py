@@ -1,0 +1,23 @@
+"""Writes ATen ops as graph ops, with the meaning that they have in eager PyTorch.
+
+`lower` handles one node. An op that has no rule here is either in `DECOMPOSITIONS`, so that tracing
+replaces it with ops that have, or is left whole for PyTorch to run.
+"""
+
+# Importing a module registers its rules.
+from pkb._lowering import (  # noqa: F401
+    arithmetic,
+    factories,
+    functions,
+    indexing,
+    layouts,
+    norms,
+    products,
+    reductions,
+    registry,
+)
+from pkb._lowering.decompositions import DECOMPOSITIONS
+from pkb._lowering.dtypes import element_type
+from pkb._lowering.registry import Number, lower
+
+__all__ = ["DECOMPOSITIONS", "Number", "element_type", "lower", "registry"]
