@@ -10,7 +10,11 @@ namespace mlir::pkb {
 /// Prints the JSON of --report, which docs/tools.md describes.
 void printReport(const TileModule &tile, raw_ostream &os);
 
-/// Prints the same facts for people, as --explain does.
+/// Prints JSON for the Python package: that report, and the kernels, arguments
+/// and results of each rank of `graph`, which `tile` was lowered from.
+void printManifest(ModuleOp graph, const TileModule &tile, raw_ostream &os);
+
+/// Prints the facts of the report for people, as --explain does.
 void printExplanation(const TileModule &tile, raw_ostream &os);
 
 } // namespace mlir::pkb

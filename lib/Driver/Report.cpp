@@ -2,6 +2,7 @@
 
 #include "pkb/Report.h"
 
+#include "Describe.h"
 #include "Tile/TileOps.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -28,12 +29,12 @@ static SmallVector<Collective> getCollectives(tile::ProgramOp program) {
   return collectives;
 }
 
-/// Counts the launches of each kernel in rank 0's call, in the order of first
-/// use.
+/// Counts the launches of each kernel in the call of `rank`, in the order of
+/// first use.
 static llvm::MapVector<tile::KernelOp, int64_t>
-countLaunches(tile::ProgramOp program) {
+countLaunches(tile::ProgramOp program, int64_t rank) {
   llvm::MapVector<tile::KernelOp, int64_t> launches;
-  for (auto launch : program.getPlan(0).getOps<tile::LaunchOp>())
+  for (auto launch : program.getPlan(rank).getOps<tile::LaunchOp>())
     ++launches[tile::lookupMember<tile::KernelOp>(launch,
                                                   launch.getKernelAttr())];
   return launches;
@@ -44,9 +45,8 @@ static std::string toUnicode(StringRef text) {
   return llvm::json::isUTF8(text) ? text.str() : llvm::json::fixUTF8(text);
 }
 
-void mlir::pkb::printReport(const TileModule &tile, raw_ostream &os) {
-  tile::ProgramOp program = tile.getProgram();
-  llvm::json::OStream json(os, /*IndentSize=*/2);
+static void printKernels(tile::ProgramOp program, int64_t rank,
+                         llvm::json::OStream &json) {
   auto printKernel = [&](tile::KernelOp kernel) {
     json.attribute("name", toUnicode(kernel.getSymName()));
     json.attributeArray("ops", [&] {
@@ -54,6 +54,15 @@ void mlir::pkb::printReport(const TileModule &tile, raw_ostream &os) {
         json.value(toUnicode(op));
     });
   };
+  json.attributeArray("kernels", [&] {
+    for (auto [kernel, launches] : countLaunches(program, rank))
+      json.object([&] { printKernel(kernel); });
+  });
+}
+
+void mlir::pkb::printReport(const TileModule &tile, raw_ostream &os) {
+  tile::ProgramOp program = tile.getProgram();
+  llvm::json::OStream json(os, /*IndentSize=*/2);
   auto printCollective = [&](const Collective &collective) {
     json.attribute("kind", toUnicode(collective.kind));
     json.attribute("transport", stringifyTransport(program.getTransport()));
@@ -67,10 +76,7 @@ void mlir::pkb::printReport(const TileModule &tile, raw_ostream &os) {
     json.attribute("status", "whole");
     json.attribute("world_size", program.getWorldSize());
     json.attribute("compiles", 1);
-    json.attributeArray("kernels", [&] {
-      for (auto [kernel, launches] : countLaunches(program))
-        json.object([&] { printKernel(kernel); });
-    });
+    printKernels(program, /*rank=*/0, json);
     json.attributeArray("collectives", [&] {
       for (const Collective &collective : getCollectives(program))
         json.object([&] { printCollective(collective); });
@@ -80,6 +86,38 @@ void mlir::pkb::printReport(const TileModule &tile, raw_ostream &os) {
     json.attribute("workspace_bytes", program.getWorkspaceBytes());
   });
   os << "\n";
+}
+
+void mlir::pkb::printManifest(ModuleOp graph, const TileModule &tile,
+                              raw_ostream &os) {
+  namespace artifact = ::pkb::artifact;
+  artifact::ProgramT program = describeProgram(graph, CompileOptions());
+  llvm::json::OStream json(os);
+  auto printTensors = [&](StringRef key, const auto &tensors, uint32_t rank) {
+    llvm::json::Array types;
+    for (const auto &tensor : tensors)
+      if (artifact::isOnRank(*tensor, rank))
+        types.push_back(
+            llvm::json::Object{{"name", toUnicode(tensor->name)},
+                               {"dtype", artifact::getName(tensor->dtype)},
+                               {"shape", llvm::json::Array(tensor->shape)}});
+    json.attribute(key, std::move(types));
+  };
+  auto printRank = [&](uint32_t rank) {
+    printKernels(tile.getProgram(), rank, json);
+    printTensors("arguments", program.arguments, rank);
+    printTensors("results", program.results, rank);
+  };
+
+  json.object([&] {
+    json.attributeBegin("report");
+    json.rawValue([&](raw_ostream &raw) { printReport(tile, raw); });
+    json.attributeEnd();
+    json.attributeArray("ranks", [&] {
+      for (uint32_t rank : llvm::seq(program.world_size))
+        json.object([&] { printRank(rank); });
+    });
+  });
 }
 
 static std::string formatCount(int64_t count, StringRef noun) {
@@ -96,7 +134,7 @@ static std::string formatBytes(int64_t bytes) {
 
 void mlir::pkb::printExplanation(const TileModule &tile, raw_ostream &os) {
   tile::ProgramOp program = tile.getProgram();
-  auto kernels = countLaunches(program);
+  auto kernels = countLaunches(program, /*rank=*/0);
   os << program.getSymName() << ": " << formatCount(kernels.size(), "kernel")
      << " on " << formatCount(program.getWorldSize(), "rank") << ", "
      << stringifyTransport(program.getTransport()) << " transport\n";

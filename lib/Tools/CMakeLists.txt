@@ -5,6 +5,7 @@ pkb_sources(
 
   LINK
   MLIRArithDialect
+  MLIRBytecodeWriter
   MLIRFuncDialect
   MLIRLinalgDialect
   MLIRMathDialect

@@ -4,6 +4,7 @@
 #include "pkb/Report.h"
 #include "pkb/Tools.h"
 
+#include "mlir/Bytecode/BytecodeWriter.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/InitLLVM.h"
@@ -39,6 +40,12 @@ struct Flags {
                               cl::desc("Write what --explain says as JSON"),
                               cl::value_desc("file"), cl::cat(category)};
   CompileFlags compile{category};
+
+  // Private to the Python package, and free to change with it.
+  cl::opt<bool> forSimulator{"for-simulator", cl::ReallyHidden,
+                             cl::desc("Write the tile level, as bytecode")};
+  cl::opt<std::string> manifest{"manifest", cl::ReallyHidden,
+                                cl::desc("Describe each rank's call as JSON")};
 };
 
 struct Output {
@@ -103,6 +110,32 @@ static llvm::Error writeAll(ArrayRef<Output> outputs) {
                : llvm::Error::success();
 }
 
+/// Sets `contents` to the output that `flags` ask for, and returns the tile
+/// level that reports describe.
+static FailureOr<TileModule> compileInto(std::string &contents, ModuleOp graph,
+                                         CompileOptions options,
+                                         const Flags &flags) {
+  ArtifactTransport preferred = options.getTransports(graph).front();
+  if (flags.forSimulator) {
+    FailureOr<TileModule> tile = lowerToTile(graph, options, preferred);
+    llvm::raw_string_ostream os(contents);
+    if (failed(tile) || failed(writeBytecodeToFile(*tile->module, os)))
+      return failure();
+    return tile;
+  }
+
+  if (flags.emit == Emit::Ptx)
+    options.transport = preferred;
+  FailureOr<Compilation> compiled = compile(graph, options);
+  if (failed(compiled))
+    return failure();
+  if (flags.emit == Emit::Ptx)
+    contents = compiled->program.variants.front()->ptx;
+  else
+    contents = llvm::toStringRef(::pkb::artifact::serialize(compiled->program));
+  return std::move(compiled->tile);
+}
+
 static LogicalResult run(const Flags &flags, ToolContext &context) {
   FailureOr<CompileOptions> options = flags.compile.getOptions(context);
   FailureOr<std::string> path = getOutputPath(flags, context);
@@ -114,22 +147,20 @@ static LogicalResult run(const Flags &flags, ToolContext &context) {
   if (!graph)
     return failure();
 
-  if (flags.emit == Emit::Ptx)
-    options->transport = options->getTransports(*graph).front();
-  FailureOr<Compilation> compiled = compile(*graph, *options);
-  if (failed(compiled))
+  SmallVector<Output, 3> outputs{{*path}};
+  FailureOr<TileModule> tile =
+      compileInto(outputs.back().contents, *graph, *options, flags);
+  if (failed(tile))
     return failure();
-
-  SmallVector<Output, 2> outputs{{*path}};
-  if (flags.emit == Emit::Ptx)
-    outputs.back().contents = compiled->program.variants.front()->ptx;
-  else
-    outputs.back().contents =
-        llvm::toStringRef(::pkb::artifact::serialize(compiled->program));
   if (!flags.report.empty()) {
     outputs.push_back({flags.report});
     llvm::raw_string_ostream os(outputs.back().contents);
-    printReport(compiled->tile, os);
+    printReport(*tile, os);
+  }
+  if (!flags.manifest.empty()) {
+    outputs.push_back({flags.manifest});
+    llvm::raw_string_ostream os(outputs.back().contents);
+    printManifest(*graph, *tile, os);
   }
   if (llvm::Error error = writeAll(outputs))
     return context.emitError()
@@ -137,8 +168,7 @@ static LogicalResult run(const Flags &flags, ToolContext &context) {
 
   if (flags.explain) {
     bool stdoutIsTaken = *path == "-" || flags.report == "-";
-    printExplanation(compiled->tile,
-                     stdoutIsTaken ? llvm::errs() : llvm::outs());
+    printExplanation(*tile, stdoutIsTaken ? llvm::errs() : llvm::outs());
   }
   return success();
 }
