@@ -37,7 +37,7 @@ static Driver openDriver() {
   // Streams that share a hardware queue run in turn, and ranks in one process
   // would then wait for each other until the deadline. A launched process
   // holds one rank, and MPS has too few queues to give each process this many.
-  if (!Launcher::fromEnvironment())
+  if (!Launcher::guess())
     setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*overwrite=*/0);
 
   Library library("libcuda.so.1", "CUDA driver");

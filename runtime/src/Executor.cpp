@@ -328,18 +328,16 @@ void Executor::call(std::span<const void *const> argumentPointers,
     // Programs share the workspace, so calls run in the order that they were
     // made, whatever their streams. A graph cannot depend on work outside it.
     bool isOrdered = capture == CU_STREAM_CAPTURE_STATUS_NONE;
-    if (isOrdered && stream != rank.lastStream)
-      PKB_CUDA(cuStreamWaitEvent, stream, rank.lastCall, 0);
+    if (isOrdered)
+      rank.beginCall(stream);
     arguments.stage(stream);
     results.stage(stream);
     setParameters();
     enqueuePlan(stream);
     results.unstage(stream);
     arguments.unstage(stream);
-    if (isOrdered) {
-      PKB_CUDA(cuEventRecord, rank.lastCall, stream);
-      rank.lastStream = stream;
-    }
+    if (isOrdered)
+      rank.endCall();
   } catch (const std::exception &error) {
     if (!group.faults.hasFailed())
       group.faults.record(concat("a call of program '", program.name,

@@ -8,6 +8,8 @@
 
 #include "Error.h"
 
+#include <algorithm>
+
 namespace pkb::runtime {
 
 std::string describeWait(const std::string &peers, const std::string &op,
@@ -70,7 +72,18 @@ static std::string describeAbort(const FaultSource &source, uint32_t word) {
                                                  abi::getAbortSender(word)));
 }
 
+static bool isSound(const FaultSource &source) {
+  return source.fault->check == 0 && source.fault->flag == 0 &&
+         getAbortWord(source) == 0;
+}
+
 std::string Faults::findCause() {
+  // Every call comes through here, for all programs of its group.
+  if (std::ranges::all_of(sources, isSound)) {
+    std::scoped_lock lock(mutex);
+    return recorded;
+  }
+
   // A rank with a bad index stops calling, so a timeout may follow from it. And
   // a rank's own record names the op, so it goes before a peer's word of it.
   for (const FaultSource &source : sources)

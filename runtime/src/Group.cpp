@@ -9,6 +9,7 @@
 #include "Error.h"
 #include "Rendezvous.h"
 
+#include <cstring>
 #include <fstream>
 #include <unistd.h>
 
@@ -18,6 +19,7 @@ namespace pkb::runtime {
 /// stands for a whole block.
 static constexpr size_t kSegmentBytes = size_t{2} << 20;
 static constexpr size_t kStateAlignment = 256;
+static constexpr size_t kMostSpareBytes = size_t{1} << 30;
 
 static size_t alignUp(size_t value, size_t alignment) {
   return (value + alignment - 1) / alignment * alignment;
@@ -66,13 +68,14 @@ std::shared_ptr<Group> Group::createLocal(int worldSize,
   return group;
 }
 
-std::shared_ptr<Group> Group::create(const pkb_unique_id *id, int rank,
-                                     int worldSize, int device,
+std::shared_ptr<Group> Group::create(const pkb_unique_id *id,
+                                     pkb_internal_all_gather hostGather,
+                                     int rank, int worldSize, int device,
                                      const GroupOptions &options) {
   checkWorldSize(worldSize);
   if (rank < 0 || rank >= worldSize)
     fail("there is no rank ", rank, " in a world of ", worldSize);
-  if (!id && worldSize > 1)
+  if (!id && !hostGather && worldSize > 1)
     fail("a world of ", worldSize, " ranks needs a unique id");
   if (int count = getDeviceCount(); device < 0 || device >= count)
     fail("there is no GPU ", device, ": this process sees ", count);
@@ -80,8 +83,9 @@ std::shared_ptr<Group> Group::create(const pkb_unique_id *id, int rank,
   auto group = std::make_shared<Group>(worldSize, options);
   group->hasPeerMemory = options.transport != PKB_TRANSPORT_NCCL;
   group->ranks.push_back(std::make_unique<Rank>(rank, device));
+  group->hostGather = hostGather;
   if (worldSize > 1)
-    group->join(*id);
+    group->join(id);
   group->abortWord = group->allocateState(sizeof(uint32_t));
   return group;
 }
@@ -100,25 +104,47 @@ Group::createFromEnvironment(const GroupOptions &options) {
       checkNccl(nccl.getUniqueId(&id), "set-up");
     rendezvous(*launcher, options.timeout, id);
   }
-  return create(&id, launcher->rank, launcher->worldSize, device, options);
+  return create(&id, nullptr, launcher->rank, launcher->worldSize, device,
+                options);
 }
 
-void Group::join(const pkb_unique_id &id) {
-  Rank &rank = *ranks.front();
-  imports = std::make_unique<Resources>(rank.context.handle);
-  communicate([&] {
-    communicator =
-        std::make_unique<Communicator>(id, rank, worldSize, options.timeout);
-  });
+void Group::join(const pkb_unique_id *id) {
+  imports = std::make_unique<Resources>(ranks.front()->context.handle);
+  if (!hostGather)
+    createCommunicator(*id);
   agree(kInSetUp, [&](Vote &own) {
     static constexpr std::array kNames = {"auto", "peer", "nccl"};
     own.value = (uint64_t{options.firstEpoch} << 32) | options.transport;
     own.setText(concat("transport ", kNames[options.transport],
                        " and first epoch ", options.firstEpoch));
   });
-  if (!hasPeerMemory)
-    return;
+  if (hasPeerMemory)
+    tryPeerMemory();
+  if (!hasPeerMemory && !communicator)
+    createCommunicator(shareUniqueId());
+}
 
+void Group::createCommunicator(const pkb_unique_id &id) {
+  communicate([&] {
+    communicator = std::make_unique<Communicator>(id, *ranks.front(), worldSize,
+                                                  options.timeout);
+  });
+}
+
+pkb_unique_id Group::shareUniqueId() {
+  pkb_unique_id id = {};
+  static_assert(sizeof(id) <= sizeof(Vote::text));
+  std::vector<Vote> votes = vote(kInSetUp, [&](Vote &own) {
+    const Nccl &nccl = getNccl();
+    if (findRank(0))
+      checkNccl(nccl.getUniqueId(&id), "set-up");
+    std::memcpy(own.text.data(), &id, sizeof(id));
+  });
+  std::memcpy(&id, votes.front().text.data(), sizeof(id));
+  return id;
+}
+
+void Group::tryPeerMemory() {
   // NCCL may have been told that ranks on one GPU are on separate hosts, so the
   // only way to know is to try. Each step fails on all ranks or on none.
   try {
@@ -164,11 +190,20 @@ void Group::communicate(const std::function<void()> &step) {
   }
 }
 
+std::vector<Vote> Group::gather(const Vote &own, const char *step) {
+  if (!hostGather)
+    return communicator->allGather(own, step);
+  std::vector<Vote> votes(worldSize);
+  if (!hostGather(&own, votes.data(), sizeof(own)))
+    fail("rank ", ranks.front()->index, " lost its peers ", step);
+  return votes;
+}
+
 std::vector<Vote> Group::vote(const char *step,
                               const std::function<void(Vote &)> &cast) {
   Vote own;
   std::string_view(step).copy(own.step.data(), own.step.size() - 1);
-  if (!communicator) {
+  if (!imports) {
     cast(own);
     return {own};
   }
@@ -181,7 +216,7 @@ std::vector<Vote> Group::vote(const char *step,
 
   std::vector<Vote> votes;
   communicate([&] {
-    votes = communicator->allGather(own, step);
+    votes = gather(own, step);
     for (int rank = 1; rank < worldSize; ++rank)
       if (votes[rank].step != votes[0].step)
         fail("the ranks are out of step: rank 0 waits ", votes[0].step.data(),
@@ -212,7 +247,7 @@ void Group::connect(const artifact::PlanT &plan) {
 
 Symmetric Group::allocate(size_t bytes, uint8_t fill, const char *step) {
   Symmetric memory(worldSize);
-  bool exchange = communicator && hasPeerMemory;
+  bool exchange = imports && hasPeerMemory;
   std::vector<Vote> votes = vote(step, [&](Vote &own) {
     for (const auto &rank : ranks) {
       memory[rank->index] = rank->allocate(rank->resources, bytes, fill);
@@ -239,7 +274,11 @@ Symmetric Group::allocate(size_t bytes, uint8_t fill, const char *step) {
 
 Symmetric Group::getWorkspace(size_t bytes) {
   if (workspace.empty() || bytes > workspaceBytes) {
-    bytes = alignUp(std::max<size_t>(bytes, 1), kSegmentBytes);
+    // Older programs keep their workspace, so a rising series of sizes must
+    // not get one for each.
+    size_t grown = std::min(workspaceBytes + (workspaceBytes / 2),
+                            bytes + kMostSpareBytes);
+    bytes = alignUp(std::max({bytes, grown, size_t{1}}), kSegmentBytes);
     // These bytes read as NaN, so that a read of what was never written shows.
     workspace = allocate(bytes, 0xFF, kInLoad);
     workspaceBytes = bytes;
@@ -341,6 +380,8 @@ bool Group::leave() noexcept {
   try {
     faults.check();
     imports->release();
+    if (hostGather)
+      return !hasPeerMemory;
     vote("while destroying the group", [](Vote &) {});
     return true;
   } catch (const std::exception &) {

@@ -10,6 +10,7 @@
 
 #include "Communicator.h"
 #include "Faults.h"
+#include "Internal.h"
 #include "Watchdog.h"
 
 #include <array>
@@ -48,8 +49,11 @@ class Group {
 public:
   static std::shared_ptr<Group> createLocal(int worldSize,
                                             const GroupOptions &options);
-  static std::shared_ptr<Group> create(const pkb_unique_id *id, int rank,
-                                       int worldSize, int device,
+  /// The ranks vote through `hostGather` if there is one, and else through the
+  /// NCCL communicator that `id` names.
+  static std::shared_ptr<Group> create(const pkb_unique_id *id,
+                                       pkb_internal_all_gather hostGather,
+                                       int rank, int worldSize, int device,
                                        const GroupOptions &options);
   static std::shared_ptr<Group>
   createFromEnvironment(const GroupOptions &options);
@@ -104,7 +108,16 @@ public:
   Symmetric abortWord;
 
 private:
-  void join(const pkb_unique_id &id);
+  void join(const pkb_unique_id *id);
+  void createCommunicator(const pkb_unique_id &id);
+
+  /// Clears `hasPeerMemory` unless all ranks can map each other's memory.
+  void tryPeerMemory();
+
+  /// Returns a new id on all ranks, or fails on all.
+  pkb_unique_id shareUniqueId();
+
+  std::vector<Vote> gather(const Vote &own, const char *step);
 
   /// Unmaps the peers' memory. Returns whether they have all done likewise, as
   /// they must have before this rank's is freed.
@@ -113,13 +126,15 @@ private:
   /// Allocates on every rank, and maps the peers' if there is peer memory.
   Symmetric allocate(size_t bytes, uint8_t fill, const char *step);
 
-  /// Runs a step that involves NCCL. If it fails, so does the group.
+  /// Runs a step that involves other processes. If it fails, so does the group.
   void communicate(const std::function<void()> &step);
 
   /// Runs on the watchdog's thread when a transfer misses its deadline.
   void stopTransfers(const Watchdog::Wait &wait);
 
-  /// Peers' memory mapped into this process. Null if there are no peers.
+  pkb_internal_all_gather hostGather = nullptr;
+  /// Peers' memory mapped into this process. Null if no other process has a
+  /// rank.
   std::unique_ptr<Resources> imports;
   std::unique_ptr<Watchdog> watchdog;
   /// Carries the watchdog's write of the abort word past the stuck streams.

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Error.h"
+#include "Internal.h"
 #include "Launcher.h"
 #include "Program.h"
 #include "pkb/runtime.h"
@@ -121,7 +122,8 @@ pkb_status *pkb_group_create(const pkb_unique_id *id, int32_t rank,
                              const pkb_group_options *options,
                              pkb_group **group) {
   return createHandle(group, "group", [&] {
-    return Group::create(id, rank, worldSize, device, readOptions(options));
+    return Group::create(id, nullptr, rank, worldSize, device,
+                         readOptions(options));
   });
 }
 
@@ -287,4 +289,27 @@ pkb_status *pkb_timer_stop(pkb_group *group, double *seconds) {
       *seconds = std::max(*seconds, milliseconds / 1e3);
     }
   });
+}
+
+//===----------------------------------------------------------------------===//
+// For the Python package
+//===----------------------------------------------------------------------===//
+
+pkb_status *pkb_internal_group_create(pkb_internal_all_gather allGather,
+                                      int32_t rank, int32_t worldSize,
+                                      int32_t device,
+                                      const pkb_group_options *options,
+                                      pkb_group **group) {
+  return createHandle(group, "group", [&] {
+    return Group::create(nullptr, allGather, rank, worldSize, device,
+                         readOptions(options));
+  });
+}
+
+pkb_status *pkb_internal_program_call(void *const *words) {
+  size_t numArguments = toAddress(words[2]);
+  return pkb_program_call(static_cast<pkb_program *>(words[0]),
+                          static_cast<int32_t>(toAddress(words[1])), &words[5],
+                          numArguments, &words[5 + numArguments],
+                          toAddress(words[3]), words[4]);
 }

@@ -86,4 +86,12 @@ std::optional<Launcher> Launcher::fromEnvironment() {
   return std::nullopt;
 }
 
+std::optional<Launcher> Launcher::guess() {
+  try {
+    return fromEnvironment();
+  } catch (const std::runtime_error &) {
+    return std::nullopt;
+  }
+}
+
 } // namespace pkb::runtime

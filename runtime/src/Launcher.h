@@ -19,6 +19,10 @@ struct Launcher {
   /// Returns nothing without a launcher, and fails on values that are unsound.
   static std::optional<Launcher> fromEnvironment();
 
+  /// The same, but takes variables that make no sense for no launcher. A script
+  /// that starts its own ranks may have set only some of them.
+  static std::optional<Launcher> guess();
+
   bool isOneHost() const { return localWorldSize == worldSize; }
 
   int rank = 0;

@@ -18,7 +18,7 @@ namespace pkb::runtime {
 
 /// Sets what the user has not.
 static void prepareEnvironment(int version) {
-  std::optional<Launcher> launcher = Launcher::fromEnvironment();
+  std::optional<Launcher> launcher = Launcher::guess();
   if (!launcher)
     return;
   if (launcher->isOneHost())

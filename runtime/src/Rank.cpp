@@ -165,6 +165,31 @@ void Rank::copy(CUdeviceptr destination, CUdeviceptr source,
   PKB_CUDA(cuStreamSynchronize, stream);
 }
 
+bool Rank::defersLastCall() const {
+  // An event is a second call into the driver for each launch. Recorded late,
+  // it also covers the caller's later work, which matters only to one who
+  // changes streams often. And only the default stream is sure to be there by
+  // then.
+  constexpr uint64_t kSettledCalls = 16;
+  return !lastStream && callsOnLastStream > kSettledCalls;
+}
+
+void Rank::beginCall(CUstream callStream) {
+  if (callStream == lastStream)
+    return;
+  if (defersLastCall())
+    PKB_CUDA(cuEventRecord, lastCall, lastStream);
+  PKB_CUDA(cuStreamWaitEvent, callStream, lastCall, 0);
+  lastStream = callStream;
+  callsOnLastStream = 0;
+}
+
+void Rank::endCall() {
+  ++callsOnLastStream;
+  if (!defersLastCall())
+    PKB_CUDA(cuEventRecord, lastCall, lastStream);
+}
+
 unsigned Rank::getNcclSms() const {
   // NCCL rounds its channels for sends and receives up to a power of two.
   return std::bit_floor(std::clamp(context.smCount / 8, 2U, 16U));

@@ -58,6 +58,11 @@ public:
   /// Copies in any direction on the rank's stream, and waits.
   void copy(CUdeviceptr destination, CUdeviceptr source, size_t bytes) const;
 
+  /// These go round a call that is not captured, and order it after the one
+  /// before. They need the context to be current.
+  void beginCall(CUstream callStream);
+  void endCall();
+
   /// The SMs that NCCL may use, and that a launch beside it leaves free.
   unsigned getNcclSms() const;
 
@@ -76,12 +81,17 @@ public:
   CUstream stream = nullptr;
   CUevent timerStart = nullptr;
   CUevent timerStop = nullptr;
+
+private:
+  /// Whether `lastCall` is left unrecorded until another stream needs it.
+  bool defersLastCall() const;
+
+  CUstream secondStream = nullptr;
   /// The end of the latest call that was not captured, and its stream.
   CUevent lastCall = nullptr;
   CUstream lastStream = nullptr;
-
-private:
-  CUstream secondStream = nullptr;
+  /// The calls in a row that have ended on `lastStream`.
+  uint64_t callsOnLastStream = 0;
 };
 
 } // namespace pkb::runtime
