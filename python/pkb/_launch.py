@@ -17,10 +17,12 @@ from pathlib import Path
 from pkb._tools import PACKAGE_PARENT
 
 NCCL_LIBRARY_VARIABLE = "PKB_NCCL_PRELOAD"
+MPS_CONTROL = "nvidia-cuda-mps-control"
 MPS_SHARE_VARIABLE = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
+MPS_PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
 STORE_VARIABLE = "PKB_STORE_FILE"
+SHARED_GPU_FLAG = "--machine=h100-shared"
 
-_MPS_CONTROL = "nvidia-cuda-mps-control"
 _MPS_SECONDS = 20
 _POLL_SECONDS = 0.05
 
@@ -47,7 +49,7 @@ def ranks_per_gpu(world: int) -> int:
 
 def machine_flags(world: int) -> list[str]:
     """The flags of pkb-compile that suit `world` ranks on this host."""
-    return ["--machine=h100-shared"] if ranks_per_gpu(world) > 1 else []
+    return [SHARED_GPU_FLAG] if ranks_per_gpu(world) > 1 else []
 
 
 @contextlib.contextmanager
@@ -55,12 +57,12 @@ def private_mps() -> Iterator[dict[str, str]]:
     """Runs an MPS daemon that only processes with the yielded variables use."""
     # Not under TMPDIR, which may be longer than the path of a socket can be.
     with tempfile.TemporaryDirectory(prefix="pkb-mps-", dir="/tmp") as folder:
-        variables = {"CUDA_MPS_PIPE_DIRECTORY": folder, "CUDA_MPS_LOG_DIRECTORY": folder}
+        variables = {MPS_PIPE_VARIABLE: folder, "CUDA_MPS_LOG_DIRECTORY": folder}
 
         def control(*arguments: str, commands: bytes = b"", check: bool = True) -> None:
             try:
                 subprocess.run(
-                    [_MPS_CONTROL, *arguments],
+                    [MPS_CONTROL, *arguments],
                     input=commands,
                     env={**os.environ, **variables},
                     timeout=_MPS_SECONDS,
@@ -75,6 +77,13 @@ def private_mps() -> Iterator[dict[str, str]]:
         finally:
             # The server is ended by force if a client that was killed holds it up.
             control(commands=f"quit -t {_MPS_SECONDS // 2}\n".encode(), check=False)
+
+
+def shared_mps() -> contextlib.AbstractContextManager[dict[str, str]]:
+    """As `private_mps`, unless the environment already names a daemon."""
+    if folder := os.environ.get(MPS_PIPE_VARIABLE):
+        return contextlib.nullcontext({MPS_PIPE_VARIABLE: folder})
+    return private_mps()
 
 
 def _sharing_variables(rank: int, sharers: int, mps: bool, nccl: str | None) -> dict[str, str]:
@@ -115,15 +124,17 @@ def _start(
 
 
 @contextlib.contextmanager
-def rank_variables(world: int, mps: bool, nccl: str | None) -> Iterator[list[dict[str, str]]]:
+def rank_variables(
+    world: int, mps: bool, nccl: str | None, device: str = "cuda"
+) -> Iterator[list[dict[str, str]]]:
     """Yields what each rank's process needs in its environment, for as long as the block lasts.
 
     Ranks that share a GPU run side by side with `mps`, and take turns without. `nccl` is the path
     of NCCL 2.30.3 or newer, to preload for them. Without it, NCCL uses sockets between them.
     """
-    sharers = ranks_per_gpu(world)
+    sharers = ranks_per_gpu(world) if device == "cuda" else 1
     with contextlib.ExitStack() as stack:
-        daemon = stack.enter_context(private_mps()) if sharers > 1 and mps else {}
+        daemon = stack.enter_context(shared_mps()) if sharers > 1 and mps else {}
         common = daemon | {
             "WORLD_SIZE": str(world),
             "LOCAL_WORLD_SIZE": str(world),
@@ -146,6 +157,7 @@ def run_ranks(
     timeout_seconds: float,
     mps: bool = True,
     nccl: str | None = None,
+    device: str = "cuda",
 ) -> None:
     """Runs Python with `arguments` once for each rank. No process outlives the call."""
     with contextlib.ExitStack() as stack:
@@ -157,5 +169,5 @@ def run_ranks(
             STORE_VARIABLE: str(Path(folder, "store")),
             "OMP_NUM_THREADS": "1",
         }
-        ranks = stack.enter_context(rank_variables(world, mps, nccl))
+        ranks = stack.enter_context(rank_variables(world, mps, nccl, device))
         _wait([_start(stack, arguments, common | own) for own in ranks], timeout_seconds)

@@ -15,13 +15,8 @@ from pkb._launch import MPS_SHARE_VARIABLE, STORE_VARIABLE
 T = TypeVar("T")
 
 
-@contextlib.contextmanager
-def join() -> Iterator[None]:
-    """Picks this rank's GPU and sets torch.distributed up. The process ends with the block."""
-    rank, world = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+def _init_on_gpu(store: dist.Store, rank: int, world: int) -> None:
     torch.cuda.set_device(rank % torch.cuda.device_count())
-    torch.manual_seed(rank)
-    store = dist.FileStore(os.environ[STORE_VARIABLE], world)
     options = dist.ProcessGroupNCCL.Options()
     if MPS_SHARE_VARIABLE in os.environ:
         # NCCL's blocks wait for each other, and MPS may deliver little over half of a share.
@@ -35,10 +30,33 @@ def join() -> Iterator[None]:
         world_size=world,
         pg_options=options,
     )
+
+
+def init(device: str = "cuda") -> None:
+    """Picks this rank's GPU, if `device` is "cuda", and sets torch.distributed up."""
+    rank, world = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    store = dist.FileStore(os.environ[STORE_VARIABLE], world)
+    if device == "cuda":
+        _init_on_gpu(store, rank, world)
+    else:
+        dist.init_process_group("gloo", store=store, rank=rank, world_size=world)
+    torch.manual_seed(rank)
+
+
+def _synchronize() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+
+
+@contextlib.contextmanager
+def join(device: str = "cuda") -> Iterator[None]:
+    """As `init`, but the process ends with the block."""
+    init(device)
+    rank = dist.get_rank()
     status = 1
     try:
         yield
-        torch.cuda.synchronize()
+        _synchronize()
         status = 0
     except Exception:
         sys.stderr.write(f"rank {rank}: {traceback.format_exc()}")
@@ -56,7 +74,7 @@ def gather(value: T) -> list[T]:
 
 def barrier() -> None:
     """Waits until the GPU work of every rank is done."""
-    torch.cuda.synchronize()
+    _synchronize()
     gather(None)
 
 

@@ -7,14 +7,18 @@ from collections.abc import Callable, Sequence
 from ctypes import POINTER, byref, c_char_p, c_int32, c_size_t, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
+from pkb._errors import Error as Error
 from pkb._tools import lib_dir
 
 _UNIQUE_ID_BYTES = 128
+
+_AllGather = ctypes.CFUNCTYPE(ctypes.c_bool, c_void_p, c_void_p, c_size_t)
+_H = TypeVar("_H", bound="_Handle")
 
 DTYPES = {
     "bf16": torch.bfloat16,
@@ -29,10 +33,6 @@ DTYPES = {
     "i64": torch.int64,
     "i1": torch.bool,
 }
-
-
-class Error(Exception):
-    """A failure that the runtime reported."""
 
 
 class Transport(enum.IntEnum):
@@ -68,6 +68,8 @@ def _library() -> ctypes.CDLL:
         "status_destroy": (None, pointer),
         "unique_id_create": (pointer, pointer),
         "group_create": (pointer, pointer, *[c_int32] * 3, POINTER(_GroupOptions), pointers),
+        "internal_group_create": (pointer, _AllGather, *[c_int32] * 3, pointer, pointers),
+        "device_count": (pointer, POINTER(c_int32)),
         "group_transport": (ctypes.c_int, pointer),
         "group_limit_sms": (pointer, pointer, c_int32),
         "group_check": (pointer, pointer),
@@ -84,18 +86,32 @@ def _library() -> ctypes.CDLL:
     return library
 
 
-def _raise_on(status: int | None) -> None:
+def raise_on(status: int | None) -> None:
     if status is not None:
         message = _library().pkb_status_message(status).decode(errors="replace")
         _library().pkb_status_destroy(status)
         raise Error(message)
 
 
+def count_gpus() -> int:
+    """Raises, saying why, if the runtime can use none."""
+    count = c_int32()
+    raise_on(_library().pkb_device_count(byref(count)))
+    return count.value
+
+
+def packed_call() -> Callable[[bytes], int | None]:
+    """pkb_internal_program_call of runtime/src/Internal.h, which returns a status."""
+    function = _library().pkb_internal_program_call
+    function.restype = c_void_p  # Without `argtypes`, bytes go through the fastest.
+    return function
+
+
 def share_unique_id() -> bytes:
     """Returns the same new id on every rank of torch.distributed's default group."""
     unique_id = ctypes.create_string_buffer(_UNIQUE_ID_BYTES)
     if dist.get_rank() == 0 and dist.get_world_size() > 1:
-        _raise_on(_library().pkb_unique_id_create(unique_id))
+        raise_on(_library().pkb_unique_id_create(unique_id))
     message = [unique_id.raw]
     dist.broadcast_object_list(message, src=0)
     return message[0]
@@ -121,15 +137,26 @@ class _Handle:
         self._destroy(self._pointer)
         self._pointer = c_void_p()
 
-    def __enter__(self) -> Self:
+    def __enter__(self: _H) -> _H:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
 
 
+@dataclass(frozen=True)
+class Member:
+    """One of some ranks whose hosts can already talk."""
+
+    rank: int
+    world_size: int
+    gpu: int
+    #: Returns all ranks' records, end to end.
+    all_gather: Callable[[bytes], bytes]
+
+
 class Group(_Handle):
-    """This process's rank of torch.distributed's default group, on the current GPU."""
+    """`member`, or else this process's rank of the default process group, on the current GPU."""
 
     def __init__(
         self,
@@ -137,19 +164,47 @@ class Group(_Handle):
         timeout_seconds: float = 0,
         transport: Transport = Transport.AUTO,
         first_epoch: int = 0,
+        member: Member | None = None,
     ) -> None:
         super().__init__(_library().pkb_group_destroy)
-        self.rank: int = dist.get_rank()
-        self.world_size: int = dist.get_world_size()
-        self.device = torch.device("cuda", torch.cuda.current_device())
+        self._interruption: BaseException | None = None
+        if member:
+            create, place = (
+                "pkb_internal_group_create",
+                (member.rank, member.world_size, member.gpu),
+            )
+            self._link: object = _AllGather(functools.partial(self._gather, member))
+        else:
+            create = "pkb_group_create"
+            place = dist.get_rank(), dist.get_world_size(), torch.cuda.current_device()
+            self._link = share_unique_id()
+        self.rank: int = place[0]
+        self.world_size: int = place[1]
+        self.device = torch.device("cuda", place[2])
         size = ctypes.sizeof(_GroupOptions)
         options = _GroupOptions(size, timeout_seconds, transport, first_epoch)
-        place = self.rank, self.world_size, self.device.index
-        _raise_on(
-            _library().pkb_group_create(
-                share_unique_id(), *place, byref(options), byref(self._pointer)
-            )
+        self.raise_on(
+            getattr(_library(), create)(self._link, *place, byref(options), byref(self._pointer))
         )
+
+    def _gather(self, member: Member, own: int, everyone: int, size: int) -> bool:
+        try:
+            records = member.all_gather(ctypes.string_at(own, size))
+            if len(records) != size * member.world_size:
+                raise Error("the ranks run different releases of pkb")
+            ctypes.memmove(everyone, records, len(records))
+        except BaseException as error:  # It cannot pass through C.
+            self._interruption = error
+            return False
+        return True
+
+    def raise_on(self, status: int | None) -> None:
+        """For a step that the ranks take together."""
+        interruption, self._interruption = self._interruption, None
+        if interruption:
+            _library().pkb_status_destroy(status)
+            raise interruption
+        raise_on(status)
 
     @property
     def transport(self) -> Transport:
@@ -157,11 +212,11 @@ class Group(_Handle):
 
     def limit_sms(self, sms: int) -> None:
         """Lets later calls use at most `sms` SMs, or all if it is 0."""
-        _raise_on(_library().pkb_group_limit_sms(self.handle, sms))
+        raise_on(_library().pkb_group_limit_sms(self.handle, sms))
 
     def check(self) -> None:
         """Waits for the calls so far, and raises if one failed."""
-        _raise_on(_library().pkb_group_check(self.handle))
+        raise_on(_library().pkb_group_check(self.handle))
 
 
 @dataclass(frozen=True)
@@ -180,11 +235,12 @@ class Program(_Handle):
     tensor must be contiguous, but may start at any element of its storage.
     """
 
-    def __init__(self, group: Group, path: Path) -> None:
+    def __init__(self, group: Group, artifact: Path | bytes) -> None:
         super().__init__(_library().pkb_program_destroy)
         self._group = group
-        artifact = path.read_bytes()
-        _raise_on(
+        if isinstance(artifact, Path):
+            artifact = artifact.read_bytes()
+        group.raise_on(
             _library().pkb_program_load(group.handle, artifact, len(artifact), byref(self._pointer))
         )
         self.arguments = self._describe(_library().pkb_program_argument)
@@ -197,7 +253,7 @@ class Program(_Handle):
         device = self._group.device
         if results is None:
             results = [torch.empty(t.shape, dtype=t.dtype, device=device) for t in self.results]
-        _raise_on(
+        raise_on(
             _library().pkb_program_call(
                 self.handle,
                 self._group.rank,

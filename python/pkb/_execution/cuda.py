@@ -1,0 +1,186 @@
+"""Runs CUDA tensors, through a group of the runtime for each team and choice of GPUs."""
+
+import atexit
+import base64
+import os
+import struct
+import sys
+import threading
+from collections.abc import Callable
+from itertools import starmap
+
+import torch
+
+from pkb import _runtime
+from pkb._errors import CompileError, Error
+from pkb._execution.compiler import Compilation
+from pkb._execution.executable import Executable, operands
+from pkb._execution.team import Team
+from pkb._execution.waiting import timeout_seconds
+from pkb._launch import SHARED_GPU_FLAG
+
+_CAPABILITY = (9, 0)
+_WHAT = "the loading of a function"
+
+_address = torch.Tensor.data_ptr
+
+#: For tests: what later groups ask the runtime for.
+transport = _runtime.Transport.AUTO
+
+_groups: dict[tuple[Team, tuple[str, ...]], "TeamGroup"] = {}
+os.register_at_fork(after_in_child=_groups.clear)
+
+
+def compile_flags(transport: str, shared_gpu: bool) -> list[str]:
+    return [f"--transport={transport}", *([SHARED_GPU_FLAG] if shared_gpu else [])]
+
+
+def _identify_gpu(index: int) -> str:
+    """Raises unless a program can be loaded on it now."""
+    gpu = torch.cuda.get_device_properties(index)
+    if (gpu.major, gpu.minor) != _CAPABILITY or torch.version.hip:
+        raise CompileError(
+            f"pkb compiles for sm_90 (H100 and H200), but {gpu.name} is sm_{gpu.major}{gpu.minor}"
+        )
+    if torch.cuda.is_current_stream_capturing():
+        raise Error(
+            "cannot load a program while a CUDA graph is being captured; "
+            "call the function once with such arguments before the capture"
+        )
+    return str(gpu.uuid)
+
+
+class TeamGroup:
+    """It lasts as long as the process: a CUDA graph or a peer may use what it holds."""
+
+    def __init__(self, team: Team, index: int, shared_gpu: bool) -> None:
+        def all_gather(record: bytes) -> bytes:
+            records = team.gather(base64.b64encode(record).decode(), _WHAT)
+            return b"".join(map(base64.b64decode, records))
+
+        self.team = team
+        self.index = index
+        #: The runtime serves one thread at a time.
+        self.lock = threading.Lock()
+        self.runtime = _runtime.Group(
+            timeout_seconds=timeout_seconds(),
+            transport=transport,
+            member=_runtime.Member(team.place, len(team.ranks), index, all_gather),
+        )
+        self.flags = compile_flags(self.runtime.transport.name.lower(), shared_gpu)
+        self.failure_was_told = False
+        self._programs: list[_runtime.Program] = []
+
+    @staticmethod
+    def of(team: Team, device: torch.device) -> "TeamGroup":
+        """All members call this. It raises CompileError on all if one has no GPU that we can use."""
+        index = torch.cuda.current_device() if device.index is None else device.index
+        gpus = tuple(team.gather(team.together(lambda: _identify_gpu(index), _WHAT), _WHAT))
+        if (team, gpus) not in _groups:
+            team.together(_check_driver, _WHAT)
+            _groups[team, gpus] = TeamGroup(team, index, shared_gpu=len(set(gpus)) < len(gpus))
+        return _groups[team, gpus]
+
+    def check(self) -> None:
+        try:
+            with self.lock:
+                self.runtime.check()
+        except Error:
+            self.failure_was_told = True
+            raise
+
+    def load(self, artifact: bytes) -> _runtime.Program:
+        # A member that alone knew of an earlier fault would leave the others waiting.
+        self.team.together(self.check, _WHAT)
+        with self.lock:
+            try:
+                program = _runtime.Program(self.runtime, artifact)
+            except Error as error:
+                if "cannot allocate" not in str(error):  # All members get the same words.
+                    raise
+                torch.cuda.empty_cache()
+                program = _runtime.Program(self.runtime, artifact)
+        self._programs.append(program)
+        return program
+
+    def finish(self) -> None:
+        """Peers need this rank's kernels to end before its process does."""
+        try:
+            self.check()
+        finally:
+            # The threads of NCCL and of its watchdog must not outlive the driver.
+            if self.runtime.transport == _runtime.Transport.NCCL:
+                for program in self._programs:
+                    program.close()
+                self.runtime.close()
+
+
+def _check_driver() -> None:
+    try:
+        _runtime.count_gpus()
+    except (Error, OSError) as error:
+        raise CompileError(f"pkb cannot use this GPU: {error}") from error
+
+
+def _allocator(index: int) -> Callable[..., torch.Tensor]:
+    def allocate(shape: list[int], strides: list[int], dtype: torch.dtype) -> torch.Tensor:
+        return torch.empty(shape, dtype=dtype, device=torch.device("cuda", index))
+
+    return allocate
+
+
+class Launched(Executable):
+    """The caller has checked the arguments, since a call has only microseconds."""
+
+    def __init__(self, group: TeamGroup, compilation: Compilation, compiled: bool) -> None:
+        manifest, place = compilation.manifest, group.team.place
+        super().__init__(manifest, place, compiled)
+        program = group.load(compilation.code)
+        arguments, results = (operands(manifest, place, role) for role in ("arguments", "results"))
+        self._layouts = [
+            (each.shape, torch.empty(each.shape, device="meta").stride(), each.dtype)
+            for each in results
+        ]
+        self._group, self._index, self._lock = group, group.index, group.lock
+        self._head = struct.pack("4Q", program.handle.value, place, len(arguments), len(results))
+        self._pack = struct.Struct(f"32s{1 + len(arguments) + len(results)}Q").pack
+        self._launch = _runtime.packed_call()
+        # What Inductor's code allocates with: torch.empty without the parsing of arguments and
+        # the dispatch, which are half its time. It knows only the current GPU.
+        self._allocate_here = torch._C._dynamo.guards._empty_strided_cuda
+        self._allocate_elsewhere = _allocator(group.index)
+        self._current_gpu = torch._C._cuda_getDevice
+        self._current_stream = torch._C._cuda_getCurrentRawStream
+
+    def __call__(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
+        index = self._index
+        allocate = self._allocate_here if self._current_gpu() == index else self._allocate_elsewhere
+        results = [*starmap(allocate, self._layouts)]
+        call = self._pack(
+            self._head, self._current_stream(index), *map(_address, (*tensors, *results))
+        )
+        with self._lock:
+            status = self._launch(call)
+        if status:
+            self._group.failure_was_told = True
+            _runtime.raise_on(status)
+        return results
+
+
+def check() -> None:
+    """Waits for the calls so far, and raises `pkb.Error` if one failed."""
+    for group in list(_groups.values()):
+        # A new process group is a new start, once the failure of the old one has been told.
+        if not (group.team.expired and group.failure_was_told):
+            group.check()
+
+
+@atexit.register
+def _finish() -> None:
+    for group in _groups.values():
+        was_told = group.failure_was_told
+        try:
+            group.finish()
+        except Error as error:
+            if not was_told:
+                print(f"pkb: {error}", file=sys.stderr)
