@@ -13,9 +13,10 @@ from typing import Any
 import torch
 from torch import fx
 
+from pkb import _execution
 from pkb._builder import module_text
 from pkb._errors import CompileError, Error, Unsupported
-from pkb._execution import Executable, Team, load
+from pkb._execution import Executable, Team
 from pkb._program.calls import Call, Meeting, match
 from pkb._program.functions import SharedFunction, Sketch, share
 from pkb._program.program import Program, Stage, connect
@@ -96,7 +97,7 @@ def _compile(
     loaded, stages, compiles = _loaded.setdefault(team, {}), [], 0
     for (theirs, segment), module in zip(cuts, modules, strict=True):
         if module and (module, device.type) not in loaded:
-            loaded[module, device.type] = load(team, module, device)
+            loaded[module, device.type] = _execution.load(team, module, device)
             compiles += loaded[module, device.type].compiled
         stages.append(Stage(theirs, segment, loaded.get((module, device.type))))
     return modules, stages, compiles
