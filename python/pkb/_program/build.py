@@ -4,7 +4,6 @@ Each decision is a function of what all ranks have gathered, so that all take th
 """
 
 import hashlib
-import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from itertools import chain
@@ -15,7 +14,7 @@ from torch import fx
 
 from pkb import _execution
 from pkb._builder import module_text
-from pkb._errors import CompileError, Error, Unsupported
+from pkb._errors import CompileError, Unsupported
 from pkb._execution import Executable, Team
 from pkb._program.calls import Call, Meeting, match
 from pkb._program.functions import SharedFunction, Sketch, share
@@ -23,9 +22,7 @@ from pkb._program.program import Program, Stage, connect
 from pkb._program.segments import Cutter, Segment
 
 # A module is loaded once, since two copies of it would not hear each other's signals.
-_loaded: weakref.WeakKeyDictionary[Team, dict[tuple[str, str], Executable]] = (
-    weakref.WeakKeyDictionary()
-)
+_loaded: dict[tuple[Team, tuple[str, ...], str], Executable] = {}
 
 
 def build(team: Team, graph: fx.GraphModule | Unsupported, device: torch.device) -> Program:
@@ -46,7 +43,7 @@ def build(team: Team, graph: fx.GraphModule | Unsupported, device: torch.device)
     complaint = _find_complaint(team, [view["fallbacks"] for view in views])
     return replace(
         eager,
-        id=_digest([device.type, *modules]),
+        id=_digest([*(view["device"] for view in views), *modules]),
         status="partial" if complaint else "whole",
         complaint=complaint,
         compiles=compiles,
@@ -60,7 +57,7 @@ def _introduce(
     team: Team, graph: fx.GraphModule | Unsupported, device: torch.device
 ) -> tuple[Cutter, list[Any]]:
     """Gathers each rank's collectives and fallback ops. If one rank has no graph, none uses its."""
-    view: dict[str, Any] = {"device": device.type, "refusals": []}
+    view: dict[str, Any] = {"device": str(device), "refusals": []}
     try:
         if isinstance(graph, Unsupported):
             raise graph
@@ -87,19 +84,17 @@ def _compile(
     team: Team, cutter: Cutter, views: Sequence[Any], device: torch.device
 ) -> tuple[list[str], list[Stage], int]:
     """Returns each stage's module, the stages, and how many modules were in no cache."""
-    if len({view["device"] for view in views}) > 1:
-        sides = (f"rank {r} on {view['device']}" for r, view in zip(team.ranks, views, strict=True))
-        raise Error(f"the ranks have their tensors on different devices: {', '.join(sides)}")
     meetings = match([[Call(**call) for call in view["calls"]] for view in views], team.ranks)
     cuts = _cut(team, cutter, meetings, sum(len(view["fallbacks"]) for view in views))
     modules = _write(team, [segment for _, segment in cuts], meetings)
 
-    loaded, stages, compiles = _loaded.setdefault(team, {}), [], 0
+    devices, stages, compiles = tuple(view["device"] for view in views), [], 0
     for (theirs, segment), module in zip(cuts, modules, strict=True):
-        if module and (module, device.type) not in loaded:
-            loaded[module, device.type] = _execution.load(team, module, device)
-            compiles += loaded[module, device.type].compiled
-        stages.append(Stage(theirs, segment, loaded.get((module, device.type))))
+        key = team, devices, module
+        if module and key not in _loaded:
+            _loaded[key] = _execution.load(team, module, device)
+            compiles += _loaded[key].compiled
+        stages.append(Stage(theirs, segment, _loaded.get(key)))
     return modules, stages, compiles
 
 
