@@ -14,10 +14,12 @@ from pkb._lowering import (  # noqa: F401
     norms,
     products,
     reductions,
-    registry,
+    softmax,
+    strides,
 )
+from pkb._lowering.call import Number
 from pkb._lowering.decompositions import DECOMPOSITIONS
 from pkb._lowering.dtypes import element_type
-from pkb._lowering.registry import Number, lower
+from pkb._lowering.registry import lower
 
-__all__ = ["DECOMPOSITIONS", "Number", "element_type", "lower", "registry"]
+__all__ = ["DECOMPOSITIONS", "Number", "element_type", "lower"]

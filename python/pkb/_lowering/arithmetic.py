@@ -9,9 +9,10 @@ from typing import Any
 import torch
 
 from pkb._errors import Unsupported
+from pkb._lowering.call import Call, Number, Scalar
 from pkb._lowering.dtypes import math_type
-from pkb._lowering.registry import Number
-from pkb._lowering.rules import Call, Scalar, aten, pointwise, rule
+from pkb._lowering.pointwise import pointwise
+from pkb._lowering.registry import aten, rule
 from pkb._lowering.terms import Operand, Term, combine, compare, copysign, maximum, minimum, where
 
 

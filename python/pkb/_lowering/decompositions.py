@@ -11,7 +11,8 @@ from typing import Any
 from torch import Tensor
 from torch._decomp import get_decompositions
 
-from pkb._lowering.rules import aten
+from pkb._lowering import attention
+from pkb._lowering.registry import aten
 
 _FROM_PYTORCH = """
     celu elu_backward glu glu_backward hardshrink hardsigmoid hardsigmoid_backward hardswish
@@ -27,7 +28,7 @@ _FROM_PYTORCH = """
     soft_margin_loss soft_margin_loss_backward
 
     count_nonzero nansum norm dist renorm trace _euclidean_dist _weight_norm_interface
-    native_layer_norm_backward _fused_rms_norm_backward native_group_norm_backward
+    native_group_norm_backward
     _native_batch_norm_legit_no_training _native_batch_norm_legit_functional
     native_batch_norm_backward
 
@@ -75,7 +76,7 @@ def _collect() -> dict[Any, Callable[..., Any]]:
                 table[overload] = partial(
                     _for_each, _ON_ONE_TENSOR.get(name) or getattr(aten, name)
                 )
-    return table
+    return table | attention.decompositions()
 
 
 DECOMPOSITIONS = _collect()

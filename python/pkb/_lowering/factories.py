@@ -6,8 +6,9 @@ from typing import Any
 import torch
 
 from pkb._errors import Unsupported
+from pkb._lowering.call import Call, Scalar
 from pkb._lowering.dtypes import element_type, math_type
-from pkb._lowering.rules import Call, Scalar, aten, prims, rule
+from pkb._lowering.registry import aten, rule
 from pkb._lowering.terms import Term, combine, iota
 
 
@@ -55,7 +56,7 @@ def _check_device(call: Call, position: int) -> None:
         raise Unsupported(f"pkb does not copy from {source} to {target}")
 
 
-@rule(aten._to_copy.default, prims.convert_element_type.default)
+@rule(aten._to_copy.default, torch.ops.prims.convert_element_type.default)
 def _convert(call: Call, x: Term, dtype: Any = None) -> Term:
     _check_device(call, 0)
     return x

@@ -7,7 +7,8 @@ from functools import partial, wraps
 import torch
 
 from pkb._lowering.arithmetic import clamp
-from pkb._lowering.rules import aten, pointwise
+from pkb._lowering.pointwise import pointwise
+from pkb._lowering.registry import aten
 from pkb._lowering.terms import Operand, Term, copysign, maximum, minimum, where
 
 for _name in (

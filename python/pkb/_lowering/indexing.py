@@ -10,9 +10,11 @@ import torch
 from pkb._builder import Shape, resized
 from pkb._errors import Unsupported
 from pkb._lowering.arithmetic import floor_divide
+from pkb._lowering.call import Call, Scalar
 from pkb._lowering.dtypes import number_type
 from pkb._lowering.layouts import inverse
-from pkb._lowering.rules import Call, Scalar, aten, rule
+from pkb._lowering.reductions import cumsum
+from pkb._lowering.registry import aten, rule
 from pkb._lowering.terms import Term, broadcast_shape, full, maximum, where
 
 _MASKS = (torch.bool, torch.uint8)
@@ -246,3 +248,10 @@ def _put_masked(x: Term, axis: int, mask: Term, values: Term, accumulate: bool) 
     if accumulate:
         values = (x.widened() + values.widened()).to(x.dtype)
     return where(mask.to(torch.bool).reshape([*mask.shape, *[1] * after]), values, x)
+
+
+@rule(aten.masked_scatter.default)
+def _masked_scatter(call: Call, x: Term, mask: Term, source: Term) -> Term:
+    mask = mask.to(torch.bool).expand(call.shape).flatten()
+    positions = where(mask, cumsum(mask.to(torch.int32), 0) - 1, 0)
+    return where(mask, source.flatten().take(0, positions), x.expand(call.shape).flatten())

@@ -5,7 +5,8 @@ from itertools import accumulate
 from typing import Any
 
 from pkb._builder import resized
-from pkb._lowering.rules import Call, Scalar, aten, rule, shape_of
+from pkb._lowering.call import Call, Scalar, shape_of
+from pkb._lowering.registry import aten, rule
 from pkb._lowering.terms import Term, concat, iota, where
 
 

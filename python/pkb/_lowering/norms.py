@@ -1,43 +1,14 @@
-"""Softmax, normalisations and the loss that follows a log-softmax."""
+"""Layer, RMS and group norms."""
 
+import operator
 from collections.abc import Sequence
-from typing import Any
 
 import torch
+from torch import fx
 
-from pkb._builder import resized
-from pkb._lowering.dtypes import math_type, number_type
-from pkb._lowering.reductions import axes_of
-from pkb._lowering.rules import Call, aten, rule
-from pkb._lowering.terms import Term, compare, iota, where
-
-
-@rule(aten._softmax.default)
-def _softmax(call: Call, x: Term, dim: int, half_to_float: bool) -> Term:
-    x = x.with_axis().to(number_type(call.dtype))
-    return x.like(x.g.softmax(x.value, x.axis(dim)))
-
-
-@rule(aten._log_softmax.default)
-def _log_softmax(call: Call, x: Term, dim: int, half_to_float: bool) -> Term:
-    x, axes = x.widened(), axes_of(x, dim)
-    shifted = x - x.reduce("max", axes)
-    return shifted - shifted.apply("exp").sum(axes).apply("log")
-
-
-@rule(aten._softmax_backward_data.default)
-def _softmax_backward(call: Call, dy: Term, y: Term, dim: int, input_dtype: Any) -> Term:
-    dy, y = dy.widened(), y.widened()
-    return y * (dy - (dy * y).sum(axes_of(y, dim)))
-
-
-@rule(aten._log_softmax_backward_data.default)
-def _log_softmax_backward(call: Call, dy: Term, y: Term, dim: int, input_dtype: Any) -> Term:
-    dy, y = dy.widened(), y.widened()
-    return dy - y.apply("exp") * dy.sum(axes_of(y, dim))
-
-
-# Norms.
+from pkb._lowering.call import Call
+from pkb._lowering.registry import aten, rule
+from pkb._lowering.terms import Term
 
 
 def _row_axes(x: Term, row: Sequence[int]) -> range:
@@ -45,7 +16,8 @@ def _row_axes(x: Term, row: Sequence[int]) -> range:
 
 
 def _inverse_rms(x: Term, axes: Sequence[int], epsilon: float) -> Term:
-    return ((x * x).mean(axes) + epsilon).apply("rsqrt")
+    """Has the steps of a graph's norms, so that the compiler can share them."""
+    return 1 / ((x * x).sum(axes) * (1 / max(x.count(axes), 1)) + epsilon).apply("sqrt")
 
 
 def _affine(x: Term, weight: Term | None, bias: Term | None) -> Term:
@@ -87,6 +59,75 @@ def _rms_norm(
     return [x.like(y), scale]
 
 
+def _epsilon_of(forward: object, x: fx.Node, scale: fx.Node) -> float | None:
+    """Finds what a graph's backward op needs in place of the statistics, if the graph has it."""
+    x, scale = _unaliased(x), _unaliased(scale)
+    norm = scale.args[0] if scale.target is operator.getitem else scale
+    if norm.target is not forward or _unaliased(norm.args[0]) is not x:
+        return None
+    return norm.args[-1] if isinstance(norm.args[-1], float) else None
+
+
+def _unaliased(node: fx.Node) -> fx.Node:
+    is_alias = node.target in (aten.alias.default, aten.detach.default)
+    return _unaliased(node.args[0]) if is_alias else node
+
+
+def _norm_backward(
+    epsilon: float | None,
+    dy: Term,
+    x: Term,
+    row: Sequence[int],
+    mean: Term | None,
+    scale: Term,
+    weight: Term | None,
+) -> list[Term]:
+    """The gradients of the input and the weight, and with a `mean` that of the bias."""
+    if epsilon is not None and _fits_norm_op(x, dy, weight):
+        kind = "layer_norm" if mean else "rms_norm"
+        vector = weight.value if weight else None
+        gradients = x.g.norm_backward(kind, dy.value, x.value, vector, epsilon, len(row))
+        return [x.like(gradient) for gradient in gradients]
+    x, axes, rows = x.widened(), _row_axes(x, row), range(x.ndim - len(row))
+    column = [*x.shape[: len(rows)], *[1] * len(row)]
+    dy, scale = dy.to(x.dtype), scale.to(x.dtype).reshape(column)
+    normal = (x - mean.to(x.dtype).reshape(column) if mean else x) * scale
+    weighted = _affine(dy, weight, None)
+    centred = weighted - weighted.mean(axes) if mean else weighted
+    dx = (centred - normal * (weighted * normal).mean(axes)) * scale
+    return [dx, (dy * normal).sum(rows), *([dy.sum(rows)] if mean else [])]
+
+
+@rule(aten.native_layer_norm_backward.default)
+def _layer_norm_backward(
+    call: Call,
+    dy: Term,
+    x: Term,
+    row: Sequence[int],
+    mean: Term,
+    scale: Term,
+    weight: Term | None,
+    bias: Term | None,
+    wanted: Sequence[bool],
+) -> list[Term]:
+    epsilon = _epsilon_of(aten.native_layer_norm.default, call.node.args[1], call.node.args[4])
+    return _norm_backward(epsilon, dy, x, row, mean, scale, weight)
+
+
+@rule(aten._fused_rms_norm_backward.default)
+def _rms_norm_backward(
+    call: Call,
+    dy: Term,
+    x: Term,
+    row: Sequence[int],
+    scale: Term,
+    weight: Term | None,
+    wanted: Sequence[bool],
+) -> list[Term]:
+    epsilon = _epsilon_of(aten._fused_rms_norm.default, call.node.args[1], call.node.args[3])
+    return _norm_backward(epsilon, dy, x, row, None, scale, weight)
+
+
 @rule(aten.native_group_norm.default)
 def _group_norm(
     call: Call,
@@ -106,54 +147,3 @@ def _group_norm(
     centred = x - mean
     scale = _inverse_rms(centred, axes, epsilon)
     return [_affine(centred * scale, weight, bias), mean, scale]
-
-
-# The negative log-likelihood. The classes are on axis 1, or on the only axis.
-
-_NONE, _MEAN = 0, 1
-
-
-def _labels(x: Term, target: Term, ignored: int) -> tuple[int, Term, Term]:
-    """The axis of the classes, each sample's class along it, and whether the sample counts."""
-    axis = min(1, x.ndim - 1)
-    target = target.to(torch.int64).reshape(resized(x.shape, axis, 1))
-    counts = compare("ne", target, ignored)
-    return axis, where(counts, target, 0), counts
-
-
-def _weights_of(classes: Term, weight: Term | None, dtype: torch.dtype) -> Term:
-    if not weight:
-        return classes.full(1).to(dtype)
-    return weight.take(0, classes.flatten()).reshape(classes.shape).to(dtype)
-
-
-@rule(aten.nll_loss_forward.default, aten.nll_loss2d_forward.default)
-def _nll_loss(
-    call: Call, x: Term, target: Term, weight: Term | None, reduction: int, ignored: int
-) -> list[Term]:
-    axis, classes, counts = _labels(x, target, ignored)
-    weights = where(counts, _weights_of(classes, weight, math_type(x.dtype)), 0)
-    losses = where(counts, -x.take(axis, classes).widened() * weights, 0)
-    if reduction == _NONE and x.ndim > 1:
-        return [losses, losses.full(0, ())]
-    total, total_weight = (terms.sum(range(x.ndim)) for terms in (losses, weights))
-    return [total / total_weight if reduction == _MEAN else total, total_weight]
-
-
-@rule(aten.nll_loss_backward.default, aten.nll_loss2d_backward.default)
-def _nll_loss_backward(
-    call: Call,
-    dy: Term,
-    x: Term,
-    target: Term,
-    weight: Term | None,
-    reduction: int,
-    ignored: int,
-    total_weight: Term,
-) -> Term:
-    axis, classes, counts = _labels(x, target, ignored)
-    dy = dy.widened().expand(classes.shape)
-    dy = dy / total_weight.widened() if reduction == _MEAN else dy
-    gradient = -dy * _weights_of(classes, weight, dy.dtype)
-    is_target = iota(x.g, x.shape, axis, torch.int64).equals(classes) & counts
-    return where(is_target, gradient.to(call.dtype), 0)

@@ -3,8 +3,9 @@
 from typing import Any
 
 from pkb._errors import Unsupported
+from pkb._lowering.call import Call, Scalar
 from pkb._lowering.dtypes import is_fp8, math_type
-from pkb._lowering.rules import Call, Scalar, aten, rule
+from pkb._lowering.registry import aten, rule
 from pkb._lowering.terms import Term, where
 
 

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 
 from pkb._lowering.arithmetic import power
+from pkb._lowering.call import Call, Scalar, known
 from pkb._lowering.dtypes import number_type
-from pkb._lowering.rules import Call, Scalar, aten, known, rule
-from pkb._lowering.terms import Term, compare, where
+from pkb._lowering.registry import aten, rule
+from pkb._lowering.terms import Term, compare, full, minimum, where
 
 Dims = Sequence[int] | int | None
 
@@ -120,10 +121,14 @@ def _along(x: Term, dim: int) -> tuple[Term, int]:
     return x.with_axis().to(number_type(x.dtype)), x.axis(dim)
 
 
+def cumsum(x: Term, dim: int) -> Term:
+    x, axis = _along(x, dim)
+    return x.like(x.g.cumsum(x.value, axis))
+
+
 @rule(aten.cumsum.default)
 def _cumsum(call: Call, x: Term, dim: int, dtype: Any = None) -> Term:
-    x, axis = _along(x.to(call.dtype), dim)
-    return x.like(x.g.cumsum(x.value, axis))
+    return cumsum(x.to(call.dtype), dim)
 
 
 @rule(aten.sort.default, aten.sort.stable)
@@ -149,3 +154,37 @@ def _topk(
 @rule(aten.kthvalue.default)
 def _kthvalue(call: Call, x: Term, k: int, dim: int = -1, keepdim: bool = False) -> list[Term]:
     return [part.slice(x.axis(dim), k - 1, 1) for part in _sort(call, x, dim)]
+
+
+# Searches.
+
+
+def _search(ordered: Term, values: Term, right: bool) -> Term:
+    """Counts the elements of each row that are below each value, or with `right` not above it."""
+    size, axis = ordered.shape[-1], ordered.ndim - 1
+    count = full(values.g, 0, values.shape, torch.int32)
+    for bit in reversed(range(size.bit_length())):
+        more = count + 2**bit
+        last = ordered.take(axis, minimum(more, size) - 1)
+        is_past = last > values if right else last >= values
+        count = where(~is_past & (more <= size), more, count)
+    return count
+
+
+@rule(aten.searchsorted.Tensor)
+def _searchsorted(
+    call: Call,
+    ordered: Term,
+    values: Term,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+) -> Term:
+    dtype = torch.result_type(call.traced(0), call.traced(1))
+    values = values.flatten() if ordered.ndim == 1 else values
+    return _search(ordered.to(dtype), values.to(dtype), right or side == "right")
+
+
+@rule(aten.bucketize.Tensor)
+def _bucketize(call: Call, values: Term, edges: Term, **options: Any) -> Term:
+    return _searchsorted(call, edges, values, **options)

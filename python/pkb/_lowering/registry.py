@@ -1,45 +1,97 @@
-"""The table from an op to the function that writes it."""
+"""The rule of each op, and what is done before and after every rule."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from torch import fx
+import torch
+from torch import Tensor, fx
 
 from pkb._builder import Graph, Value
 from pkb._errors import Unsupported
+from pkb._lowering.call import Call, known, shape_of
+from pkb._lowering.dtypes import element_type
+from pkb._lowering.terms import Term
 
-Lowered = Value | Sequence[Value | None]
-_Lowering = TypeVar("_Lowering", bound=Callable[..., Lowered])
+aten = torch.ops.aten
 
-LOWERINGS: dict[object, Callable[..., Lowered]] = {}
+Rule = Callable[..., Term | Sequence[Term | None]]
+_Rule = TypeVar("_Rule", bound=Rule)
 
+RULES: dict[object, Rule] = {}
 
-@dataclass(frozen=True)
-class Number:
-    """A Python number that is known only at the call. `value` is a 0-d tensor of f64 or i64."""
-
-    value: Value
+# They say where and how a result is stored, which does not change its values.
+_STORAGE_OPTIONS = ("device", "layout", "memory_format", "non_blocking", "pin_memory")
 
 
-def lowers(*overloads: object) -> Callable[[_Lowering], _Lowering]:
-    """Registers a function of a graph, a node and the node's arguments, as `lower` gets them."""
+def rule(*overloads: object) -> Callable[[_Rule], _Rule]:
+    """Registers a function of a Call and the op's arguments, in which tensors are terms.
 
-    def register(lowering: _Lowering) -> _Lowering:
+    Each result that it returns is then rounded to the type of the node's result, and broadcast or
+    reshaped to its shape. So a rule may leave a result wide, or keep the axes that it has reduced.
+    """
+
+    def register(function: _Rule) -> _Rule:
         for overload in overloads:
-            assert overload not in LOWERINGS, f"{overload} has two lowerings"
-            LOWERINGS[overload] = lowering
-        return lowering
+            assert overload not in RULES, f"{overload} has two rules"
+            RULES[overload] = function
+        return function
 
     return register
 
 
-def lower(g: Graph, node: fx.Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Lowered:
+def lower(
+    g: Graph, node: fx.Node, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Value | list[Value | None]:
     """Adds the ops of `node` to `g`, and returns its result or a list of its results.
 
     Among the arguments and the results, a tensor is a Value, or None if it has no elements.
     `Unsupported` may leave ops in `g` that the compiler refuses.
     """
-    if node.target not in LOWERINGS:
+    if node.target not in RULES:
         raise Unsupported(f"pkb has no kernel for {node.target}")
-    return LOWERINGS[node.target](g, node, *args, **kwargs)
+    call, function = Call(g, node), RULES[node.target]
+    _check(call, args, kwargs)
+    terms = _wrap(g, args, node.args)
+    options = {
+        name: _wrap(g, option, node.kwargs[name])
+        for name, option in kwargs.items()
+        if name not in _STORAGE_OPTIONS
+    }
+    try:
+        inspect.signature(function).bind(call, *terms, **options)
+    except TypeError as error:
+        raise Unsupported(f"{node.target} has an argument that pkb lacks") from error
+    results = function(call, *terms, **options)
+    if isinstance(results, Term):
+        return _fitted(results, call.result)
+    return [
+        _fitted(term, traced) if term and traced is not None and traced.numel() else None
+        for term, traced in zip(results, call.results, strict=bool(results))
+    ]
+
+
+def _check(call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    inputs = [node.meta["val"] for node in call.node.all_input_nodes]
+    for tensor in (*inputs, *call.results):
+        if isinstance(tensor, Tensor):
+            element_type(tensor.dtype)
+            shape_of(tensor)
+    for name, argument, is_operand in call.parameters(args, kwargs):
+        for item in argument if isinstance(argument, list | tuple) else [argument]:
+            if isinstance(item, complex):
+                raise Unsupported("pkb has no kernels for complex numbers")
+            if not is_operand:
+                known(item, f"argument `{name}` of {call.node.target}")
+
+
+def _wrap(g: Graph, argument: Any, source: Any) -> Any:
+    if isinstance(source, list | tuple):
+        return [_wrap(g, *pair) for pair in zip(argument, source, strict=True)]
+    if isinstance(source, fx.Node) and isinstance(tensor := source.meta["val"], Tensor):
+        return Term(g, argument, tensor.dtype, shape_of(tensor))
+    return argument
+
+
+def _fitted(term: Term, traced: Tensor) -> Value:
+    return term.to(traced.dtype).expand(shape_of(traced)).value
