@@ -2,12 +2,12 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
-_RMS_FACTOR = 1.5
-_LARGEST_FACTOR = 2.0
+_FACTORS = {"RMS": 1.5, "largest": 2.0}
 _LEAST_VALUES = 256
 _EXPONENT_BITS = 0x7FF << 52
 
@@ -24,6 +24,16 @@ class _Magnitude:
         self.norm = math.hypot(self.norm, norm)
         self.largest = max(self.largest, largest)
 
+    def measure(self, count: int) -> dict[str, float]:
+        return {"RMS": self.norm / math.sqrt(count), "largest": self.largest}
+
+
+def find_units(truth: Tensor, dtype: torch.dtype) -> Tensor:
+    """One unit in the last place of `dtype`, at each true value."""
+    limits = torch.finfo(dtype)
+    binades = (truth.view(torch.int64) & _EXPONENT_BITS).view(torch.float64)
+    return binades.clamp_(min=limits.smallest_normal).mul_(limits.eps)
+
 
 class Pool:
     """Applies the rule to one result, given in pieces or over several calls."""
@@ -33,6 +43,10 @@ class Pool:
         self._flaw: str | None = None
         self._ours, self._units = _Magnitude(), _Magnitude()
         self._baselines: defaultdict[int, _Magnitude] = defaultdict(_Magnitude)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._size
 
     @property
     def is_full(self) -> bool:
@@ -55,10 +69,16 @@ class Pool:
         elif count := int((~result.isfinite()).sum()):
             self._flaw = f"{count} of {result.numel()} values are not finite"
         else:
-            limits = torch.finfo(result.dtype)
-            binades = (truth.view(torch.int64) & _EXPONENT_BITS).view(torch.float64)
-            self._units.add(binades.clamp_(min=limits.smallest_normal).mul_(limits.eps))
+            self._units.add(find_units(truth, result.dtype))
             self._ours.add(result - truth)
+
+    def add_errors(self, ours: Tensor, units: Tensor, *baselines: Tensor) -> None:
+        """For a caller that has measured each error against a truth of its own."""
+        self._size += ours.numel()
+        self._ours.add(ours)
+        self._units.add(units)
+        for index, errors in enumerate(baselines):
+            self._baselines[index].add(errors)
 
     def add_moved(self, result: Tensor, expected: Tensor) -> None:
         """Data that was only moved gets no allowance."""
@@ -70,15 +90,13 @@ class Pool:
         """Says how the result breaks the rule, if it does."""
         if not self.is_full:
             raise ValueError(f"pool calls until there are {_LEAST_VALUES} values")
-        if self._flaw:
-            return self._flaw
-        for name, factor, measure in (
-            ("RMS", _RMS_FACTOR, lambda errors: errors.norm / math.sqrt(self._size)),
-            ("largest", _LARGEST_FACTOR, lambda errors: errors.largest),
-        ):
-            error, unit, *baselines = map(
-                measure, [self._ours, self._units, *self._baselines.values()]
-            )
+        return self._flaw or self.compare()
+
+    def compare(self, factors: Mapping[str, float] = _FACTORS) -> str | None:
+        """Says which measure of the errors so far is above its factor times the baseline's."""
+        magnitudes = [self._ours, self._units, *self._baselines.values()]
+        for name, factor in factors.items():
+            error, unit, *baselines = (m.measure(max(self._size, 1))[name] for m in magnitudes)
             limit = max([unit, *(factor * baseline for baseline in baselines)])
             if error > limit:
                 return f"the {name} error is {error:.2e}, above the limit of {limit:.2e}"

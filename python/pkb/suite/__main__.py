@@ -1,0 +1,5 @@
+import sys
+
+from pkb.suite._cli import main
+
+sys.exit(main())
