@@ -5,8 +5,11 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Internal.h"
 #include "MockFixture.h"
 
+#include <barrier>
+#include <cstring>
 #include <numeric>
 
 namespace pkb::test {
@@ -68,6 +71,90 @@ protected:
   std::vector<ProgramPtr> programs;
 };
 
+/// Ranks that are set up through an all-gather on the host.
+class HostedGroup : public JoinedGroup {
+protected:
+  static constexpr int kWorldSize = 3;
+
+  static bool allGather(const void *own, void *all, size_t bytes) {
+    static std::barrier barrier(kWorldSize);
+    static std::array<const void *, kWorldSize> records;
+    if (peersAreLost)
+      return false;
+    records[ownRank] = own;
+    barrier.arrive_and_wait();
+    for (size_t rank = 0; rank < records.size(); ++rank)
+      std::memcpy(static_cast<char *>(all) + (rank * bytes), records[rank],
+                  bytes);
+    barrier.arrive_and_wait();
+    return true;
+  }
+
+  std::vector<std::string> joinAndLoad() {
+    prepare(kWorldSize);
+    peersAreLost = false;
+    return onRanks(kWorldSize, [&](int rank) {
+      ownRank = rank;
+      pkb_group *created = nullptr;
+      std::string error = take(pkb_internal_group_create(
+          allGather, rank, kWorldSize, rank, &options, &created));
+      groups[rank].reset(created);
+      return error.empty()
+                 ? load(groups[rank], makeProgram(kWorldSize), programs[rank])
+                 : error;
+    });
+  }
+
+  static inline thread_local int ownRank = 0;
+  static inline bool peersAreLost = false;
+};
+
+TEST_F(HostedGroup, NeedsNoNcclOnPeerMemoryAndEndsAlone) {
+  ASSERT_THAT(joinAndLoad(), Each(""));
+  EXPECT_EQ(machine.ncclMaxBlocks, 0) << "a communicator was made";
+  for (int rank : {1, 2})
+    ASSERT_EQ(call(programs[rank], rank), "");
+  EXPECT_EQ(machine.work[0].name, "peer");
+  EXPECT_EQ(machine.work[0].peers[2].workspace,
+            machine.work[1].peers[2].workspace);
+  destroy(0);
+  EXPECT_EQ(machine.unsafeFrees, 0);
+}
+
+TEST_F(HostedGroup, MakesACommunicatorIfOneCannotMap) {
+  machine.ipcFailsOn = 2;
+  ASSERT_THAT(joinAndLoad(), Each(""));
+  machine.work.clear();
+  ASSERT_EQ(call(programs[0], 0), "");
+  EXPECT_EQ(machine.work.at(0).name, "nccl");
+  destroy(0);
+  EXPECT_EQ(machine.aborts, 0) << "that could drop what a peer still awaits";
+}
+
+TEST_F(HostedGroup, FailsWithItsAllGather) {
+  ASSERT_THAT(joinAndLoad(), Each(""));
+  peersAreLost = true;
+  ProgramPtr other;
+  std::string error = "rank 1 lost its peers while loading a program";
+  EXPECT_EQ(load(groups[1], makeProgram(kWorldSize), other), error);
+  EXPECT_EQ(call(programs[1], 1), error);
+}
+
+TEST_F(HostedGroup, TakesAPackedCall) {
+  ASSERT_THAT(joinAndLoad(), Each(""));
+  CUstream_st stream;
+  std::array<void *, 7> words = {
+      programs[2].get(), at<void>(2),   at<void>(1), at<void>(1),
+      &stream,           memory.data(), result};
+  ASSERT_EQ(take(pkb_internal_program_call(words.data())), "");
+  ASSERT_EQ(call(programs[2], 2, &stream), "");
+  EXPECT_EQ(machine.work[0].stream, &stream);
+  EXPECT_EQ(machine.work[0].header.rank, 2U);
+  EXPECT_EQ(machine.work[0].pointers, machine.work[1].pointers);
+  EXPECT_EQ(machine.work[0].maps.at(0).address,
+            machine.work[1].maps.at(0).address);
+}
+
 TEST_F(JoinedGroup, MapsThePeersAndUnmapsThemBeforeFreeing) {
   ASSERT_NO_FATAL_FAILURE(start(3, PKB_TRANSPORT_AUTO));
   for (int rank = 0; rank < 3; ++rank) {
@@ -84,6 +171,18 @@ TEST_F(JoinedGroup, MapsThePeersAndUnmapsThemBeforeFreeing) {
   destroyAll();
   EXPECT_EQ(machine.unsafeFrees, 0);
   EXPECT_EQ(machine.destroyed, machine.created);
+}
+
+TEST_F(JoinedGroup, OrdersAnotherStreamAfterAnyRunOfCallsOnTheDefault) {
+  ASSERT_NO_FATAL_FAILURE(start(1, PKB_TRANSPORT_AUTO));
+  CUstream_st other;
+  for (size_t calls : {1, 16, 17, 18, 40, 1}) {
+    for (CUstream stream : {CUstream(), &other})
+      for (size_t i = 0; i < calls; ++i)
+        ASSERT_EQ(call(programs[0], 0, stream), "");
+  }
+  for (size_t i = 1; i < machine.work.size(); ++i)
+    ASSERT_THAT(machine.work[i].history, testing::Contains(i - 1));
 }
 
 TEST_F(JoinedGroup, AllTakeNcclIfOneCannotMap) {

@@ -110,6 +110,19 @@ TEST_F(LocalGroup, SharesTheWorkspaceAndNeverMovesIt) {
   EXPECT_EQ(getMemory(program).workspace, first.workspace);
 }
 
+TEST_F(LocalGroup, MakesFewWorkspacesForRisingSizes) {
+  ASSERT_NO_FATAL_FAILURE(run(1));
+  std::set<uint64_t> workspaces;
+  for (uint64_t step = 1; step <= 20; ++step) {
+    ProgramT source = makeProgram(1);
+    source.variants[0]->workspace_bytes = step << 21;
+    ASSERT_EQ(load(group, source, program), "");
+    ASSERT_EQ(call(program, 0), "");
+    workspaces.insert(machine.work.back().peers[0].workspace);
+  }
+  EXPECT_LE(workspaces.size(), 8U);
+}
+
 TEST_F(LocalGroup, DividesAGpuEqually) {
   for (auto [worldSize, blocks] :
        {std::pair{1, 132U}, {2, 64U}, {3, 40U}, {8, 16U}}) {

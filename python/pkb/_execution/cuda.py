@@ -73,7 +73,7 @@ class TeamGroup:
 
     @staticmethod
     def of(team: Team, device: torch.device) -> "TeamGroup":
-        """All members call this. It raises CompileError on all if one has no GPU that we can use."""
+        """All members call this, and all raise CompileError if one has a GPU that we cannot use."""
         index = torch.cuda.current_device() if device.index is None else device.index
         gpus = tuple(team.gather(team.together(lambda: _identify_gpu(index), _WHAT), _WHAT))
         if (team, gpus) not in _groups:

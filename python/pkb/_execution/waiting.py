@@ -26,6 +26,10 @@ _MOST_SECONDS = 1e9  # The runtime's limit.
 _YIELD_SECONDS = 1e-3
 _LONGEST_SLEEP_SECONDS = 0.01
 
+# How often a waiting rank listens for beats in the span of one timeout.
+_LOOKS = 8
+_LONGEST_BEAT_SECONDS = 0.25
+
 
 def timeout_seconds() -> float:
     """The deadline of each wait for another rank."""
@@ -46,10 +50,6 @@ def default_store() -> dist.Store:
     # torchrun's store outlives the workers that it restarts, with all that they left in it.
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
     return dist.PrefixStore(f"pkb/{attempt}", dist.distributed_c10d._get_default_store())
-
-
-def _beat_seconds(timeout: float) -> float:
-    return min(timeout / 4, 1.0)
 
 
 def _send_beat(beat: int) -> None:
@@ -89,7 +89,7 @@ class _Heart:
                 return
             self._threads.add(thread)
             if not self._beating:
-                period = _beat_seconds(timeout_seconds())
+                period = min(timeout_seconds() / _LOOKS, _LONGEST_BEAT_SECONDS)
                 threading.Thread(target=self._beat, args=[period], daemon=True).start()
                 self._beating = True
 
@@ -126,7 +126,7 @@ class _Deadlines:
     def __init__(self, start: float) -> None:
         self.timeout = timeout_seconds()
         self._start = start
-        self._next_look = start + _beat_seconds(self.timeout)
+        self._next_look = start + self.timeout / _LOOKS
         self._heard: dict[int, tuple[int, float]] = {}  # A rank's latest beat, and when it came.
         self._passed_on = 0
         self._store_is_lost = False
@@ -134,7 +134,7 @@ class _Deadlines:
     def overdue(self, missing: Sequence[int], now: float) -> list[int]:
         if now < self._next_look:
             return []
-        self._next_look = now + _beat_seconds(self.timeout)
+        self._next_look = now + self.timeout / _LOOKS
         if not self._store_is_lost:
             try:
                 self._listen(missing, now)
