@@ -27,7 +27,7 @@ Function = Callable[..., Any]
 Inputs = Sequence[Any]
 
 _LARGEST_COPY_BYTES = 2 << 30
-_MOST_TRIALS = 256  # Enough to fill the pool of a scalar.
+_MOST_TRIALS = 1024
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,13 @@ def _observe(function: Function, inputs: Inputs, *modes: Any) -> dict[str, Any]:
         for mode in modes:
             stack.enter_context(mode)
         result = call(function, own)
-    return dict([*list_outputs(result, "result"), *list_outputs(own, "argument")])
+    arguments = dict(list_outputs(own, "argument"))
+    gradients = {
+        f"{name}.grad": value.grad
+        for name, value in arguments.items()
+        if isinstance(value, Tensor) and value.requires_grad and value.is_leaf
+    }
+    return dict(list_outputs(result, "result")) | arguments | gradients
 
 
 class _Trials:
@@ -79,6 +85,7 @@ class _Trials:
         self._function, self._candidate, self._is_thorough = function, candidate, is_thorough
         self.outputs: defaultdict[str, Output] = defaultdict(Output)
         self.ops_without_truth: set[str] = set()
+        self.least_nonzeros = 256 if is_thorough else 16
 
     def _list_modes(self) -> list[list[Any]]:
         if not self._is_thorough:
@@ -112,8 +119,9 @@ def _run(
     deadline, outputs = time.monotonic() + seconds, trials.outputs
     for trial in range(max(least, _MOST_TRIALS)):
         trials.add(make_inputs(trial))
-        wants_more = trial + 1 < least or any(o.needs_more_calls for o in outputs.values())
-        must_stop = time.monotonic() > deadline or any(o.flaw for o in outputs.values())
+        lacking = any(o.needs_more_calls(trials.least_nonzeros) for o in outputs.values())
+        wants_more = lacking or trial + 1 < least
+        must_stop = time.monotonic() > deadline or any(o.is_hopeless for o in outputs.values())
         wants_more, must_stop = map(any, zip(*_gather((wants_more, must_stop)), strict=True))
         if must_stop or not wants_more:
             break

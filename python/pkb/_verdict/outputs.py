@@ -20,18 +20,23 @@ _FACTORS_NEAR_ZERO = {"RMS": 4.0}
 
 # There is no truth wider than f64. Its results may err by this much of their mean magnitude.
 _ERROR_OF_F64 = 2.0**-42
+# A pool of exact zeros, as in a masked gradient, says little. Calls go on until enough values are
+# not zero, unless so many calls have given none.
+_MOST_SILENT_CALLS = 16
+
+# After so many calls, an error so far above the baseline's is no matter of chance.
+_CALLS_TO_CONVICT = 8
+_HOPELESS_FACTORS = {"RMS": 16.0}
 
 
 def list_outputs(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
-    """Yields the tensors and plain values in `tree`, with gradients and the state of modules."""
+    """Yields the tensors and plain values in `tree`, with the state of its modules."""
     for path, leaf in tree_leaves_with_path(tree):
         place = name + keystr(path)
         if isinstance(leaf, torch.nn.Module):
             yield from list_outputs(leaf.state_dict(keep_vars=True), place)
         elif isinstance(leaf, Tensor):
             yield place, leaf
-            if leaf.is_leaf and leaf.grad is not None:
-                yield f"{place}.grad", leaf.grad
         elif isinstance(leaf, int | float | str | torch.Size | None):
             yield place, leaf
 
@@ -91,10 +96,19 @@ class Output:
     def __init__(self) -> None:
         self.flaw: str | None = None  # A violation that no further call can excuse.
         self._pool, self._near_zero = Pool(), Pool()
+        self._calls = self._nonzeros = 0
+
+    def needs_more_calls(self, nonzeros: int) -> bool:
+        if self._pool.is_empty:
+            return False
+        if not self._nonzeros:
+            return self._calls < _MOST_SILENT_CALLS or not self._pool.is_full
+        return self._nonzeros < nonzeros or not self._pool.is_full
 
     @property
-    def needs_more_calls(self) -> bool:
-        return not (self._pool.is_empty or self._pool.is_full)
+    def is_hopeless(self) -> bool:
+        is_settled = self._calls >= _CALLS_TO_CONVICT
+        return bool(self.flaw or (is_settled and self._pool.compare(_HOPELESS_FACTORS)))
 
     def find_violation(self) -> str | None:
         if violation := self.flaw or self._pool.compare():
@@ -105,6 +119,7 @@ class Output:
 
     def add(self, ours: Any, runs: Sequence[Expected]) -> None:
         """`runs` differ in their choices, and the first is PyTorch's as it is."""
+        self._calls += 1
         expected, found = _describe(runs[0].baseline), _describe(ours)
         runs = [run for run in runs if _describe(run.baseline) == found]
         if not runs:
@@ -146,6 +161,7 @@ class Output:
 
         truth = truth.where(is_rounded, 0)
         sizes = truth.abs()
+        self._nonzeros += int(sizes.count_nonzero())
         typical = sizes.sum() / is_rounded.sum()
         rows = [ours - truth, find_units(truth, ours.dtype)]
         rows += [(b - t).nan_to_num(0, 0, 0) for b, t in zip(baselines, truths, strict=True)]
