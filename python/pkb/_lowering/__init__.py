@@ -12,6 +12,7 @@ from pkb._lowering import (  # noqa: F401
     indexing,
     layouts,
     norms,
+    ordering,
     products,
     reductions,
     softmax,

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from pkb._errors import Unsupported
 from pkb._lowering.call import Call, Number, Scalar
 from pkb._lowering.dtypes import math_type
 from pkb._lowering.pointwise import pointwise
@@ -136,9 +135,14 @@ def power(base: Term, exponent: float) -> Term:
 
 @pointwise(aten.pow.Tensor_Tensor, aten.pow.Scalar)
 def _power(base: Term, exponent: Operand) -> Term:
-    if not base.is_float:
-        raise Unsupported("a power of integers needs a constant exponent")
-    return combine("math.powf", None, base, exponent)
+    if base.is_float:
+        return combine("math.powf", None, base, exponent)
+    assert isinstance(exponent, Term)
+    result, square = base.full(1), base
+    for bit in range(8 * base.dtype.itemsize - 1):
+        result = where((exponent & 2**bit).equals(0), result, result * square)
+        square = square * square
+    return where((exponent < 0) & ~abs(base).equals(1), 0, result)
 
 
 @rule(aten.pow.Tensor_Scalar)
@@ -147,6 +151,11 @@ def _power_of_number(call: Call, base: Term, exponent: Scalar) -> Term:
     if isinstance(exponent, Number):
         return _power(base, call.operand(exponent, base.dtype))
     return power(base, exponent)
+
+
+@rule(aten.ldexp.Tensor)
+def _ldexp(call: Call, x: Term, exponent: Term) -> Term:
+    return x.to(torch.float64) * combine("math.powf", None, 2, exponent.to(torch.float64))
 
 
 # Signs and rounding.

@@ -1,6 +1,5 @@
 """Ops that read or write elements by their indices. An index out of range fails the call."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,12 +9,12 @@ import torch
 from pkb._builder import Shape, resized
 from pkb._errors import Unsupported
 from pkb._lowering.arithmetic import floor_divide
-from pkb._lowering.call import Call, Scalar
+from pkb._lowering.call import Call, Scalar, known
 from pkb._lowering.dtypes import number_type
 from pkb._lowering.layouts import inverse
-from pkb._lowering.reductions import cumsum
+from pkb._lowering.ordering import cumsum
 from pkb._lowering.registry import aten, rule
-from pkb._lowering.terms import Term, broadcast_shape, full, maximum, where
+from pkb._lowering.terms import Term, full, maximum, minimum, where
 
 _MASKS = (torch.bool, torch.uint8)
 
@@ -37,7 +36,7 @@ def _corner(x: Term, shape: Sequence[int], whole_axis: int | None = None) -> Ter
 
 def _from_start(indices: Term, size: int) -> Term:
     indices = _as_indices(indices)
-    return where(indices < 0, indices + size, indices) if indices.numel else indices
+    return where(indices < 0, indices + size, indices)
 
 
 def put(x: Term, axis: int, indices: Term, updates: Term, by: str | None = None) -> Term:
@@ -70,8 +69,6 @@ def _embedding_backward(
     call: Call, dy: Term, indices: Term, rows: int, padding: int, scale_by_frequency: bool
 ) -> Term:
     table = dy.full(0, call.shape)
-    if not indices.numel:
-        return table
     indices = _along(table, 0, indices)
     dy = where(indices.equals(padding), 0, dy.reshape([indices.numel, call.shape[1]]))
     if not scale_by_frequency:
@@ -101,10 +98,37 @@ def _index_fill(call: Call, x: Term, dim: int, indices: Term, value: Term | Scal
 def _index_add(
     call: Call, x: Term, dim: int, indices: Term, source: Term, alpha: Scalar | None = None
 ) -> Term:
-    if alpha is not None and source.numel:
+    if alpha is not None:
         x, source = x.widened(), source.widened()
         source = source * call.operand(alpha, source.dtype, source.shape)
     return _put_slices(x, dim, indices, source, "sum")
+
+
+@rule(aten.index_reduce.default)
+def _index_reduce(
+    call: Call,
+    x: Term,
+    dim: int,
+    indices: Term,
+    source: Term,
+    reduce: str,
+    include_self: bool = True,
+) -> Term:
+    source = source.with_axis()
+    indices = _along(source, source.axis(dim), indices).expand(source.shape)
+    return _scatter_reduce(call, x, dim, indices, source, reduce, include_self)
+
+
+@rule(aten.histc.default)
+def _histc(call: Call, x: Term, bins: int = 100, low: Scalar = 0, high: Scalar = 0) -> Term:
+    low, high = known(low, "histogram's range"), known(high, "histogram's range")
+    if low == high or not (x.is_float or low % 1 == high % 1 == 0):
+        raise Unsupported("a histogram needs a range, in the type of its values")
+    x = x.flatten().widened() if x.is_float else x.flatten().to(torch.int64)
+    bin_of = minimum(((x - low) * bins / (high - low)).to(torch.int32), bins - 1)
+    inside = (x >= low) & (x <= high)
+    counts = full(x.g, 0, [bins], torch.int32)
+    return put(counts, 0, where(inside, bin_of, 0), inside, "sum")
 
 
 # Single elements along one axis.
@@ -219,6 +243,16 @@ def _index(call: Call, x: Term, indices: Sequence[Term | None]) -> Term:
     return selection.merged.take(selection.axis, selection.indices)
 
 
+@rule(aten.take.default)
+def _take(call: Call, x: Term, indices: Term) -> Term:
+    return _index(call, x.flatten(), [indices])
+
+
+@rule(aten.put.default)
+def _put(call: Call, x: Term, indices: Term, values: Term, accumulate: bool = False) -> Term:
+    return _index_put(call, x.flatten(), [indices.flatten()], values.flatten(), accumulate)
+
+
 @rule(aten.index_put.default, aten._unsafe_index_put.default)
 def _index_put(
     call: Call, x: Term, indices: Sequence[Term | None], values: Term, accumulate: bool = False
@@ -227,8 +261,6 @@ def _index_put(
     (axis, index), *others = given.items()
     if not others and index.dtype in _MASKS:
         return _put_masked(x, axis, index, values.to(x.dtype), accumulate)
-    if not math.prod(broadcast_shape(*given.values())):
-        return x
     selection = _Selection.of(x, indices)
     merged, axis = selection.merged, selection.axis
     updates = values.expand([*merged.shape[:axis], *selection.picked, *merged.shape[axis + 1 :]])

@@ -1,4 +1,4 @@
-"""Layer, RMS and group norms."""
+"""Layer, RMS, group and batch norms."""
 
 import operator
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import fx
 
+from pkb._errors import Unsupported
 from pkb._lowering.call import Call
 from pkb._lowering.registry import aten, rule
 from pkb._lowering.terms import Term
@@ -25,10 +26,14 @@ def _affine(x: Term, weight: Term | None, bias: Term | None) -> Term:
     return x + bias.to(x.dtype) if bias else x
 
 
-def _fits_norm_op(x: Term, *vectors: Term | None) -> bool:
-    """A graph's norms have operands of one type, and an f32 epsilon."""
+def _fits_norm_op(epsilon: float, x: Term, *vectors: Term | None) -> bool:
+    """A graph's norms have operands of one type, and an f32 epsilon that is not negative."""
     narrow = x.dtype in (torch.float32, torch.bfloat16, torch.float16)
-    return narrow and all(vector.dtype == x.dtype for vector in vectors if vector)
+    return (
+        narrow
+        and 0 <= epsilon <= 1
+        and all(vector.dtype == x.dtype for vector in vectors if vector)
+    )
 
 
 @rule(aten.native_layer_norm.default)
@@ -39,7 +44,7 @@ def _layer_norm(
     mean = wide.mean(axes)
     centred = wide - mean
     scale = _inverse_rms(centred, axes, epsilon)
-    if not _fits_norm_op(x, weight, bias):
+    if not _fits_norm_op(epsilon, x, weight, bias):
         return [_affine(centred * scale, weight, bias), mean, scale]
     vectors = [vector.value if vector else None for vector in (weight, bias)]
     y = x.g.norm("layer_norm", x.value, vectors[0], vectors[1], epsilon, len(row))
@@ -53,7 +58,7 @@ def _rms_norm(
     wide = x.widened()
     epsilon = torch.finfo(wide.dtype).eps if epsilon is None else epsilon
     scale = _inverse_rms(wide, _row_axes(x, row), epsilon)
-    if not _fits_norm_op(x, weight):
+    if not _fits_norm_op(epsilon, x, weight):
         return [_affine(wide * scale, weight, None), scale]
     y = x.g.norm("rms_norm", x.value, weight.value if weight else None, None, epsilon, len(row))
     return [x.like(y), scale]
@@ -83,7 +88,7 @@ def _norm_backward(
     weight: Term | None,
 ) -> list[Term]:
     """The gradients of the input and the weight, and with a `mean` that of the bias."""
-    if epsilon is not None and _fits_norm_op(x, dy, weight):
+    if epsilon is not None and _fits_norm_op(epsilon, x, dy, weight):
         kind = "layer_norm" if mean else "rms_norm"
         vector = weight.value if weight else None
         gradients = x.g.norm_backward(kind, dy.value, x.value, vector, epsilon, len(row))
@@ -146,4 +151,31 @@ def _group_norm(
     mean = x.mean(axes)
     centred = x - mean
     scale = _inverse_rms(centred, axes, epsilon)
+    return [_affine(centred * scale, weight, bias), mean, scale]
+
+
+@rule(aten.native_batch_norm.default)
+def _batch_norm(
+    call: Call,
+    x: Term,
+    weight: Term | None,
+    bias: Term | None,
+    mean: Term | None,
+    variance: Term | None,
+    training: bool,
+    momentum: float,
+    epsilon: float,
+) -> list[Term]:
+    if training and (mean or variance):
+        raise Unsupported("a batch norm updates its running statistics")
+    x, axes = x.widened(), [0, *range(2, x.ndim)]
+    weight, bias, mean, variance = (
+        vector.to(x.dtype).reshape([vector.numel, *[1] * (x.ndim - 2)]) if vector else None
+        for vector in (weight, bias, mean, variance)
+    )
+    mean = mean or x.mean(axes)
+    centred = x - mean
+    scale = (
+        (variance + epsilon).apply("rsqrt") if variance else _inverse_rms(centred, axes, epsilon)
+    )
     return [_affine(centred * scale, weight, bias), mean, scale]

@@ -45,4 +45,4 @@ def _add_product(
 
 @rule(aten.dot.default, aten.vdot.default)
 def _dot(call: Call, a: Term, b: Term) -> Term:
-    return (a.widened() * b.widened() if a.numel else a).sum([0])
+    return (a.widened() * b.widened()).sum([0])

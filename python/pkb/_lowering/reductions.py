@@ -1,4 +1,4 @@
-"""Reductions, scans and sorts."""
+"""Ops that combine all the elements along some axes."""
 
 import math
 from collections.abc import Sequence
@@ -9,9 +9,8 @@ import torch
 
 from pkb._lowering.arithmetic import power
 from pkb._lowering.call import Call, Scalar, known
-from pkb._lowering.dtypes import number_type
 from pkb._lowering.registry import aten, rule
-from pkb._lowering.terms import Term, compare, full, minimum, where
+from pkb._lowering.terms import Term, compare, where
 
 Dims = Sequence[int] | int | None
 
@@ -84,7 +83,7 @@ def _vector_norm(
     dtype: Any = None,
 ) -> Term:
     x, axes, order = x.to(call.dtype).widened(), axes_of(x, dims), known(order, "norm's order")
-    if order == 0:
+    if order == 0 or not x.numel:
         return compare("ne", x, 0).to(x.dtype).sum(axes)
     if math.isinf(order) or x.count(axes) == 1:
         return abs(x).reduce("max" if order > 0 else "min", axes)
@@ -114,77 +113,3 @@ rule(aten.max.dim)(partial(_extreme, "max"))
 rule(aten.min.dim)(partial(_extreme, "min"))
 rule(aten.argmax.default)(lambda *args: _extreme("max", *args)[1])
 rule(aten.argmin.default)(lambda *args: _extreme("min", *args)[1])
-
-
-def _along(x: Term, dim: int) -> tuple[Term, int]:
-    """`x` as the graph's scans and sorts take it, and the axis."""
-    return x.with_axis().to(number_type(x.dtype)), x.axis(dim)
-
-
-def cumsum(x: Term, dim: int) -> Term:
-    x, axis = _along(x, dim)
-    return x.like(x.g.cumsum(x.value, axis))
-
-
-@rule(aten.cumsum.default)
-def _cumsum(call: Call, x: Term, dim: int, dtype: Any = None) -> Term:
-    return cumsum(x.to(call.dtype), dim)
-
-
-@rule(aten.sort.default, aten.sort.stable)
-def _sort(
-    call: Call, x: Term, dim: int = -1, descending: bool = False, stable: bool | None = None
-) -> list[Term]:
-    x, axis = _along(x, dim)
-    values, indices = x.g.sort(x.value, axis, descending, "i64")
-    return [x.like(values), Term(x.g, indices, torch.int64)]
-
-
-@rule(aten.topk.default)
-def _topk(
-    call: Call, x: Term, k: int, dim: int = -1, largest: bool = True, is_sorted: bool = True
-) -> list[Term]:
-    x, axis = _along(x, dim)
-    if not largest:
-        return [part.slice(axis, 0, k) for part in _sort(call, x, axis)]
-    values, indices = x.g.top_k(x.value, k, axis, "i64")
-    return [x.like(values), Term(x.g, indices, torch.int64)]
-
-
-@rule(aten.kthvalue.default)
-def _kthvalue(call: Call, x: Term, k: int, dim: int = -1, keepdim: bool = False) -> list[Term]:
-    return [part.slice(x.axis(dim), k - 1, 1) for part in _sort(call, x, dim)]
-
-
-# Searches.
-
-
-def _search(ordered: Term, values: Term, right: bool) -> Term:
-    """Counts the elements of each row that are below each value, or with `right` not above it."""
-    size, axis = ordered.shape[-1], ordered.ndim - 1
-    count = full(values.g, 0, values.shape, torch.int32)
-    for bit in reversed(range(size.bit_length())):
-        more = count + 2**bit
-        last = ordered.take(axis, minimum(more, size) - 1)
-        is_past = last > values if right else last >= values
-        count = where(~is_past & (more <= size), more, count)
-    return count
-
-
-@rule(aten.searchsorted.Tensor)
-def _searchsorted(
-    call: Call,
-    ordered: Term,
-    values: Term,
-    out_int32: bool = False,
-    right: bool = False,
-    side: str | None = None,
-) -> Term:
-    dtype = torch.result_type(call.traced(0), call.traced(1))
-    values = values.flatten() if ordered.ndim == 1 else values
-    return _search(ordered.to(dtype), values.to(dtype), right or side == "right")
-
-
-@rule(aten.bucketize.Tensor)
-def _bucketize(call: Call, values: Term, edges: Term, **options: Any) -> Term:
-    return _searchsorted(call, edges, values, **options)

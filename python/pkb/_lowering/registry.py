@@ -24,6 +24,13 @@ RULES: dict[object, Rule] = {}
 _STORAGE_OPTIONS = ("device", "layout", "memory_format", "non_blocking", "pin_memory")
 
 
+def functional_overloads(name: str) -> list[Any]:
+    """Those of an ATen op that change no argument, or none if this PyTorch lacks the op."""
+    packet = getattr(aten, name, None)
+    overloads = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
+    return [overload for overload in overloads if not overload._schema.is_mutable]
+
+
 def rule(*overloads: object) -> Callable[[_Rule], _Rule]:
     """Registers a function of a Call and the op's arguments, in which tensors are terms.
 

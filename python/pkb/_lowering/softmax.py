@@ -1,4 +1,4 @@
-"""Softmax, and the loss that follows its logarithm."""
+"""Softmax, and the losses on probabilities."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from pkb._lowering.call import Call
 from pkb._lowering.dtypes import math_type, number_type
 from pkb._lowering.reductions import axes_of
 from pkb._lowering.registry import aten, rule
-from pkb._lowering.terms import Term, compare, iota, where
+from pkb._lowering.terms import Term, compare, iota, maximum, where
 
 
 @rule(aten._softmax.default)
@@ -86,3 +86,16 @@ def _nll_loss_backward(
     gradient = -dy * _weights_of(classes, weight, dy.dtype)
     is_target = iota(x.g, x.shape, axis, torch.int64).equals(classes) & counts
     return where(is_target, gradient.to(call.dtype), 0)
+
+
+@rule(aten.binary_cross_entropy.default)
+def _binary_cross_entropy(
+    call: Call, x: Term, target: Term, weight: Term | None = None, reduction: int = _MEAN
+) -> Term:
+    x, target = x.widened(), target.widened().reshape(x.shape)
+    wrong, right = (maximum(log, -100) for log in ((-x).apply("log1p"), x.apply("log")))
+    losses = (target - 1) * wrong - target * right
+    losses = losses * weight.to(x.dtype) if weight else losses
+    if reduction == _NONE:
+        return losses
+    return losses.mean(range(x.ndim)) if reduction == _MEAN else losses.sum(range(x.ndim))

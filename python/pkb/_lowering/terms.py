@@ -153,8 +153,8 @@ class Term:
         """Leaves `axes` with size 1. `by` is "sum", "product", "min" or "max"."""
         shape = [1 if axis in axes else size for axis, size in enumerate(self.shape)]
         if not self.numel:
-            # Only bools have a least and a greatest of nothing.
-            return self.full(by in ("product", "min"), shape)
+            least, greatest = (-math.inf, math.inf) if self.is_float else (False, True)
+            return self.full({"sum": 0, "product": 1, "min": greatest, "max": least}[by], shape)
         if tuple(shape) == self.shape:
             return self
         is_logic = self.dtype == torch.bool and by in ("min", "max")
@@ -283,12 +283,14 @@ def combine(on_floats: str | None, on_integers: str | None, *operands: Operand) 
     is_logic = op in ("arith.andi", "arith.ori", "arith.xori")
     if op is None or (first.dtype != number_type(first.dtype) and not is_logic):
         raise Unsupported(f"pkb has no kernel for this op on {first.dtype}")
-    return first.like(first.g.map(op, *(term.value for term in terms)))
+    return first.like(first.g.map(op, *(term.value for term in terms))) if first.numel else first
 
 
 def compare(relation: str, a: Operand, b: Operand) -> Term:
     """`relation` is "eq", "ne", "lt", "le", "gt" or "ge". Only "ne" holds for NaN."""
     a, b = (x.to(number_type(x.dtype)) for x in _aligned([a, b]))
+    if not a.numel:
+        return a.to(torch.bool)
     if a.is_float:
         prefix = "u" if relation == "ne" else "o"
     else:
@@ -298,6 +300,8 @@ def compare(relation: str, a: Operand, b: Operand) -> Term:
 
 def where(condition: Term, a: Operand, b: Operand) -> Term:
     a, b = _aligned([a, b], condition)
+    if not a.numel:
+        return a
     return a.like(a.g.select(condition.expand(a.shape).value, a.value, b.value))
 
 
