@@ -143,6 +143,11 @@ LogicalResult GraphDialect::verifyOperationAttribute(Operation *op,
                      << "'";
     return verifyRanks(op, attribute.getValue());
   }
+  if (name == "pkb.unrounded") {
+    if (!isa<GemmOp>(op) || !isa<UnitAttr>(attribute.getValue()))
+      return error() << "belongs on a 'pkb.gemm', without a value";
+    return success();
+  }
   if (name != kWorldSizeAttrName && name != kIRVersionAttrName)
     return error() << "is unknown; expected '" << kWorldSizeAttrName << "', '"
                    << kIRVersionAttrName << "' or '" << kRanksAttrName << "'";

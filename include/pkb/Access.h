@@ -36,6 +36,9 @@ bool isIndexed(Operation *op);
 /// Whether an element of the result depends on all that its row holds.
 bool needsWholeRows(Operation *op);
 
+/// The matrices that `tensor` is the transpose of, or null.
+Value getUntransposed(Value tensor);
+
 /// The tensor under all views and reshapes.
 Value getBase(Value tensor);
 

@@ -44,6 +44,8 @@ public:
              ArrayRef<int64_t> axes, ArrayRef<int64_t> steps);
   /// Axis `k` of the result is axis `permutation[k]` of the source.
   Value transpose(Value source, ArrayRef<int64_t> permutation);
+  /// Swaps the last two axes.
+  Value transpose(Value source);
   Value slice(Value source, int64_t axis, int64_t begin, int64_t size,
               int64_t step = 1);
   /// Adds axes in front and widens those of size 1, as NumPy does.
@@ -69,6 +71,10 @@ public:
         [&](auto... values) -> Value { return Op::create(*this, values...); },
         wide);
   }
+
+  /// The pointwise `op` again, on `operands` of another shape. Its result has
+  /// the given `element` type, or else that of `op`.
+  Value repeat(Operation *op, ValueRange operands, Type element = nullptr);
 
   Value reduce(Reduction kind, Value source, int64_t axis,
                std::optional<int64_t> chunk = std::nullopt);

@@ -35,6 +35,21 @@ static bool isLayout(Operation *op) {
   return isa_and_present<ViewOp, ReshapeOp>(op);
 }
 
+Value pkb::getUntransposed(Value tensor) {
+  auto view = tensor.getDefiningOp<ViewOp>();
+  if (!view || view.getType().getRank() < 2)
+    return nullptr;
+  SmallVector<int64_t> shape(getShape(view)), axes(view.getAxes());
+  std::swap(shape.end()[-2], shape.back());
+  std::swap(axes.end()[-2], axes.back());
+  if (getShape(view.getSource()) != ArrayRef(shape) || view.isReshape())
+    return nullptr;
+  for (auto [index, size, axis] : llvm::enumerate(shape, axes))
+    if (size > 1 && std::cmp_not_equal(axis, index))
+      return nullptr;
+  return view.getSource();
+}
+
 Value pkb::getBase(Value tensor) {
   while (isLayout(tensor.getDefiningOp()))
     tensor = tensor.getDefiningOp()->getOperand(0);

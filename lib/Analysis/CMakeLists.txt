@@ -6,6 +6,7 @@ pkb_sources(
   KernelInterface.cpp
   Links.cpp
   Machine.cpp
+  Rounding.cpp
   Scratch.cpp
   TileGrid.cpp
   Traffic.cpp)

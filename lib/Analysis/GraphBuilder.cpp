@@ -101,6 +101,12 @@ Value GraphBuilder::transpose(Value source, ArrayRef<int64_t> permutation) {
               SmallVector<int64_t>(shape.size(), 1));
 }
 
+Value GraphBuilder::transpose(Value source) {
+  auto axes = llvm::to_vector(llvm::seq(std::ssize(getShape(source))));
+  std::swap(axes.end()[-2], axes.back());
+  return transpose(source, axes);
+}
+
 Value GraphBuilder::slice(Value source, int64_t axis, int64_t begin,
                           int64_t size, int64_t step) {
   SmallVector<int64_t> shape(getShape(source));
@@ -203,6 +209,16 @@ SmallVector<int64_t> GraphBuilder::getCommonShape(ArrayRef<Value> tensors) {
       common = std::max(common, size);
   }
   return shape;
+}
+
+Value GraphBuilder::repeat(Operation *op, ValueRange operands, Type element) {
+  Operation *copy = clone(*op);
+  copy->setOperands(operands);
+  Value result = copy->getResult(0);
+  result.setType(
+      RankedTensorType::get(getShape(operands.back()),
+                            element ? element : getElementTypeOrSelf(result)));
+  return result;
 }
 
 Value GraphBuilder::reduce(Reduction kind, Value source, int64_t axis,

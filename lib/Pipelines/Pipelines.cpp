@@ -20,9 +20,16 @@ void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
   };
   function.addPass(createListCollectivesPass());
   function.addPass(createLowerToCorePass());
+  function.addPass(createFoldCastsPass());
+  function.addPass(createResolveIndicesPass());
   function.addPass(createDecomposeIndexingPass());
   function.addPass(createDecomposeNormsPass({options.machine}));
+  simplify();
+  function.addPass(createSinkTransposesPass());
+  if (options.fuse)
+    function.addPass(createHoistShardsPass());
   function.addPass(createShapeGemmsPass());
+  function.addPass(createSplitGemmsPass({options.machine}));
   simplify();
   if (options.fuse) {
     function.addPass(createShareExchangesPass());

@@ -327,10 +327,11 @@ class Graph:
         text = f"linalg.softmax dimension({axis}) {self._into_empty(x, x.dims)} ->"
         return self.op(text, x.shape, x.dtype)
 
-    def gemm(self, a: Value, b: Value, layout: str = "nt") -> Value:
+    def gemm(self, a: Value, b: Value, layout: str = "nt", unrounded: bool = False) -> Value:
         """`layout` has a letter for each operand: `t` if its last two axes are swapped."""
         left, right = (letter == "t" for letter in layout)
         operands = f"{a}{' transposed' * left}, {b}{' transposed' * right}"
+        operands += " {pkb.unrounded}" * unrounded
         shape = (*(a.dims[:-2] or b.dims[:-2]), a.dims[left - 2], b.dims[-1 - right])
         return self.op(f"pkb.gemm {operands} : {a.type}, {b.type} ->", shape, a.dtype)
 

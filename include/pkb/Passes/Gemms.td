@@ -6,6 +6,7 @@ def ShapeGemmsPass : FunctionPass<"pkb-shape-gemms"> {
     Expects the core ops, with collectives still whole. Then:
 
     - A view that transposes an operand becomes the mark `transposed`.
+    - A GEMM that is only used transposed swaps its operands.
     - A tree of `arith.addf` over GEMMs that have no other use becomes a chain
       of up to 8, joined by `plus`, which is rounded once.
     - A batch on the left alone becomes more rows, if that saves a quarter of
@@ -23,6 +24,25 @@ def ShapeGemmsPass : FunctionPass<"pkb-shape-gemms"> {
     %y = pkb.gemm %c, %d plus %p : ...
     ```
   }];
+}
+
+def SplitGemmsPass : FunctionPass<"pkb-split-gemms"> {
+  let summary = "Spreads a long product with a small result over blocks";
+  let description = [{
+    A tile runs through all of K, so a small result leaves most SMs idle. If K is
+    long, such a GEMM of f32 or f64 becomes a batch of GEMMs, one for each piece of
+    K, and a sum over that batch. A result too small to fill even one tile becomes
+    a pointwise product and a sum along K. 16-bit GEMMs stay whole, since they
+    would round each piece.
+
+    ```mlir
+    %y = pkb.gemm %a, %b : tensor<64x4096xf32>, tensor<4096x64xf32> -> ...
+    // becomes, with views and reshapes around both
+    %0 = pkb.gemm ... : tensor<16x64x256xf32>, tensor<16x256x64xf32> -> ...
+    %y = pkb.reduce_axis sum ... : tensor<16x4096xf32> -> tensor<1x4096xf32>
+    ```
+  }];
+  let options = [MachineOption];
 }
 
 def StageOperandsPass : FunctionPass<"pkb-stage-operands"> {

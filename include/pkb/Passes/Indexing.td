@@ -1,5 +1,22 @@
 //===- Indexing.td - Sorting, and scattering by index ---------------------===//
 
+def ResolveIndicesPass : FunctionPass<"pkb-resolve-indices"> {
+  let summary = "Turns a take whose indices are known into a slice";
+  let description = [{
+    Follows integers that are made of constants, iotas and the rank. A take whose
+    indices advance evenly along its axis, and stay inside it on every rank,
+    becomes a `pkb.view`. If the ranks start whole lengths apart, it becomes a
+    `pkb.shard`. Neither checks an index, nor needs its source in memory.
+
+    ```mlir
+    // %i is iota + 8 * rank
+    %y = pkb.take %x[%i] axis 0 : tensor<16xf32>, tensor<8xi32> -> tensor<8xf32>
+    // becomes
+    %y = pkb.shard %x axis 0 parts [0, 1] : tensor<16xf32> -> tensor<8xf32>
+    ```
+  }];
+}
+
 def DecomposeIndexingPass : FunctionPass<"pkb-decompose-indexing"> {
   let summary = "Turns sort, top_k and put into ops whose writes are static";
   let description = [{

@@ -18,11 +18,67 @@ def LowerToCorePass : FunctionPass<"pkb-lower-to-core"> {
     | `linalg.reduce` | A `pkb.reduce_axis` for each run of neighbouring axes, in 32 or 64 bits |
     | `pkb.iota` | A view of an iota of one axis |
     | `pkb.cumsum` | One along the last axis, in 32 or 64 bits |
+    | A `pkb.put` of up to 4 updates along its axis | A select for each |
     | Integer division, remainder and shifts | The same, on operands for which upstream defines them |
     | `math.absi`, `isnan`, `isinf`, `isfinite` | Comparisons |
 
     It also clears fast-math and overflow flags, and erases dead ops. Norms,
-    softmax, put, sort and top-k stay for the passes that decompose them.
+    softmax, other puts, sort and top-k stay for the passes that decompose them.
+  }];
+}
+
+def FoldCastsPass : FunctionPass<"pkb-fold-casts"> {
+  let summary = "Keeps floats narrow where widening them changes nothing";
+  let description = [{
+    Frameworks widen the operands of every 16-bit op to f32, and round its result.
+    For a sum, a difference or a product that gives the bits of the 16-bit op,
+    which takes its place. So it does for ops that only choose or change a sign. A
+    cast that undoes a widening goes.
+
+    A collective that only moves a widened tensor moves the narrow one instead.
+
+    ```mlir
+    %a = arith.extf %x : tensor<8xbf16> to tensor<8xf32>
+    %b = arith.extf %y : tensor<8xbf16> to tensor<8xf32>
+    %c = arith.addf %a, %b : tensor<8xf32>
+    %z = arith.truncf %c : tensor<8xf32> to tensor<8xbf16>
+    // becomes
+    %z = arith.addf %x, %y : tensor<8xbf16>
+    ```
+  }];
+}
+
+def SinkTransposesPass : FunctionPass<"pkb-sink-transposes"> {
+  let summary = "Works on a transposed matrix as it lies";
+  let description = [{
+    Expects simplified layouts. A view that swaps the last two axes moves below a
+    pointwise op whose other operands are transposed too, or broadcast. It moves
+    below a reduction, which then runs the other way, and below an all-gather that
+    only GEMMs read. There it may meet another transpose, or become a GEMM's mark.
+
+    ```mlir
+    %t = pkb.view %x ... : tensor<8x64xf32> -> tensor<64x8xf32>
+    %e = math.exp %t : tensor<64x8xf32>
+    // becomes
+    %0 = math.exp %x : tensor<8x64xf32>
+    %e = pkb.view %0 ... : tensor<8x64xf32> -> tensor<64x8xf32>
+    ```
+  }];
+}
+
+def HoistShardsPass : FunctionPass<"pkb-hoist-shards"> {
+  let summary = "Computes only the part of a tensor that a rank keeps";
+  let description = [{
+    A `pkb.shard` that is the only use of its source moves above a pointwise op,
+    and above a GEMM into the operand that has its axis. If each member of a group
+    takes its own part, then:
+
+    | A shard of | Becomes |
+    | --- | --- |
+    | An all-reduce | A reduce-scatter |
+    | A broadcast | A scatter |
+    | An all-gather along the same axis | The gather's input |
+    | An all-gather along another axis | An all-to-all |
   }];
 }
 
@@ -50,10 +106,11 @@ def SimplifyLayoutsPass : FunctionPass<"pkb-simplify-layouts"> {
     ```
 
     A view of a view becomes one view, and a slice of a concat reads only the
-    parts that it reaches. A transpose that just moves a collective's members to
-    or from another axis becomes the collective's axis. A GEMM next to a
-    collective that tells its rows apart, as one along S of BxSxH does, takes
-    them as batches. Dead ops are erased.
+    parts that it reaches. Slices that continue each other in a concat become one
+    view. A transpose that just moves a collective's members to or from another
+    axis becomes the collective's axis, also if it is written as a concat of
+    slices. A GEMM next to a collective that tells its rows apart, as one along S
+    of BxSxH does, takes them as batches. Dead ops are erased.
   }];
 }
 
@@ -77,14 +134,14 @@ def ShardRowWorkPass : FunctionPass<"pkb-shard-row-work"> {
   let description = [{
     An all-reduce of more than 256 KiB whose first axis divides among its members
     becomes a reduce-scatter, the work that follows it on this rank's rows, and
-    an all-gather. Pointwise ops, reductions within a row and views that keep
-    rows apart can move. All their other inputs must provably be the same on all
-    members: made from constants, `pkb.replicated` arguments, and results of
+    an all-gather. Pointwise ops, reductions within a row, views that keep rows
+    apart and GEMMs can move. All their other inputs must provably be the same on
+    all members: made from constants, `pkb.replicated` arguments, and results of
     all-reduces, all-gathers and broadcasts.
 
     The gather comes where it carries the fewest bytes, and never more than the
-    all-reduce's would. Among equals it comes latest. A value that only moved
-    ops read is not gathered.
+    all-reduce's would, unless a GEMM saves the time for them. Among equals it
+    comes latest. A value that only moved ops read is not gathered.
 
     ```mlir
     %own = pkb.reduce_scatter %x axis 0

@@ -6,7 +6,8 @@
 //
 // A step along K has sums of its own, which then join the totals. Errors thus
 // grow far more slowly with K than those of one running sum. Where K is too
-// short for that to tell, each round of a step has its own sums too.
+// short for that to tell, each round of a step has its own sums too. Where it
+// is too short even for rounds, all is done in f64.
 //
 //===----------------------------------------------------------------------===//
 
@@ -23,8 +24,20 @@ using namespace mlir::pkb;
 
 using Values = Emitter::Values;
 
-/// The outer products whose loads are in flight together.
-constexpr int64_t kUnrolled = 4;
+/// The outer products whose loads are in flight together. A small tile has few
+/// products to hide each trip to memory behind, but the registers for more
+/// loads.
+static int64_t countUnrolled(GemmOp gemm, const Box &box) {
+  constexpr uint64_t kLoadedBytes = 384, kLeast = 4, kMost = 16, kRounds = 8;
+  uint64_t elements =
+      (box.shape[0] / box.layout.getPatternRows()) +
+      (box.shape[1] * box.layout.getVector() / box.layout.getPatternColumns());
+  uint64_t fitting =
+      kLoadedBytes * 8 / (elements * gemm.getType().getElementTypeBitWidth());
+  return static_cast<int64_t>(
+      std::clamp(llvm::bit_floor(std::min(fitting, gemm.getK() / kRounds)),
+                 kLeast, kMost));
+}
 
 /// Adds the outer product at `index` along K to `sums`. It is zero past the
 /// end.
@@ -33,10 +46,11 @@ static Value addProduct(KernelEmitter &b, GemmOp gemm, const Box &box,
   auto load = [&](int64_t side) {
     Factor factor(gemm, side);
     Box line = factor.map.apply(box).shift(factor.innerAxis, index);
-    if (gemm.getK() % kUnrolled != 0)
+    if (gemm.getK() % countUnrolled(gemm, box) != 0)
       line = line.clip(b, factor.innerAxis, 0, gemm.getK());
-    return widenTile(b, locateOperand(b.memory, factor.value).load(b, line),
-                     cast<RankedTensorType>(sums.getType()));
+    auto type = cast<RankedTensorType>(sums.getType());
+    Value tile = locateOperand(b.memory, factor.value).load(b, line);
+    return widenTile(b, castTile(b, tile, type.getElementType()), type);
   };
   Value column = load(0), row = load(1);
   return math::FmaOp::create(b, column, row, sums);
@@ -46,12 +60,14 @@ static Value addProduct(KernelEmitter &b, GemmOp gemm, const Box &box,
 /// turns, the protocol check would have to follow each element by itself.
 static Value multiplyStep(KernelEmitter &b, GemmOp gemm, const Box &box,
                           Span step, Value zeros) {
-  bool isShort = gemm.getK() <= 2 * InnerLoop::kStep;
-  Int rounds = ceilDiv(step.size, kUnrolled);
+  bool isShort = gemm.getK() <= 2 * InnerLoop::kStep &&
+                 getElementTypeOrSelf(zeros) == gemm.getType().getElementType();
+  int64_t unrolled = countUnrolled(gemm, box);
+  Int rounds = ceilDiv(step.size, unrolled);
   auto addProducts = [&](Int round, ValueRange carried) {
     Value sums = isShort ? zeros : carried[0];
     Int index = step.first + round;
-    for (int64_t share : llvm::seq(kUnrolled))
+    for (int64_t share : llvm::seq(unrolled))
       sums = addProduct(b, gemm, box, index + rounds * share, sums);
     return Values{isShort ? arith::AddFOp::create(b, carried[0], sums) : sums};
   };
@@ -60,20 +76,23 @@ static Value multiplyStep(KernelEmitter &b, GemmOp gemm, const Box &box,
 
 static Value multiply(KernelEmitter &b, PhaseOp phase, const Footprint &tile,
                       const Box &box, Type element) {
-  Value zeros =
-      widenTile(b, arith::ConstantOp::create(b, b.getZeroAttr(element)),
-                box.getType(element));
+  constexpr int64_t kTinyK = 16;
+  bool isTiny = llvm::hasSingleElement(phase.getOps<GemmOp>()) &&
+                (*phase.getOps<GemmOp>().begin()).getK() <= kTinyK;
+  Type wide = isTiny ? b.getF64Type() : element;
+  Value zeros = widenTile(b, arith::ConstantOp::create(b, b.getZeroAttr(wide)),
+                          box.getType(wide));
   Value totals = zeros;
   for (const InnerLoop &loop : getInnerLoops(b, phase)) {
     auto addStep = [&](Int count, ValueRange carried) {
       Value sums = multiplyStep(b, loop.getGemms().front(), box,
                                 loop.enterStep(tile, count), zeros);
-      return Values{arith::AddFOp::create(b, carried[0], sums)};
+      return Values{isTiny ? sums : arith::AddFOp::create(b, carried[0], sums)};
     };
     loop.start(tile);
     totals = b.forRange(0, loop.getSteps(), totals, addStep)[0];
   }
-  return totals;
+  return castTile(b, totals, element);
 }
 
 void pkb::emitDotPhase(KernelEmitter &b, PhaseOp phase) {

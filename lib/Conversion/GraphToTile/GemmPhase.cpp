@@ -18,6 +18,7 @@
 
 #include "pkb/GraphBuilder.h"
 #include "pkb/Machine.h"
+#include "pkb/Rounding.h"
 
 #include <numeric>
 
@@ -215,7 +216,8 @@ Emitter::Values GemmEmitter::multiply(Int &turn) {
 }
 
 /// The epilogue. A thread holds only two neighbours of a product, so it
-/// changes layout first, to be read and written in whole cache lines.
+/// changes layout first, to be read and written in whole cache lines. Only
+/// what leads to its rounding comes before that.
 void GemmEmitter::finish(const Footprint &tile, ValueRange products) {
   ArrayRef<GemmOp> gemms = loops.back().getGemms();
   Type element = getElementTypeOrSelf(gemms.front()->getResult(0));
@@ -230,13 +232,22 @@ void GemmEmitter::finish(const Footprint &tile, ValueRange products) {
   ArrayRef<int64_t> shape = phase.getShape();
   for (int64_t column = 0; column < std::min(columns, shape.back());
        column += kSwizzleElements) {
-    Expression slice(b, first.advance(1, column / kSwizzleElements, shape));
+    Expression sums(b, narrow.advance(1, column / kSwizzleElements, shape));
     for (auto [gemm, product] : llvm::zip_equal(gemms, products)) {
       Value part = tile::SliceOp::create(b, narrow.getType(b.getF32Type()),
                                          product, column);
-      slice.bind(gemm->getResult(0),
+      if (findLateRounding(gemm))
+        sums.bind(findWidening(gemm)->getResult(0), part);
+      else
+        sums.bind(GemmOp(gemm), castTile(b, part, element));
+    }
+    Expression slice(b, first.advance(1, column / kSwizzleElements, shape));
+    for (GemmOp gemm : gemms) {
+      Operation *late = findLateRounding(gemm);
+      Value rounded = (late ? late : gemm)->getResult(0);
+      slice.bind(rounded,
                  tile::RelayoutOp::create(b, first.getType(element),
-                                          castTile(b, part, element), scratch));
+                                          sums.evaluate(rounded), scratch));
     }
     sinks.write(slice);
   }

@@ -11,16 +11,16 @@ using namespace mlir::pkb;
 // Rounds
 //===----------------------------------------------------------------------===//
 
-static bool isBesideGemm(Operation *op) {
+static bool isInGemmPhase(Operation *op) {
   return multiplies(op->getParentOfType<PhaseOp>());
 }
 
 Rounds::Rounds(SendOp send, Memory &memory)
     : channel(memory.getChannel(send)),
       links(memory.getSender(send).getLinks()) {
-  if (send.getSplit() && isBesideGemm(send))
+  if (send.getSplit() && isInGemmPhase(send))
     step = 1;
-  else if (send.getConcat() && llvm::any_of(send.getReceivers(), isBesideGemm))
+  else if (send.getConcat() && llvm::any_of(send.getReceivers(), isInGemmPhase))
     step = -1;
 }
 

@@ -70,11 +70,11 @@ class _Party:
             f.offer(y if is_whole else y.repeated(y.value))
 
 
-def _moving(drafts: Drafts, axes: int = 1) -> _Party:
+def moving(drafts: Drafts, axes: int = 1) -> _Party:
     return _Party(drafts, DTYPES, axes, drafts[0].chance.groups())
 
 
-def _reducing(drafts: Drafts, axes: int = 1) -> tuple[_Party, str]:
+def reducing(drafts: Drafts, axes: int = 1) -> tuple[_Party, str]:
     chance = drafts[0].chance
     by = chance.weighted({"sum": 6, "mean": 1, "product": 1, "min": 1, "max": 1})
     dtypes = {"mean": FLOATS, "sum": NUMBERS, "product": NUMBERS}.get(by, (*NUMBERS, "i1"))
@@ -82,7 +82,7 @@ def _reducing(drafts: Drafts, axes: int = 1) -> tuple[_Party, str]:
 
 
 def all_reduce(drafts: Drafts) -> None:
-    p, by = _reducing(drafts, axes=0)
+    p, by = reducing(drafts, axes=0)
     p.exchange(lambda g, x: g.all_reduce(x, p.groups, by), by)
 
 
@@ -104,47 +104,47 @@ def large_sum(drafts: Drafts) -> None:
 
 
 def reduce(drafts: Drafts) -> None:
-    p, by = _reducing(drafts, axes=0)
+    p, by = reducing(drafts, axes=0)
     p.exchange(lambda g, x: g.reduce_to(x, p.root, p.groups, by), by, fills=False)
 
 
 def reduce_scatter(drafts: Drafts) -> None:
-    p, by = _reducing(drafts)
+    p, by = reducing(drafts)
     axis = p.prepare_to_split()
     p.exchange(lambda g, x: g.reduce_scatter(x, axis, p.groups, by), by)
 
 
 def all_gather(drafts: Drafts) -> None:
-    p = _moving(drafts)
+    p = moving(drafts)
     axis = p.prepare_to_join()
     p.exchange(lambda g, x: g.all_gather(x, axis, p.groups), fills=p.x.shape[axis] > 1)
 
 
 def gather(drafts: Drafts) -> None:
-    p = _moving(drafts)
+    p = moving(drafts)
     axis = p.prepare_to_join()
     p.exchange(lambda g, x: g.gather(x, axis, p.root, p.groups), fills=False)
 
 
 def broadcast(drafts: Drafts) -> None:
-    p = _moving(drafts, axes=0)
+    p = moving(drafts, axes=0)
     p.exchange(lambda g, x: g.broadcast_from(x, p.root, p.groups))
 
 
 def scatter(drafts: Drafts) -> None:
-    p = _moving(drafts)
+    p = moving(drafts)
     axis = p.prepare_to_split()
     p.exchange(lambda g, x: g.scatter(x, axis, p.root, p.groups))
 
 
 def all_to_all(drafts: Drafts) -> None:
-    p = _moving(drafts)
+    p = moving(drafts)
     split, concat = p.prepare_to_split(), p.choose_axis()
     p.exchange(lambda g, x: g.all_to_all(x, split, concat, p.groups), fills=False)
 
 
 def uneven_all_to_all(drafts: Drafts) -> None:
-    p = _moving(drafts)
+    p = moving(drafts)
     axis, chance = p.choose_axis(), p.chance
     length, sizes = p.x.shape[axis], []
     for _ in range(p.size):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from pkb._builder import FLOATS, Graph, Module
-from pkb._fuzz import collectives, layouts, pointwise, reductions
+from pkb._fuzz import collectives, idioms, layouts, pointwise, reductions
 from pkb._fuzz.chance import Chance
 from pkb._fuzz.draft import Draft
 from pkb._fuzz.terms import Error, Term
@@ -21,7 +21,9 @@ _LOCAL_STEPS: dict[Callable[[Draft], None], float] = {
     **pointwise.STEPS,
     **layouts.STEPS,
     **reductions.STEPS,
+    **idioms.STEPS,
 }
+_COLLECTIVE_STEPS = collectives.STEPS | idioms.COLLECTIVE_STEPS
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def _make_drafts(chance: Chance, name: str) -> list[Draft]:
 
 
 def _take_steps(chance: Chance, drafts: Sequence[Draft], count: int, kept: Collection[int]) -> None:
-    local, collective = _favor(chance, _LOCAL_STEPS), _favor(chance, collectives.STEPS)
+    local, collective = _favor(chance, _LOCAL_STEPS), _favor(chance, _COLLECTIVE_STEPS)
     share_of_collectives = 0.08 if chance.world == 1 else chance.choice([0.2, 0.3, 0.5])
     if chance.starts_with_large_sum:
         for step in pointwise.arithmetic, reductions.norm:

@@ -12,7 +12,7 @@ namespace mlir::pkb {
 using namespace mlir;
 using namespace mlir::pkb;
 
-static bool isBesideGemm(Operation *op) {
+static bool sharesKernelWithGemm(Operation *op) {
   return llvm::any_of(op->getParentOfType<KernelOp>().getOps<PhaseOp>(),
                       multiplies);
 }
@@ -40,8 +40,8 @@ struct PullGathers : pkb::impl::PullGathersPassBase<PullGathers> {
   void runOnOperation() override {
     getOperation().walk([](SendOp send) {
       PhaseOp phase = findPullingPhase(send);
-      if (phase && loadsOnce(phase) && !isBesideGemm(phase) &&
-          !isBesideGemm(send) && savesEnough(send, phase))
+      if (phase && loadsOnce(phase) && !sharesKernelWithGemm(phase) &&
+          !sharesKernelWithGemm(send) && savesEnough(send, phase))
         send.setPull(true);
     });
   }

@@ -6,6 +6,7 @@
 
 #include "pkb/Access.h"
 #include "pkb/GraphBuilder.h"
+#include "pkb/Rounding.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -253,6 +254,7 @@ bool Grouper::staysApart(OpOperand &use) {
   }
   // A product on its way to a reduction is stored before it fans out or grows.
   return pin && pin->group->loop.multiplies() && reduced.contains(user) &&
+         !widensSums(user) &&
          (stored.contains(use.get()) ||
           llvm::count_if(use.get().getUses(),
                          [&](OpOperand &other) {

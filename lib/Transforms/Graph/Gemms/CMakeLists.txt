@@ -1,4 +1,5 @@
 pkb_sources(
   ChooseGemmTiles.cpp
   ShapeGemms.cpp
+  SplitGemms.cpp
   StageOperands.cpp)

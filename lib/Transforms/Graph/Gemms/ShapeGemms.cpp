@@ -33,6 +33,22 @@ static void foldTransposes(GemmOp gemm) {
   }
 }
 
+/// The transpose of a product is that of the transposes, in the other order.
+static void foldTransposedResult(GemmOp gemm) {
+  if (!gemm->hasOneUse() || gemm.getPlus())
+    return;
+  auto view = dyn_cast<ViewOp>(*gemm->user_begin());
+  if (!view || !getUntransposed(view))
+    return;
+  OpBuilder builder(gemm);
+  view.replaceAllUsesWith(Value(GemmOp::create(
+      builder, gemm.getLoc(), view.getType(), gemm.getRhs(), gemm.getLhs(),
+      /*plus=*/nullptr, !gemm.getTransposeRhs(), !gemm.getTransposeLhs(),
+      gemm.getStartsAttr())));
+  view.erase();
+  gemm.erase();
+}
+
 /// Has the sum on the right go on from that on the left.
 static void chainSums(arith::AddFOp add) {
   auto left = add.getLhs().getDefiningOp<GemmOp>();
@@ -126,6 +142,7 @@ struct ShapeGemms : pkb::impl::ShapeGemmsPassBase<ShapeGemms> {
   void runOnOperation() override {
     func::FuncOp function = getOperation();
     function.walk(foldTransposes);
+    llvm::for_each(getProducts(function.front()), foldTransposedResult);
     function.walk(chainSums);
     for (GemmOp last : getProducts(function.front()))
       foldBatches(last);

@@ -10,10 +10,8 @@ namespace mlir::pkb {
 /// Transposes the left (0) or right (1) operand, and keeps the product.
 inline void transposeOperand(GemmOp gemm, int64_t side) {
   Value operand = gemm->getOperand(side);
-  auto axes = llvm::to_vector(llvm::seq(std::ssize(getShape(operand))));
-  std::swap(axes.end()[-2], axes.back());
   GraphBuilder b(operand.getLoc(), gemm);
-  gemm->setOperand(side, b.transpose(operand, axes));
+  gemm->setOperand(side, b.transpose(operand));
   if (side == 0)
     gemm.setTransposeLhs(!gemm.getTransposeLhs());
   else

@@ -1,2 +1,3 @@
 pkb_sources(
-  DecomposeIndexing.cpp)
+  DecomposeIndexing.cpp
+  ResolveIndices.cpp)

@@ -148,6 +148,11 @@ static Value findOrder(GraphBuilder &b, Value values, int64_t axis,
 static void decomposeSort(Operation *op, int64_t axis, bool descending) {
   auto b = GraphBuilder::decomposing(op);
   Value input = op->getOperand(0), indices = op->getResult(1);
+  if (getShape(input)[axis] == 1) {
+    op->replaceAllUsesWith(ValueRange{
+        input, b.broadcast(b.constant(indices, 0), getShape(indices))});
+    return op->erase();
+  }
   Value order = findOrder(b, input, axis, descending, getShape(indices)[axis]);
   op->replaceAllUsesWith(
       ValueRange{take(b, input, order, axis),

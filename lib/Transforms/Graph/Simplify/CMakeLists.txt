@@ -2,10 +2,15 @@ pkb_sources(
   CheckSupport.cpp
   ChoosePrecision.cpp
   Cuts.cpp
+  FoldCasts.cpp
   FoldViews.cpp
+  HoistShards.cpp
+  JoinSlices.cpp
   LowerToCore.cpp
   Shapes.cpp
   ShardRowWork.cpp
   ShareExchanges.cpp
   Simplify.cpp
-  SimplifyLayouts.cpp)
+  SimplifyLayouts.cpp
+  SinkTransposes.cpp
+  UnrollPuts.cpp)

@@ -79,19 +79,18 @@ SmallVector<int64_t> Cuts::getShape(ArrayRef<int64_t> units) const {
 // Views
 //===----------------------------------------------------------------------===//
 
-FlatView::FlatView(ViewOp view) {
-  ArrayRef<int64_t> from = getShape(view.getSource());
-  for (auto [axis, index] : llvm::enumerate(view.getOffsets()))
-    offset += index * getCut(from, axis + 1);
-  for (auto [size, axis, step] : llvm::reverse(
-           llvm::zip_equal(getShape(view), view.getAxes(), view.getSteps()))) {
-    int64_t stride = step * getCut(from, axis + 1);
+FlatView::FlatView(const Placement &place) : offset(place.offset) {
+  for (auto [size, stride] :
+       llvm::reverse(llvm::zip_equal(place.shape, place.strides))) {
     if (!runs.empty() && stride == runs.back().size * runs.back().stride)
       runs.back().size *= size;
     else if (size > 1)
       runs.push_back({size, stride});
   }
 }
+
+FlatView::FlatView(ViewOp view)
+    : FlatView(Placement::rowMajor(getShape(view.getSource())).view(view)) {}
 
 SmallVector<int64_t> FlatView::getCuts() const {
   SmallVector<int64_t> cuts{1};

@@ -13,6 +13,7 @@
 #ifndef PKB_TRANSFORMS_GRAPH_SIMPLIFY_CUTS_H
 #define PKB_TRANSFORMS_GRAPH_SIMPLIFY_CUTS_H
 
+#include "pkb/Access.h"
 #include "pkb/GraphBuilder.h"
 
 #include <map>
@@ -51,6 +52,7 @@ private:
 /// A view, as strides over its source's elements in row-major order.
 struct FlatView {
   /// Neighbouring axes that continue each other are one run.
+  explicit FlatView(const Placement &place);
   explicit FlatView(ViewOp view);
 
   /// The cuts of the result between its runs.

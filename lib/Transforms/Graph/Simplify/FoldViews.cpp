@@ -98,7 +98,7 @@ static Value fold(GraphBuilder &b, tensor::ConcatOp concat) {
     else
       parts.push_back(part);
   }
-  return b.concat(parts, static_cast<int64_t>(concat.getDim()));
+  return joinSlices(b, concat, parts, static_cast<int64_t>(concat.getDim()));
 }
 
 //===----------------------------------------------------------------------===//
@@ -240,6 +240,8 @@ static void absorbBatches(GemmOp last) {
         b.reshape(term.getLhs(), {batches, rows / batches, term.getK()}),
         term.getRhs(), sum, /*transpose_lhs=*/false, term.getTransposeRhs(),
         term.getStartsAttr());
+    sum.getDefiningOp()->setDiscardableAttrs(
+        term->getDiscardableAttrDictionary());
   }
   last.replaceAllUsesWith(b.reshape(sum, {rows, columns}));
 }

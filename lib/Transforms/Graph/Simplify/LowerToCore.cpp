@@ -115,8 +115,7 @@ static Value lower(GraphBuilder &b, IotaOp op) {
 // Reductions
 //===----------------------------------------------------------------------===//
 
-/// Converts to the type in which sums are kept.
-static Value widen(GraphBuilder &b, Value tensor) {
+Value pkb::widen(GraphBuilder &b, Value tensor) {
   Type element = getElementTypeOrSelf(tensor);
   if (element.getIntOrFloatBitWidth() >= 32)
     return tensor;
@@ -154,7 +153,7 @@ static Value reduceAxes(GraphBuilder &b, Reduction kind, Value source,
   return b.reshape(b.transpose(b.reduce(kind, swapped, rows), swap), reduced);
 }
 
-static Value combine(GraphBuilder &b, Reduction kind, Value lhs, Value rhs) {
+Value pkb::combine(GraphBuilder &b, Reduction kind, Value lhs, Value rhs) {
   using namespace arith;
   bool floats = isa<FloatType>(getElementTypeOrSelf(lhs));
   switch (kind) {
@@ -350,6 +349,7 @@ static Value lowerOp(Operation *op) {
             math::IsNaNOp, tensor::ExtractSliceOp, tensor::InsertSliceOp,
             tensor::PadOp, tensor::SplatOp>(
           by([](GraphBuilder &b, auto op) { return lower(b, op); }))
+      .Case<PutOp>(by(unrollPut))
       .Case<arith::ShLIOp, arith::ShRSIOp, arith::ShRUIOp>(
           by([](GraphBuilder &b, auto op) { return lowerShift(b, op); }))
       .Case<tensor::CollapseShapeOp, tensor::ExpandShapeOp, tensor::ReshapeOp>(

@@ -66,7 +66,30 @@ static bool isRowWise(Operation *op, int64_t members) {
            getShape(view).front() == getShape(view.getSource()).front();
   if (auto reduce = dyn_cast<ReduceAxisOp>(op))
     return reduce.getAxis() != 0;
+  if (auto gemm = dyn_cast<GemmOp>(op))
+    return gemm.getType().getRank() == 2 && !gemm.getTransposeLhs() &&
+           hasRows(gemm, members) && !gemm.getPlus() &&
+           llvm::all_of(gemm->getUses(), [](OpOperand &use) {
+             return !isa<GemmOp>(use.getOwner()) || readsFromMemory(use);
+           });
   return isPointwise(op);
+}
+
+/// Whether a row-wise op needs all of this operand for each of its rows.
+static bool isReadWhole(OpOperand &use) {
+  return isa<GemmOp>(use.getOwner()) && use.getOperandNumber() == 1;
+}
+
+/// The bytes that a link carries in the time that a member saves by doing only
+/// its rows of `op`. Only a GEMM saves enough to pay for a further gather.
+static int64_t countSavedBytes(Operation *op, int64_t members) {
+  constexpr int64_t kTensorProductsPerByte = 2048, kProductsPerByte = 64;
+  auto gemm = dyn_cast<GemmOp>(op);
+  if (!gemm)
+    return 0;
+  return gemm.getM() / members * (members - 1) * gemm.getN() /
+         (usesTensorCores(gemm) ? kTensorProductsPerByte : kProductsPerByte) *
+         gemm.getK();
 }
 
 namespace {
@@ -159,7 +182,7 @@ private:
   /// Whether `use` needs only the rows that a member of `stretch` has.
   bool takesRows(OpOperand &use, const Stretch &stretch) const {
     const Stretch *other = moved.lookup(use.getOwner());
-    return other && !isa<AllReduceOp>(use.getOwner()) &&
+    return other && !isa<AllReduceOp>(use.getOwner()) && !isReadWhole(use) &&
            other->groups == stretch.groups;
   }
 
@@ -173,10 +196,11 @@ private:
     // pointwise work to outweigh.
     bool savesWork = false;
     for (auto [index, op] : llvm::enumerate(stretch.ops)) {
-      for (Value operand : op->getOperands())
-        if (auto left = usesLeft.find(operand);
-            left != usesLeft.end() && --left->second == 0)
-          bytes -= countBytes(operand);
+      for (OpOperand &use : op->getOpOperands())
+        if (auto left = usesLeft.find(use.get());
+            left != usesLeft.end() && !isReadWhole(use) && --left->second == 0)
+          bytes -= countBytes(use.get());
+      bytes -= countSavedBytes(op, stretch.members);
       Value result = op->getResult(0);
       usesLeft[result] = llvm::count_if(result.getUses(), [&](OpOperand &use) {
         return !takesRows(use, stretch);
@@ -225,9 +249,10 @@ private:
       return ReduceScatterOp::create(b, stretch.loc, type, reduce.getInput(), 0,
                                      reduce.getGroupsAttr(),
                                      reduce.getReduction());
-    auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
-      return getRows(b, operand, stretch);
-    });
+    auto operands =
+        llvm::map_to_vector(op->getOpOperands(), [&](OpOperand &use) {
+          return isReadWhole(use) ? use.get() : getRows(b, use.get(), stretch);
+        });
     if (isReshape(op))
       return b.reshape(operands.front(), type.getShape());
     if (auto view = dyn_cast<ViewOp>(op))

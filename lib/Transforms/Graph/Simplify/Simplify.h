@@ -24,9 +24,23 @@ bool isSplat(Operation *op);
 /// The bytes that a tensor takes in memory.
 int64_t countBytes(Value tensor);
 
+/// Converts to the type in which sums are kept.
+Value widen(GraphBuilder &b, Value tensor);
+
+/// One step of a reduction.
+Value combine(GraphBuilder &b, Reduction kind, Value lhs, Value rhs);
+
+/// Returns `put` as pointwise ops, or null if it has too many updates for that.
+Value unrollPut(GraphBuilder &b, PutOp put);
+
 /// Folds views into the views, concats and collectives next to them, and erases
 /// dead ops.
 void foldViews(Block &body);
+
+/// Concatenates `parts` for `concat`, with one view for those that are slices
+/// of one tensor and continue each other.
+Value joinSlices(GraphBuilder &b, Operation *concat, ArrayRef<Value> parts,
+                 int64_t axis);
 
 /// Erases the ops that nothing depends on.
 void eraseDeadOps(Block &body);

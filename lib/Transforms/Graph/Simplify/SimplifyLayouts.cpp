@@ -74,10 +74,7 @@ private:
       return isa<TensorType>(operand.getType()) ? get(b, operand, shape)
                                                 : operand;
     });
-    Operation *clone = b.clone(*op);
-    clone->setOperands(operands);
-    clone->getResult(0).setType(type.clone(shape));
-    return clone->getResult(0);
+    return b.repeat(op, operands);
   }
 
   Value build(GraphBuilder &b, const Stacking &stacking) {
