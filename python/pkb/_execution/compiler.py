@@ -4,6 +4,7 @@ import ctypes
 import functools
 import hashlib
 import json
+import os
 import signal
 import struct
 import subprocess
@@ -87,16 +88,12 @@ def identify(flags: Sequence[str]) -> list[str]:
     """Stands for the contents of the files that a compile with `flags` runs or reads."""
     paths = [_library_path()]
     if FOR_SIMULATOR not in flags:
-        library().pkbFindToolkit(StringCallback(lambda path: paths.append(_decode_path(path))))
+        library().pkbFindToolkit(StringCallback(lambda path: paths.append(Path(os.fsdecode(path)))))
     try:
         statuses = [(path, path.stat()) for path in paths]
         return [_identify_version(path, s.st_ino, s.st_size, s.st_mtime_ns) for path, s in statuses]
     except OSError as error:
         raise CompileError(f"cannot read the compiler: {error}") from error
-
-
-def _decode_path(path: bytes) -> Path:
-    return Path(path.decode(sys.getfilesystemencoding(), "surrogateescape"))
 
 
 def _wait(process: subprocess.Popen[bytes]) -> bytes:
@@ -133,7 +130,8 @@ def compile_module(module: str, flags: Sequence[str]) -> Compilation:
         with tempfile.TemporaryDirectory(prefix="pkb-") as folder:
             source, code, manifest = (Path(folder, name) for name in ("graph", "code", "manifest"))
             source.write_text(module, encoding="utf-8")
-            command = [bin_dir() / "pkb-compile", "-", "-o", code, f"--manifest={manifest}", *flags]
+            outputs = f"-o={code}", f"--manifest={manifest}"
+            command = [str(bin_dir() / "pkb-compile"), "-", *outputs, *flags]
             # From standard input, so that no temporary path gets into the code or the errors.
             with (
                 source.open("rb") as text,

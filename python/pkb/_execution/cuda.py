@@ -6,15 +6,14 @@ import os
 import struct
 import sys
 import threading
-from collections.abc import Callable
-from itertools import starmap
+from typing import Any
 
 import torch
 
 from pkb import _runtime
 from pkb._errors import CompileError, Error
 from pkb._execution.compiler import Compilation
-from pkb._execution.executable import Executable, operands
+from pkb._execution.executable import Call, Shape, operands
 from pkb._execution.team import Team
 from pkb._execution.waiting import timeout_seconds
 from pkb._launch import SHARED_GPU_FLAG
@@ -22,7 +21,6 @@ from pkb._launch import SHARED_GPU_FLAG
 _CAPABILITY = (9, 0)
 _WHAT = "the loading of a function"
 
-_address = torch.Tensor.data_ptr
 
 #: For tests: what later groups ask the runtime for.
 transport = _runtime.Transport.AUTO
@@ -59,7 +57,6 @@ class TeamGroup:
             return b"".join(map(base64.b64decode, records))
 
         self.team = team
-        self.index = index
         #: The runtime serves one thread at a time.
         self.lock = threading.Lock()
         self.runtime = _runtime.Group(
@@ -122,49 +119,60 @@ def _check_driver() -> None:
         raise CompileError(f"pkb cannot use this GPU: {error}") from error
 
 
-def _allocator(index: int) -> Callable[..., torch.Tensor]:
-    def allocate(shape: list[int], strides: list[int], dtype: torch.dtype) -> torch.Tensor:
-        return torch.empty(shape, dtype=dtype, device=torch.device("cuda", index))
+# Written out for each program, since loops over its tensors would double the time spent in Python.
+_CALL = """
+def call({arguments}):
+    allocate = allocate_here if current_gpu() == gpu else allocate_elsewhere
+    {allocations}
+    words = pack(head, current_stream(gpu), {addresses})
+    with lock:
+        status = launch(words)
+    if status:
+        fail(status)
+    return [{results}]
+"""
 
-    return allocate
 
+def make_call(group: TeamGroup, compilation: Compilation) -> Call:
+    """Loads the code. A call has only microseconds, so its caller must check the arguments."""
+    manifest, place = compilation.manifest, group.team.place
+    program = group.load(compilation.code)
+    types = operands(manifest, place, "results")
+    arguments = [f"x{index}" for index in range(len(operands(manifest, place, "arguments")))]
+    results = [f"y{index}" for index in range(len(types))]
 
-class Launched(Executable):
-    """The caller has checked the arguments, since a call has only microseconds."""
+    def allocate_elsewhere(shape: Shape, strides: Shape, dtype: torch.dtype) -> torch.Tensor:
+        return torch.empty(shape, dtype=dtype, device=group.runtime.device)
 
-    def __init__(self, group: TeamGroup, compilation: Compilation, compiled: bool) -> None:
-        manifest, place = compilation.manifest, group.team.place
-        super().__init__(manifest, place, compiled)
-        program = group.load(compilation.code)
-        arguments, results = (operands(manifest, place, role) for role in ("arguments", "results"))
-        self._layouts = [
-            (each.shape, torch.empty(each.shape, device="meta").stride(), each.dtype)
-            for each in results
-        ]
-        self._group, self._index, self._lock = group, group.index, group.lock
-        self._head = struct.pack("4Q", program.handle.value, place, len(arguments), len(results))
-        self._pack = struct.Struct(f"32s{1 + len(arguments) + len(results)}Q").pack
-        self._launch = _runtime.packed_call()
-        # What Inductor's code allocates with: torch.empty without the parsing of arguments and
-        # the dispatch, which are half its time. It knows only the current GPU.
-        self._allocate_here = torch._C._dynamo.guards._empty_strided_cuda
-        self._allocate_elsewhere = _allocator(group.index)
-        self._current_gpu = torch._C._cuda_getDevice
-        self._current_stream = torch._C._cuda_getCurrentRawStream
+    def fail(status: int) -> None:
+        group.failure_was_told = True
+        _runtime.raise_on(status)
 
-    def __call__(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
-        index = self._index
-        allocate = self._allocate_here if self._current_gpu() == index else self._allocate_elsewhere
-        results = [*starmap(allocate, self._layouts)]
-        call = self._pack(
-            self._head, self._current_stream(index), *map(_address, (*tensors, *results))
-        )
-        with self._lock:
-            status = self._launch(call)
-        if status:
-            self._group.failure_was_told = True
-            _runtime.raise_on(status)
-        return results
+    head = struct.pack("4Q", program.handle.value, place, len(arguments), len(results))
+    scope: dict[str, Any] = {
+        "__name__": __name__,
+        "gpu": group.runtime.device.index,
+        "current_gpu": torch._C._cuda_getDevice,
+        "current_stream": torch._C._cuda_getCurrentRawStream,
+        # Inductor's torch.empty, without the parsing and dispatch. It knows only the current GPU.
+        "allocate_here": torch._C._dynamo.guards._empty_strided_cuda,
+        "allocate_elsewhere": allocate_elsewhere,
+        "layouts": [(each.shape, each.strides, each.dtype) for each in types],
+        "head": head,
+        "pack": struct.Struct(f"{len(head)}s{1 + len(arguments) + len(results)}Q").pack,
+        "lock": group.lock,
+        "launch": _runtime.packed_call(),
+        "fail": fail,
+    }
+    source = _CALL.format(
+        arguments=", ".join(arguments),
+        allocations="; ".join(f"{y} = allocate(*layouts[{i}])" for i, y in enumerate(results)),
+        addresses=", ".join(f"{name}.data_ptr()" for name in arguments + results),
+        results=", ".join(results),
+    )
+    exec(compile(source, "<pkb call>", "exec"), scope)
+    call: Call = scope["call"]
+    return call
 
 
 def check() -> None:

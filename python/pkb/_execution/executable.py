@@ -1,7 +1,7 @@
 """What the programs of both devices have in common."""
 
-import abc
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,21 +9,29 @@ import torch
 
 from pkb._runtime import DTYPES
 
+Shape = tuple[int, ...]
+Call = Callable[..., list[torch.Tensor]]
+
 
 @dataclass(frozen=True)
 class Operand:
     """An argument or a result of one rank."""
 
     element: str
-    shape: tuple[int, ...]
+    shape: Shape
 
     @property
     def dtype(self) -> torch.dtype:
         return DTYPES[self.element]
 
     @property
+    def strides(self) -> Shape:
+        sizes = [max(size, 1) for size in self.shape]
+        return tuple(math.prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
+
+    @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        return math.prod(self.shape) * int(self.dtype.itemsize)
 
 
 def operands(manifest: dict[str, Any], place: int, role: str) -> list[Operand]:
@@ -31,10 +39,10 @@ def operands(manifest: dict[str, Any], place: int, role: str) -> list[Operand]:
     return [Operand(each["dtype"], tuple(each["shape"])) for each in manifest["ranks"][place][role]]
 
 
-class Executable(abc.ABC):
+class Executable:
     """A module that a team has loaded. All members call it together."""
 
-    def __init__(self, manifest: dict[str, Any], place: int, compiled: bool) -> None:
+    def __init__(self, manifest: dict[str, Any], place: int, compiled: bool, call: Call) -> None:
         #: As pkb-compile's --report, but with this member's kernels.
         self.report: dict[str, Any] = manifest["report"] | {
             "compiles": int(compiled),
@@ -42,7 +50,9 @@ class Executable(abc.ABC):
         }
         #: False if the code came from the cache.
         self.compiled = compiled
+        #: The same as calling this object, for those who count microseconds.
+        self.call = call
 
-    @abc.abstractmethod
     def __call__(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
         """Takes the contiguous arguments of this member's function, and gives its results."""
+        return self.call(*tensors)

@@ -9,7 +9,7 @@ import torch
 from pkb._errors import CompileError, Error
 from pkb._execution import cache, compiler, cuda, simulator
 from pkb._execution.compiler import Compilation
-from pkb._execution.executable import Executable
+from pkb._execution.executable import Call, Executable
 from pkb._execution.team import Team
 
 _WHAT = "the compile of a function"
@@ -61,11 +61,15 @@ def load(team: Team, module: str, device: torch.device | str) -> Executable:
                 )
         if device.type == "cpu":
             simulator.check_team(team)
-            return simulator.Simulated(team, *_obtain(team, module, simulator.FLAGS))
-        if device.type == "cuda":
+            compilation, compiled = _obtain(team, module, simulator.FLAGS)
+            call: Call = simulator.Simulator(team, compilation).call
+        elif device.type == "cuda":
             group = cuda.TeamGroup.of(team, device)
-            return cuda.Launched(group, *_obtain(team, module, group.flags))
-        raise CompileError(f"pkb runs CPU and CUDA tensors, but these are on {device.type}")
+            compilation, compiled = _obtain(team, module, group.flags)
+            call = cuda.make_call(group, compilation)
+        else:
+            raise CompileError(f"pkb runs CPU and CUDA tensors, but these are on {device.type}")
+    return Executable(compilation.manifest, team.place, compiled, call)
 
 
 def precompile(module: str, device: str = "cuda", *, shared_gpu: bool = False) -> bool:

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from pkb._errors import CompileError, Error
 from pkb._execution import compiler
 from pkb._execution.compiler import Compilation, StringCallback
-from pkb._execution.executable import Executable, Operand, operands
+from pkb._execution.executable import Operand, operands
 from pkb._execution.team import Team
 from pkb._execution.waiting import timeout_seconds
 
@@ -96,10 +96,11 @@ def _call(function: Callable[..., Any], *arguments: object) -> Any:
     return result
 
 
-class Simulated(Executable):
-    def __init__(self, team: Team, compilation: Compilation, compiled: bool) -> None:
+class Simulator:
+    """Each member has one, and that of the first holds the program."""
+
+    def __init__(self, team: Team, compilation: Compilation) -> None:
         manifest, places = compilation.manifest, range(len(team.ranks))
-        super().__init__(manifest, team.place, compiled)
         self._team = team
         self._arguments = [operands(manifest, place, "arguments") for place in places]
         self._results = [operands(manifest, place, "results") for place in places]
@@ -109,10 +110,11 @@ class Simulated(Executable):
         if self._team.place != 0:
             return None
         handle: int = _call(compiler.library().pkbSimulatorCreate, code, len(code))
-        weakref.finalize(self, compiler.library().pkbSimulatorDestroy, handle).atexit = False
+        destroy: Any = weakref.finalize(self, compiler.library().pkbSimulatorDestroy, handle)
+        destroy.atexit = False  # Another thread may still be simulating.
         return handle
 
-    def __call__(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
+    def call(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
         team, place = self._team, self._team.place
         # Gloo closes all its connections when a wait times out, and cannot name the absent. So
         # it is used only when all are known to be here.

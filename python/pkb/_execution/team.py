@@ -122,6 +122,7 @@ class Team:
 
     def together(self, step: Callable[[], T], what: str) -> T:
         """Returns what `step` does, unless it raises Error on some member. Then all raise that."""
+        failure = None
         try:
             with self.busy():
                 result = step()
@@ -131,7 +132,6 @@ class Team:
         else:
             if self.agree(1, what):
                 return result
-            failure = None
         is_compile_error, message = next(filter(None, self.gather(failure, what)))
         raise CompileError(message) if is_compile_error else Error(message)
 
@@ -232,7 +232,7 @@ class Team:
 def _posted(store: dist.Store, keys: Sequence[str], values: Sequence[bytes]) -> Iterator[None]:
     try:
         for key, value in zip(keys, values, strict=True):
-            store.set(key, value)  # type: ignore[arg-type]
+            store.set(key, value)
         # A write has no reply. One that a reply has followed is there for all to read.
         store.check(list(keys))
         yield
