@@ -112,6 +112,7 @@ pointwise(aten.sigmoid_backward.default)(lambda dy, y: dy * (1 - y) * y)
 pointwise(aten.silu.default)(lambda x: x / (1 + (-x).apply("exp")))
 pointwise(aten.threshold.default)(lambda x, limit, value: where(x <= limit, value, x))
 pointwise(aten.threshold_backward.default)(lambda dy, x, limit: where(x <= limit, 0, dy))
+pointwise(aten.hardshrink_backward.default)(lambda dy, x, limit: where(abs(x) <= limit, 0, dy))
 
 
 @pointwise(aten.sigmoid.default)
