@@ -46,8 +46,8 @@ def pretend(uuid="one", minor=0, major=9, capturing=False):
     guards._empty_strided_cuda = guards._empty_strided_cpu
 
 
-def load():
-    return _execution.load(_execution.Team.of((0, 1)), MODULE, "cuda:0")
+def load(module=MODULE):
+    return _execution.load(_execution.Team.of((0, 1)), module, "cuda:0")
 
 
 def load_and_call(shared_gpu):
@@ -79,6 +79,9 @@ def refuse_on_one_rank():
     with pytest.raises(pkb.Error, match="rank 0 has cuda tensors, but rank 1 has cpu tensors"):
         _execution.load(_execution.Team.of((0, 1)), MODULE, "cpu" if is_odd else "cuda:0")
     pretend()
+    # The stand-in has 1 GiB.
+    with pytest.raises(pkb.CompileError, match=r"cannot allocate \d+ bytes on the GPU"):
+        load(MODULE.replace("x8x", f"x{1 << 27}x"))
     return load().report["world_size"]
 
 

@@ -178,6 +178,8 @@ def fail_on_one_member():
     team = everyone()
     with pytest.raises(pkb.CompileError, match=r"^refused$"):
         team.together(step, "the test")
+    with pytest.raises(pkb.Error, match="rank 2 raised ZeroDivisionError"):
+        team.together(lambda: 1 / (team.place - 2), "the test")
     return team.together(lambda: team.place, "the test")
 
 

@@ -2,6 +2,7 @@
 
 import atexit
 import base64
+import contextlib
 import os
 import struct
 import sys
@@ -89,16 +90,23 @@ class TeamGroup:
     def load(self, artifact: bytes) -> _runtime.Program:
         # A member that alone knew of an earlier fault would leave the others waiting.
         self.team.together(self.check, _WHAT)
+        try:
+            return self._load(artifact)
+        except CompileError:  # The likeliest cause is that PyTorch holds on to free memory.
+            torch.cuda.empty_cache()
+            return self._load(artifact)
+
+    def _load(self, artifact: bytes) -> _runtime.Program:
+        """Raises CompileError if the members are still in step, so that PyTorch can take over."""
         with self.lock:
             try:
-                program = _runtime.Program(self.runtime, artifact)
+                self._programs.append(_runtime.Program(self.runtime, artifact))
+                return self._programs[-1]
             except Error as error:
-                if "cannot allocate" not in str(error):  # All members get the same words.
-                    raise
-                torch.cuda.empty_cache()
-                program = _runtime.Program(self.runtime, artifact)
-        self._programs.append(program)
-        return program
+                with contextlib.suppress(Error):
+                    self.runtime.check()
+                    error = CompileError(str(error))
+                raise error from None
 
     def finish(self) -> None:
         """Peers need this rank's kernels to end before its process does."""

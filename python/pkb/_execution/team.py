@@ -18,6 +18,7 @@ import json
 import os
 import secrets
 import weakref
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -32,10 +33,6 @@ from pkb._execution.waiting import default_store
 T = TypeVar("T")
 
 _ROUND_BIT = 1 << 63
-# What `gather` and `meet` agree on, so that they notice a member that is elsewhere.
-_GATHERING = 0x6761_7468_6572_696E
-_MEETING = 0x6D65_6574_696E_6721
-
 _SPINS = 50
 _PIECE_BYTES = 4 << 20  # A TCPStore refuses values above 8 MiB.
 
@@ -48,6 +45,11 @@ os.register_at_fork(after_in_child=_teams.clear)
 
 def _default_group() -> object:
     return getattr(_world, "default_pg", None)
+
+
+def _word_of(step: str, what: str) -> int:
+    """What members agree on within a step of the team's own, to notice one that is elsewhere."""
+    return zlib.crc32(f"{step} {what}".encode(errors="replace")) + 1
 
 
 class Team:
@@ -121,19 +123,23 @@ class Team:
             raise
 
     def together(self, step: Callable[[], T], what: str) -> T:
-        """Returns what `step` does, unless it raises Error on some member. Then all raise that."""
-        failure = None
+        """Returns what `step` does, unless it raises on some member. Then all raise an Error."""
+        failure, cause = None, None
         try:
             with self.busy():
                 result = step()
         except Error as error:
-            self.agree(0, what)
-            failure = [isinstance(error, CompileError), str(error)]
-        else:
-            if self.agree(1, what):
-                return result
+            failure = isinstance(error, CompileError), str(error)
+        except Exception as error:
+            failure, cause = (False, f"rank {self.ranks[self.place]} raised {error!r}"), error
+        except BaseException as error:
+            if self._size > 1:
+                self._fail(error, what)
+            raise
+        if self.agree(0 if failure else _word_of("together", what), what):
+            return result
         is_compile_error, message = next(filter(None, self.gather(failure, what)))
-        raise CompileError(message) if is_compile_error else Error(message)
+        raise (CompileError if is_compile_error else Error)(message) from cause
 
     def _fail(self, error: BaseException, what: str) -> None:
         """The members no longer count the same rounds, whatever cut this one short."""
@@ -160,8 +166,8 @@ class Team:
         waiting.wait_for(find_missing, what)
         return words
 
-    def _barrier(self, word: int, what: str) -> None:
-        if not self.agree(word, what):
+    def _barrier(self, step: str, what: str) -> None:
+        if not self.agree(_word_of(step, what), what):
             raise Error(f"is in {what}, but not all of the ranks {list(self.ranks)} are")
 
     def _exchange(self, data: bytes, what: str) -> list[bytes]:
@@ -170,14 +176,14 @@ class Team:
         pieces[0] = b"%d %b" % (len(pieces), pieces[0])
         keys = [f"{name}/{self.place}/{index}" for index in range(len(pieces))]
         with _posted(store, keys, pieces):
-            self._barrier(_GATHERING, what)
+            self._barrier("gather", what)
             gathered = []
             firsts = store.multi_get([f"{name}/{place}/0" for place in range(self._size)])
             for place, first in enumerate(firsts):
                 count, piece = first.split(b" ", 1)
                 rest = (store.get(f"{name}/{place}/{index}") for index in range(1, int(count)))
                 gathered.append(b"".join([piece, *rest]))
-            self._barrier(_GATHERING, what)
+            self._barrier("gather", what)
         return gathered
 
     def _await_keys(self, keys: Sequence[str], what: str) -> None:
@@ -217,7 +223,7 @@ class Team:
             if on_one_host := self.agree(shared is not None, what):
                 self._use(shared or [], in_store=False)
         # Nobody may leave, and meet again in a new process group, before those keys are gone.
-        self._barrier(_MEETING, what)
+        self.agree(1, what)
         if on_one_host:
             _delete(store, [row.keys[self.place] for row in stored])
         assert self._rounds is not None
