@@ -54,7 +54,17 @@ static auto getFloatFunction(Operation *op) {
   PKB_CASE(CosOp, std::cos(a));
   PKB_CASE(TanOp, std::tan(a));
   PKB_CASE(TanhOp, std::tanh(a));
+  PKB_CASE(AsinOp, std::asin(a));
+  PKB_CASE(AcosOp, std::acos(a));
+  PKB_CASE(AtanOp, std::atan(a));
+  PKB_CASE(Atan2Op, std::atan2(a, b));
+  PKB_CASE(SinhOp, std::sinh(a));
+  PKB_CASE(CoshOp, std::cosh(a));
+  PKB_CASE(AsinhOp, std::asinh(a));
+  PKB_CASE(AcoshOp, std::acosh(a));
+  PKB_CASE(AtanhOp, std::atanh(a));
   PKB_CASE(ErfOp, std::erf(a));
+  PKB_CASE(ErfcOp, std::erfc(a));
   PKB_CASE(FloorOp, std::floor(a));
   PKB_CASE(CeilOp, std::ceil(a));
   PKB_CASE(RoundOp, std::round(a));

@@ -110,6 +110,9 @@ static Host maximumNumber(Host a, Host b) {
 #define PKB_UNARY(expression) onFloats([](auto a) { return expression; })
 #define PKB_BINARY(expression)                                                 \
   onFloats([](auto a, auto b) { return expression; })
+// For functions that the C library gets more than a unit wrong in f32.
+#define PKB_IN_F64(function)                                                   \
+  PKB_UNARY(static_cast<decltype(a)>(function(double{a})))
 
 static Loop getFloatComparison(StringRef predicate) {
   return Loops(predicate)
@@ -165,13 +168,13 @@ static Loop getFloatLoop(StringRef name) {
       .Case("math.powf", PKB_BINARY(std::pow(a, b)))
       .Case("math.exp", PKB_UNARY(std::exp(a)))
       .Case("math.exp2", PKB_UNARY(std::exp2(a)))
-      .Case("math.expm1", PKB_UNARY(std::expm1(a)))
+      .Case("math.expm1", PKB_IN_F64(std::expm1))
       .Case("math.log", PKB_UNARY(std::log(a)))
       .Case("math.log2", PKB_UNARY(std::log2(a)))
-      .Case("math.log10", PKB_UNARY(std::log10(a)))
+      .Case("math.log10", PKB_IN_F64(std::log10))
       .Case("math.log1p", PKB_UNARY(std::log1p(a)))
       .Case("math.erf", PKB_UNARY(std::erf(a)))
-      .Case("math.erfc", PKB_UNARY(std::erfc(a)))
+      .Case("math.erfc", PKB_IN_F64(std::erfc))
       .Case("math.sin", PKB_UNARY(std::sin(a)))
       .Case("math.cos", PKB_UNARY(std::cos(a)))
       .Case("math.tan", PKB_UNARY(std::tan(a)))
@@ -179,17 +182,18 @@ static Loop getFloatLoop(StringRef name) {
       .Case("math.acos", PKB_UNARY(std::acos(a)))
       .Case("math.atan", PKB_UNARY(std::atan(a)))
       .Case("math.atan2", PKB_BINARY(std::atan2(a, b)))
-      .Case("math.sinh", PKB_UNARY(std::sinh(a)))
-      .Case("math.cosh", PKB_UNARY(std::cosh(a)))
-      .Case("math.tanh", PKB_UNARY(std::tanh(a)))
-      .Case("math.asinh", PKB_UNARY(std::asinh(a)))
-      .Case("math.acosh", PKB_UNARY(std::acosh(a)))
-      .Case("math.atanh", PKB_UNARY(std::atanh(a)))
+      .Case("math.sinh", PKB_IN_F64(std::sinh))
+      .Case("math.cosh", PKB_IN_F64(std::cosh))
+      .Case("math.tanh", PKB_IN_F64(std::tanh))
+      .Case("math.asinh", PKB_IN_F64(std::asinh))
+      .Case("math.acosh", PKB_IN_F64(std::acosh))
+      .Case("math.atanh", PKB_IN_F64(std::atanh))
       .Default(nullptr);
 }
 
 #undef PKB_UNARY
 #undef PKB_BINARY
+#undef PKB_IN_F64
 
 //===----------------------------------------------------------------------===//
 // Integers

@@ -65,3 +65,12 @@ def test_phases_that_take_turns(runner, device, kind):
     assert "lag = " in runner.fuse(g, "machine=h100-shared")
     peer = runner.run(g, *flags, "--transport=peer", "--check", device=device)
     assert_same_bits(peer, runner.run(g, *flags, "--transport=nccl"))
+
+
+def test_sorts_share_the_kernel_of_a_gemm(run, runner):
+    g = Graph("sorts", 2)
+    scores = g.all_reduce(g.gemm(g.argument((6, 64), "bf16"), g.argument((2100, 64), "bf16")))
+    for columns in 2100, 1000, 500:
+        g.result(g.top_k(g.slice(scores, (0, 0), (6, columns)), 3, 1)[1])
+    run(g, "--check")
+    assert kernels(runner, g) == 1

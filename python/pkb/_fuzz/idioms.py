@@ -9,26 +9,26 @@ from pkb._fuzz.draft import DTYPES, Draft
 from pkb._fuzz.terms import approximated
 
 
-def _pieces(g: Graph, x: Value, axis: int, count: int) -> list[Value]:
+def pieces(g: Graph, x: Value, axis: int, count: int) -> list[Value]:
     shape = resized(x.dims, axis, x.dims[axis] // count)
     corner = (0,) * len(shape)
     return [g.slice(x, resized(corner, axis, i * shape[axis]), shape) for i in range(count)]
 
 
-def _stack(g: Graph, parts: Sequence[Value], axis: int = 0) -> Value:
+def stack(g: Graph, parts: Sequence[Value], axis: int = 0) -> Value:
     shape = parts[0].dims
     return g.concat([g.reshape(x, (*shape[:axis], 1, *shape[axis:])) for x in parts], axis)
 
 
-def _unstack(g: Graph, x: Value) -> list[Value]:
-    return [g.reshape(piece, x.dims[1:]) for piece in _pieces(g, x, 0, x.dims[0])]
+def unstack(g: Graph, x: Value) -> list[Value]:
+    return [g.reshape(piece, x.dims[1:]) for piece in pieces(g, x, 0, x.dims[0])]
 
 
 def _order(chance: Chance, count: int) -> Sequence[int]:
     return range(count) if chance.odds(0.8) else chance.shuffled(range(count))
 
 
-def _take_by_rank(g: Graph, x: Value, axis: int, size: int, starts: Sequence[int]) -> Value:
+def take_by_rank(g: Graph, x: Value, axis: int, size: int, starts: Sequence[int]) -> Value:
     rank, start = g.rank(), g.full(starts[0], None, "i32")
     for other, number in enumerate(starts):
         is_there = g.compare("eq", rank, g.constant(other, rank))
@@ -40,10 +40,10 @@ def _take_by_rank(g: Graph, x: Value, axis: int, size: int, starts: Sequence[int
 def rejoin(f: Draft) -> None:
     x, chance = f.pick(DTYPES), f.chance
     cut, joined = (chance.randrange(len(x.shape)) for _ in range(2))
-    pieces = _pieces(f.g, x.value, cut, chance.randint(1, min(5, x.shape[cut])))
-    pieces = [pieces[i] for i in _order(chance, len(pieces))][:: chance.choice([1, 1, 2])]
+    parts = pieces(f.g, x.value, cut, chance.randint(1, min(5, x.shape[cut])))
+    parts = [parts[i] for i in _order(chance, len(parts))][:: chance.choice([1, 1, 2])]
     stacks = len(x.shape) < 5 and chance.odds(0.4)
-    f.offer(x.moved(_stack(f.g, pieces, joined) if stacks else f.g.concat(pieces, joined)))
+    f.offer(x.moved(stack(f.g, parts, joined) if stacks else f.g.concat(parts, joined)))
 
 
 def slice_by_rank(f: Draft) -> None:
@@ -53,7 +53,7 @@ def slice_by_rank(f: Draft) -> None:
     places = range(x.shape[axis] - size + 1)
     places = places[chance.offset(len(places) - 1) :: chance.choice([1, size, size, x.shape[axis]])]
     starts = chance.choices(places, k=chance.world)
-    f.offer(x.repeated(_take_by_rank(f.g, x.value, axis, size, starts)))
+    f.offer(x.repeated(take_by_rank(f.g, x.value, axis, size, starts)))
 
 
 def take_evenly(f: Draft) -> None:
@@ -93,7 +93,7 @@ def gather_list(drafts: Drafts) -> None:
     axis, order = p.prepare_to_join(), _order(p.chance, p.size)
 
     def write(g: Graph, x: Value) -> Value:
-        entries = _unstack(g, g.all_gather(_stack(g, [x]), 0, p.groups))
+        entries = unstack(g, g.all_gather(stack(g, [x]), 0, p.groups))
         return g.concat([entries[i] for i in order], axis)
 
     p.exchange(write, fills=False)
@@ -104,8 +104,8 @@ def exchange_lists(drafts: Drafts) -> None:
     split, concat = p.prepare_to_split(), p.choose_axis()
 
     def write(g: Graph, x: Value) -> Value:
-        sent = _stack(g, _pieces(g, x, split, p.size))
-        return g.concat(_unstack(g, g.all_to_all(sent, 0, 0, p.groups)), concat)
+        sent = stack(g, pieces(g, x, split, p.size))
+        return g.concat(unstack(g, g.all_to_all(sent, 0, 0, p.groups)), concat)
 
     p.exchange(write, fills=False)
 
@@ -114,7 +114,7 @@ def scatter_pieces(drafts: Drafts) -> None:
     p, by = reducing(drafts)
     axis = p.prepare_to_split()
     p.exchange(
-        lambda g, x: g.reduce_scatter(g.concat(_pieces(g, x, axis, p.size)), 0, p.groups, by), by
+        lambda g, x: g.reduce_scatter(g.concat(pieces(g, x, axis, p.size)), 0, p.groups, by), by
     )
 
 
@@ -138,7 +138,7 @@ def keep_own_part(drafts: Drafts) -> None:
                 else g.broadcast_from(x, p.root, p.groups)
             )
         size = y.dims[axis] // p.size
-        return _take_by_rank(g, y, axis, size, [part * size for part in parts])
+        return take_by_rank(g, y, axis, size, [part * size for part in parts])
 
     p.exchange(write, by if kind == 0 else None, fills=False)
 

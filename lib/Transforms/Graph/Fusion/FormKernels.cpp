@@ -63,12 +63,6 @@ static std::optional<Phases::iterator> findSplit(Phases &open, PhaseOp next,
   if (isBetterLaunched(open, next))
     return open.end();
 
-  // Sorting and a GEMM's pipeline both need shared memory.
-  auto sorts = [](PhaseOp phase) { return !phase.getOps<ArgsortOp>().empty(); };
-  if ((sorts(next) && llvm::any_of(open, multiplies)) ||
-      (multiplies(next) && llvm::any_of(open, sorts)))
-    return open.end();
-
   auto *product = llvm::find_if(open, multiplies);
   bool hasTwo = multiplies(next) && product != open.end();
   if (!hasTwo && open.size() < kMaxPhases)

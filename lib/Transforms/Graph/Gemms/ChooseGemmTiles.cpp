@@ -23,24 +23,29 @@ static int64_t countWaves(PhaseOp phase, int64_t rows, int64_t columns,
   return divideCeilSigned(tiles, sms);
 }
 
-/// In how many directions, of along rows and along columns, the warps of
-/// `kernel` may pass each other values. Each takes shared memory.
-static int64_t countDirections(Operation *kernel) {
+/// In how many areas of shared memory the warps of `kernel` may pass each other
+/// values: along rows, along columns, and in sorts. A sort fills an area, and
+/// there is one for teams of 2, of 4 and of 8 warps.
+static int64_t countAreas(Operation *kernel) {
+  constexpr size_t kTeamSizes = 3;
   std::array<bool, 2> isUsed{};
+  size_t sorts = 0;
   kernel->walk([&](Operation *op) {
     if (auto reduce = dyn_cast<ReduceAxisOp>(op))
       isUsed[reduce.isAlongRows()] = true;
-    else if (needsWholeRows(op) || isa<PutSortedOp>(op))
+    else if (isa<ArgsortOp>(op))
+      ++sorts;
+    else if (isa<CumsumOp, PutSortedOp>(op))
       isUsed[1] = true;
   });
-  return llvm::count(isUsed, true);
+  return static_cast<int64_t>(
+      std::min(llvm::count(isUsed, true) + sorts, kTeamSizes));
 }
 
 namespace {
 /// What the loop along K of a `gemm` phase does.
 struct GemmLoop {
-  explicit GemmLoop(PhaseOp phase)
-      : directions(countDirections(phase->getParentOp())) {
+  explicit GemmLoop(PhaseOp phase) : areas(countAreas(phase->getParentOp())) {
     SmallVector<GemmOp> sums = getProducts(*phase.getBody());
     products = std::ssize(sums);
     for (GemmOp term : getTerms(sums.front()))
@@ -68,7 +73,7 @@ struct GemmLoop {
     constexpr int64_t kScratchBytesPerWarp = 2048;
     int64_t epilogueBytes = rows * kSwizzleElements * 2;
     int64_t scratchBytes =
-        directions * rows / hopper::kRowsPerGemmWarp * kScratchBytesPerWarp;
+        areas * rows / hopper::kRowsPerGemmWarp * kScratchBytesPerWarp;
     int64_t room =
         hopper::kSharedBytes - epilogueBytes - scratchBytes - kBarrierBytes;
     return std::min(kMaxStages, room / getStageBytes(rows, columns));
@@ -89,7 +94,7 @@ struct GemmLoop {
            kCyclesPerTile;
   }
 
-  int64_t directions, products, steps = 0, lhsCount, rhsCount;
+  int64_t areas, products, steps = 0, lhsCount, rhsCount;
 };
 } // namespace
 

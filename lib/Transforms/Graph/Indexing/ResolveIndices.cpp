@@ -204,9 +204,12 @@ struct ResolveIndices : pkb::impl::ResolveIndicesPassBase<ResolveIndices> {
     for (int64_t rank : llvm::seq(getWorldSize(getOperation())))
       ranks.emplace_back(body, rank);
     // No take is a ramp, so what replaces one leaves the others' indices alone.
-    for (TakeOp take : takes)
-      if (Value slice = resolve(take, ranks))
+    for (TakeOp take : takes) {
+      if (Value slice = resolve(take, ranks)) {
         take.replaceAllUsesWith(slice);
+        take.erase();
+      }
+    }
   }
 };
 } // namespace

@@ -81,7 +81,9 @@ static bool isKnownPointwise(Operation *op) {
          isa<AbsFOp, AbsIOp, CeilOp, CopySignOp, FloorOp, FmaOp, IsFiniteOp,
              IsInfOp, IsNaNOp, RoundEvenOp, RoundOp, TruncOp>(op) ||
          isa<CosOp, ErfOp, Exp2Op, ExpM1Op, ExpOp, Log10Op, Log1pOp, Log2Op,
-             LogOp, PowFOp, RsqrtOp, SinOp, SqrtOp, TanhOp, TanOp>(op);
+             LogOp, PowFOp, RsqrtOp, SinOp, SqrtOp, TanhOp, TanOp>(op) ||
+         isa<AcoshOp, AcosOp, AsinhOp, AsinOp, Atan2Op, AtanhOp, AtanOp, CoshOp,
+             ErfcOp, SinhOp>(op);
 }
 
 /// Whether `op` does not depend on i1's true being upstream's -1.

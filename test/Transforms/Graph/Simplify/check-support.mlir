@@ -76,8 +76,8 @@ func.func @overflow(%x: !wraps_to_zero) -> !wraps_to_zero {
 // -----
 
 func.func @only_the_first(%x: tensor<4xf32>) -> tensor<4xf32> {
-  // expected-error @below {{unsupported op 'math.atan2'}}
-  %rest = math.atan2 %x, %x : tensor<4xf32>
+  // expected-error @below {{unsupported op 'math.cbrt'}}
+  %rest = math.cbrt %x : tensor<4xf32>
   %y = math.cbrt %rest : tensor<4xf32>
   return %y : tensor<4xf32>
 }
