@@ -93,7 +93,7 @@ def connect(
                 for dtype, nodes in stage.segment.numbers.items()
             ]
             tensors = map(as_dense, stage.segment.tensors)
-            results = graph.call_function(stage.executable.__call__, (*vectors, *tensors))
+            results = graph.call_function(stage.executable.call, (*vectors, *tensors))
             for index, node in enumerate(stage.segment.results):
                 values[node] = graph.call_function(operator.getitem, (results, index))
 
