@@ -17,6 +17,7 @@ from pkb._lowering import (  # noqa: F401
     reductions,
     softmax,
     strides,
+    subscripts,
 )
 from pkb._lowering.call import Number
 from pkb._lowering.decompositions import DECOMPOSITIONS

@@ -28,7 +28,7 @@ def element_type(dtype: torch.dtype) -> str:
 
 
 def is_fp8(dtype: torch.dtype) -> bool:
-    return dtype.is_floating_point and dtype.itemsize == 1
+    return dtype in (torch.float8_e4m3fn, torch.float8_e5m2)
 
 
 def number_type(dtype: torch.dtype) -> torch.dtype:

@@ -1,22 +1,17 @@
 """Ops that read or write elements by their indices. An index out of range fails the call."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from pkb._builder import Shape, resized
+from pkb._builder import resized
 from pkb._errors import Unsupported
 from pkb._lowering.arithmetic import floor_divide
 from pkb._lowering.call import Call, Scalar, known
 from pkb._lowering.dtypes import number_type
-from pkb._lowering.layouts import inverse
-from pkb._lowering.ordering import cumsum
 from pkb._lowering.registry import aten, rule
 from pkb._lowering.terms import Term, full, maximum, minimum, where
-
-_MASKS = (torch.bool, torch.uint8)
 
 
 def _as_indices(indices: Term) -> Term:
@@ -34,7 +29,7 @@ def _corner(x: Term, shape: Sequence[int], whole_axis: int | None = None) -> Ter
     return x
 
 
-def _from_start(indices: Term, size: int) -> Term:
+def from_start(indices: Term, size: int) -> Term:
     indices = _as_indices(indices)
     return where(indices < 0, indices + size, indices)
 
@@ -90,7 +85,7 @@ def _index_copy(call: Call, x: Term, dim: int, indices: Term, source: Term) -> T
 
 @rule(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
 def _index_fill(call: Call, x: Term, dim: int, indices: Term, value: Term | Scalar) -> Term:
-    indices = _from_start(indices, x.with_axis().shape[dim])
+    indices = from_start(indices, x.with_axis().shape[dim])
     return _put_slices(x, dim, indices, call.operand(value, x.dtype, ()))
 
 
@@ -192,98 +187,15 @@ def _scatter_reduce(
     return total / count if x.is_float else floor_divide(total, count)
 
 
-# Indexing with `[]`.
-
-
-@dataclass(frozen=True)
-class _Selection:
-    """Indices on several axes of a tensor, as one list of indices on one merged axis.
-
-    `order` brings the indexed axes together at `axis`: where they are if they are neighbours, and
-    else at the front. That is also where PyTorch puts the axes of the indices, `picked`.
-    """
-
-    order: list[int]
-    axis: int
-    merged: Term
-    indices: Term
-    picked: Shape
-
-    @staticmethod
-    def of(x: Term, indices: Sequence[Term | None]) -> "_Selection":
-        given = {axis: index for axis, index in enumerate(indices) if index}
-        if any(index.dtype in _MASKS for index in given.values()):
-            raise Unsupported("the number of elements that a mask selects depends on data")
-        axes = list(given)
-        first = axes[0] if axes[-1] - axes[0] < len(axes) else 0
-        others = [axis for axis in range(x.ndim) if axis not in given]
-        order = others[:first] + axes + others[first:]
-        sizes = [x.shape[axis] for axis in others]
-        merged = x.permute(order).reshape([*sizes[:first], x.count(axes), *sizes[first:]])
-        linear = _linear([(index, x.shape[axis]) for axis, index in given.items()])
-        return _Selection(order, first, merged, _along(merged, first, linear), linear.shape)
-
-
-def _linear(axes: Sequence[tuple[Term, int]]) -> Term:
-    """The row-major position of an index and a size for each axis. It is out of range if one is."""
-    (linear, size), *inner = [(_from_start(index, size), size) for index, size in axes]
-    if not inner:
-        return linear
-    valid = (linear >= 0) & (linear < size)
-    linear = linear.to(torch.int32)
-    for index, size in inner:
-        valid = valid & (index >= 0) & (index < size)
-        linear = linear * size + index.to(torch.int32)
-    return where(valid, linear, -1)
-
-
-@rule(aten.index.Tensor, aten._unsafe_index.Tensor)
-def _index(call: Call, x: Term, indices: Sequence[Term | None]) -> Term:
-    selection = _Selection.of(x, indices)
-    return selection.merged.take(selection.axis, selection.indices)
+# Single elements of the flattened tensor.
 
 
 @rule(aten.take.default)
 def _take(call: Call, x: Term, indices: Term) -> Term:
-    return _index(call, x.flatten(), [indices])
+    return x.flatten().take(0, from_start(indices.flatten(), x.numel))
 
 
 @rule(aten.put.default)
 def _put(call: Call, x: Term, indices: Term, values: Term, accumulate: bool = False) -> Term:
-    return _index_put(call, x.flatten(), [indices.flatten()], values.flatten(), accumulate)
-
-
-@rule(aten.index_put.default, aten._unsafe_index_put.default)
-def _index_put(
-    call: Call, x: Term, indices: Sequence[Term | None], values: Term, accumulate: bool = False
-) -> Term:
-    given = {axis: index for axis, index in enumerate(indices) if index}
-    (axis, index), *others = given.items()
-    if not others and index.dtype in _MASKS:
-        return _put_masked(x, axis, index, values.to(x.dtype), accumulate)
-    selection = _Selection.of(x, indices)
-    merged, axis = selection.merged, selection.axis
-    updates = values.expand([*merged.shape[:axis], *selection.picked, *merged.shape[axis + 1 :]])
-    updates = updates.reshape(resized(merged.shape, axis, selection.indices.numel))
-    result = put(merged, axis, selection.indices, updates, "sum" if accumulate else None)
-    moved = result.reshape([x.shape[axis] for axis in selection.order])
-    return moved.permute(inverse(selection.order))
-
-
-def _put_masked(x: Term, axis: int, mask: Term, values: Term, accumulate: bool) -> Term:
-    """Needs no count of the selected elements, if all of them get the same values."""
-    after = x.ndim - axis - mask.ndim
-    shape = ((1,) * x.ndim + values.shape)[-(axis + 1 + after) :]
-    if shape[axis] != 1:
-        raise Unsupported("the number of elements that a mask selects depends on data")
-    values = values.reshape([*shape[:axis], *[1] * mask.ndim, *shape[axis + 1 :]])
-    if accumulate:
-        values = (x.widened() + values.widened()).to(x.dtype)
-    return where(mask.to(torch.bool).reshape([*mask.shape, *[1] * after]), values, x)
-
-
-@rule(aten.masked_scatter.default)
-def _masked_scatter(call: Call, x: Term, mask: Term, source: Term) -> Term:
-    mask = mask.to(torch.bool).expand(call.shape).flatten()
-    positions = where(mask, cumsum(mask.to(torch.int32), 0) - 1, 0)
-    return where(mask, source.flatten().take(0, positions), x.expand(call.shape).flatten())
+    indices = from_start(indices.flatten(), x.numel)
+    return put(x.flatten(), 0, indices, values.flatten(), "sum" if accumulate else None)

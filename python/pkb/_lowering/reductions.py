@@ -56,7 +56,8 @@ def _mean(call: Call, x: Term, dims: Dims = None, keepdim: bool = False, dtype: 
 def _var_mean(
     call: Call, x: Term, dims: Dims = None, correction: Scalar | None = None, keepdim: bool = False
 ) -> list[Term]:
-    x, axes = x.widened(), axes_of(x, dims)
+    # PyTorch's CPU kernel has f64 for f32.
+    x, axes = x.to(torch.float64) if x.dtype == torch.float32 else x.widened(), axes_of(x, dims)
     freedom = max(x.count(axes) - known(1 if correction is None else correction, "correction"), 0)
     mean = x.mean(axes)
     deviation = x - mean

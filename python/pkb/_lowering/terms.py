@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 
 import torch
 
-from pkb._builder import Graph, Shape, Value, resized
+from pkb._builder import Graph, Shape, Value, is_float, resized
 from pkb._errors import Unsupported
 from pkb._lowering.dtypes import element_type, is_fp8, math_type, number_type
 
@@ -49,7 +49,7 @@ class Term:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype.is_floating_point
+        return is_float(element_type(self.dtype))
 
     def axis(self, dim: int) -> int:
         """`dim` may count from the end. As in PyTorch, a 0-d tensor has an axis 0."""
