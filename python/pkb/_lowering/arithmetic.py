@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from pkb._builder import BITS
 from pkb._lowering.call import Call, Number, Scalar
 from pkb._lowering.dtypes import math_type
 from pkb._lowering.pointwise import pointwise
@@ -139,7 +140,7 @@ def _power(base: Term, exponent: Operand) -> Term:
         return combine("math.powf", None, base, exponent)
     assert isinstance(exponent, Term)
     result, square = base.full(1), base
-    for bit in range(8 * base.dtype.itemsize - 1):
+    for bit in range(BITS[base.value.dtype] - 1):
         result = where((exponent & 2**bit).equals(0), result, result * square)
         square = square * square
     return where((exponent < 0) & ~abs(base).equals(1), 0, result)
@@ -230,7 +231,7 @@ rule(aten.logical_not.default, aten.bitwise_not.default)(partial(_on_bits, opera
 
 
 def _is_within_width(amount: Term) -> Term:
-    return (amount >= 0) & (amount < 8 * amount.dtype.itemsize)
+    return (amount >= 0) & (amount < BITS[amount.value.dtype])
 
 
 @pointwise(*_forms(aten.bitwise_left_shift, aten.__lshift__))
@@ -240,7 +241,7 @@ def _shift_left(x: Term, amount: Term) -> Term:
 
 @pointwise(*_forms(aten.bitwise_right_shift, aten.__rshift__))
 def _shift_right(x: Term, amount: Term) -> Term:
-    amount = where(_is_within_width(amount), amount, 8 * x.dtype.itemsize - 1)
+    amount = where(_is_within_width(amount), amount, BITS[x.value.dtype] - 1)
     return combine(None, "arith.shrsi", x, amount)
 
 
