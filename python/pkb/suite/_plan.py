@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,6 +33,7 @@ class Plan:
     mlir: Path | None
     json: Path | None
     folder: Path  # Private to the run.
+    start: float = field(default_factory=time.time)
 
     @property
     def rows(self) -> Path:

@@ -5,6 +5,7 @@ import json
 import statistics
 import sys
 import textwrap
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -27,6 +28,10 @@ def write_json(path: Path, entries: Sequence[dict[str, Any]]) -> None:
     draft.replace(path)
 
 
+def report_progress(plan: Plan, text: str) -> None:
+    print(f"[{time.time() - plan.start:3.0f} s] {text}", file=sys.stderr, flush=True)
+
+
 def record(plan: Plan, row: Row) -> None:
     """Adds a row to the files, and shows the progress."""
     rows = plan.read_rows() | {row.id: row}
@@ -36,7 +41,7 @@ def record(plan: Plan, row: Row) -> None:
         for entry in entries:
             del entry["notes"], entry["makes_groups"]
         write_json(plan.json, entries)
-    print(f"[{len(rows):2}/{len(plan.problems)}] {describe(row)}", file=sys.stderr, flush=True)
+    report_progress(plan, f"{len(rows):2}/{len(plan.problems)} {describe(row)}")
 
 
 def _find_speed_up(row: Row) -> float | None:

@@ -58,7 +58,7 @@ class _Worker:
 
     def _say(self, text: str) -> None:
         if self._leads:
-            print(text, file=sys.stderr, flush=True)
+            _table.report_progress(self._plan, text)
 
     @contextlib.contextmanager
     def _deadline(self) -> Iterator[None]:
