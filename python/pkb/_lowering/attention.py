@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+from torch.utils._python_dispatch import _disable_current_modes
 
 from pkb._lowering.dtypes import math_type
 from pkb._lowering.registry import aten
@@ -31,7 +31,7 @@ def _decompose(
     given = SimpleNamespace(**defaults | dict(zip(names, args, strict=False)) | kwargs)
     if not _is_plain(given):
         return NotImplemented
-    with disable_proxy_modes_tracing():
+    with _disable_current_modes():
         expected = op(*args, **kwargs)
     results = [_stored_as(x, like) for x, like in zip(formula(given), expected, strict=False)]
     # The others only serve dropout and sequences of varying lengths.
@@ -58,14 +58,12 @@ def _zeros_as(like: Tensor) -> Tensor:
 
 
 def _stored_as(x: Tensor, like: Tensor | None) -> Tensor | None:
-    """Gives `x` the kernel's type, padding and strides, on which later views rely."""
+    """Gives `x` the kernel's type, and a logsumexp the kernel's padding."""
     if like is None or not like.numel():
         return like if like is None else _zeros_as(like)
     if x.ndim == 3:
         x = torch.constant_pad_nd(x, [0, like.shape[2] - x.shape[2]]).reshape(like.shape)
-    order = sorted(range(like.ndim), key=lambda axis: -like.stride(axis))
-    stored = x.to(like.dtype).permute(order).contiguous()
-    return stored.permute([order.index(axis) for axis in range(like.ndim)])
+    return x.to(like.dtype)
 
 
 def _operands(given: SimpleNamespace) -> tuple[Tensor, Tensor, Tensor, float]:

@@ -1,6 +1,10 @@
 """PyTorch's element types, and those of a graph."""
 
+import functools
+import math
+
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from pkb._errors import Unsupported
 
@@ -29,6 +33,14 @@ def element_type(dtype: torch.dtype) -> str:
 
 def is_fp8(dtype: torch.dtype) -> bool:
     return dtype in (torch.float8_e4m3fn, torch.float8_e5m2)
+
+
+@functools.cache
+def saturation(dtype: torch.dtype) -> float | None:
+    """The value at which casts to an 8-bit float stop, if they do in this release of PyTorch."""
+    with _disable_current_modes():
+        beyond = torch.full((), math.inf, device="cpu").to(dtype).item()
+    return beyond if math.isfinite(beyond) else None
 
 
 def number_type(dtype: torch.dtype) -> torch.dtype:

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from torch import Tensor
-
 from pkb._lowering.call import Call, Scalar
 from pkb._lowering.dtypes import math_type, number_type
 from pkb._lowering.registry import rule
@@ -43,11 +41,5 @@ def _promoted(call: Call, x: Term | Scalar) -> Term | Scalar:
     """Brings an operand to the type of the result, where PyTorch does so before it computes."""
     if not call.dtype.is_floating_point:
         return call.operand(x, call.dtype)
-    if not isinstance(x, Term):
-        return x
-    # A 0-d tensor on the host reaches a kernel as a number does.
-    on_host = any(
-        isinstance(traced := node.meta["val"], Tensor) and traced.device.type == "cpu"
-        for node in call.node.all_input_nodes
-    )
-    return x if on_host and not x.ndim and call.shape else x.to(call.dtype)
+    # A 0-d tensor is as exact as a number. Eager rounds it if it is on a GPU, which is worse.
+    return x.to(call.dtype) if isinstance(x, Term) and x.ndim else x

@@ -14,7 +14,7 @@ import torch
 
 from pkb._builder import Graph, Shape, Value, is_float, resized
 from pkb._errors import Unsupported
-from pkb._lowering.dtypes import element_type, is_fp8, math_type, number_type
+from pkb._lowering.dtypes import element_type, is_fp8, math_type, number_type, saturation
 
 _MAX_AXIS_SIZE = 2**30
 _MAX_ELEMENTS = 2**36
@@ -80,6 +80,8 @@ class Term:
         x = self
         if dtype.is_floating_point and dtype.itemsize < 4:
             x = x.to(torch.float32)
+            if is_fp8(dtype) and (limit := saturation(dtype)):
+                x = minimum(maximum(x, -limit), limit)
         elif x.is_float and dtype.itemsize < 4 and dtype != torch.bool:
             x = x.to(torch.int32)
         return Term(x.g, x.g.cast(x.value, element_type(dtype)), dtype)
