@@ -8,6 +8,10 @@ def ResolveIndicesPass : FunctionPass<"pkb-resolve-indices"> {
     becomes a `pkb.view`. If the ranks start whole lengths apart, it becomes a
     `pkb.shard`. Neither checks an index, nor needs its source in memory.
 
+    Any other take of an eighth of its axis or less moves above pointwise ops whose
+    other operands do not vary along that axis, if it then reads an argument or a
+    narrower tensor.
+
     ```mlir
     // %i is iota + 8 * rank
     %y = pkb.take %x[%i] axis 0 : tensor<16xf32>, tensor<8xi32> -> tensor<8xf32>

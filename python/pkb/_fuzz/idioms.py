@@ -6,7 +6,7 @@ from pkb._builder import BITS, FLOATS, Graph, Value, resized
 from pkb._fuzz.chance import Chance
 from pkb._fuzz.collectives import Drafts, Later, moving, reducing
 from pkb._fuzz.draft import DTYPES, Draft
-from pkb._fuzz.terms import approximated
+from pkb._fuzz.terms import approximated, rounded
 
 
 def pieces(g: Graph, x: Value, axis: int, count: int) -> list[Value]:
@@ -69,6 +69,18 @@ def take_evenly(f: Draft) -> None:
     is_negative = g.compare("slt", indices, g.constant(0, indices))
     indices = g.select(is_negative, f.apply("arith.addi", indices, length), indices)
     f.offer(x.repeated(g.take(x.value, indices, axis)))
+
+
+def take_few(f: Draft) -> None:
+    """A take of a shifted tensor, as of a log-softmax."""
+    x, g = f.pick(FLOATS, exact=True), f.g
+    axis = x.shape.index(max(x.shape))
+    rest = x.shape[:axis] + x.shape[axis + 1 :]
+    shift = f.like(rest, x.dtype, exact=True)
+    shifts = g.broadcast(shift.value, x.shape, [axis])
+    y = rounded(g.map("arith.subf", x.value, shifts), x.bound + shift.bound, x, shift)
+    indices = f.indices(resized(x.shape, axis, f.chance.size(3)), axis, x.shape[axis])
+    f.offer(y.repeated(g.take(y.value, indices, axis)))
 
 
 def linear(f: Draft) -> None:
@@ -143,7 +155,7 @@ def keep_own_part(drafts: Drafts) -> None:
     p.exchange(write, by if kind == 0 else None, fills=False)
 
 
-STEPS = {rejoin: 2, slice_by_rank: 2, take_evenly: 1, linear: 1.5}
+STEPS = {rejoin: 2, slice_by_rank: 2, take_evenly: 1, take_few: 1, linear: 1.5}
 COLLECTIVE_STEPS: dict[Callable[[Drafts], Later | None], float] = {
     gather_list: 2,
     exchange_lists: 1.5,

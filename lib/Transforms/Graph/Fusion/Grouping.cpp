@@ -6,10 +6,10 @@
 
 #include "pkb/Access.h"
 #include "pkb/GraphBuilder.h"
+#include "pkb/Passes.h"
 #include "pkb/Rounding.h"
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/TypeUtilities.h"
 
 #include <map>
 
@@ -204,7 +204,13 @@ Group *Grouper::share(Group *group, ArrayRef<Value> loads) {
 //===----------------------------------------------------------------------===//
 
 /// Whether `op` makes its operand larger, or else only renames its elements.
+/// One function of a widened float also costs less than the bytes that it would
+/// add.
 static bool isBetterRepeated(Operation *op) {
+  if (isa<math::MathDialect>(op->getDialect()))
+    return op->getNumOperands() == 1 && !op->hasAttr(kPreciseAttrName) &&
+           getElementTypeOrSelf(op->getResult(0)).isF32() &&
+           op->getOperand(0).getDefiningOp<arith::ExtFOp>();
   return isa<ViewOp, arith::ExtFOp, arith::ExtSIOp, arith::ExtUIOp>(op);
 }
 

@@ -1,3 +1,4 @@
 pkb_sources(
   DecomposeIndexing.cpp
-  ResolveIndices.cpp)
+  ResolveIndices.cpp
+  TakeEarlier.cpp)

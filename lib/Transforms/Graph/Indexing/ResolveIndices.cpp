@@ -1,5 +1,7 @@
 //===- ResolveIndices.cpp - Takes whose indices are known -----------------===//
 
+#include "TakeEarlier.h"
+
 #include "pkb/GraphBuilder.h"
 #include "pkb/Passes.h"
 
@@ -205,8 +207,9 @@ struct ResolveIndices : pkb::impl::ResolveIndicesPassBase<ResolveIndices> {
       ranks.emplace_back(body, rank);
     // No take is a ramp, so what replaces one leaves the others' indices alone.
     for (TakeOp take : takes) {
-      if (Value slice = resolve(take, ranks)) {
-        take.replaceAllUsesWith(slice);
+      Value taken = resolve(take, ranks);
+      if (taken || (taken = takeEarlier(take))) {
+        take.replaceAllUsesWith(taken);
         take.erase();
       }
     }

@@ -19,9 +19,7 @@ static Value takePart(GraphBuilder &b, ShardOp shard, Value tensor,
                       int64_t axis) {
   SmallVector<int64_t> shape(getShape(tensor));
   shape[axis] = getShape(shard)[shard.getAxis()];
-  Operation *op = tensor.getDefiningOp();
-  auto view = dyn_cast_if_present<ViewOp>(op);
-  if (view ? view.getAxes()[axis] < 0 : op && isSplat(op))
+  if (!variesAlong(tensor, axis))
     return b.slice(tensor, axis, 0, shape[axis]);
   return ShardOp::create(b, cast<ShapedType>(tensor.getType()).clone(shape),
                          tensor, axis, shard.getParts());

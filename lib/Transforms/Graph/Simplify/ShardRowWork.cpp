@@ -230,9 +230,7 @@ private:
     if (!isa<TensorType>(operand.getType()))
       return operand;
     RankedTensorType type = getRowsType(operand, stretch);
-    Operation *op = operand.getDefiningOp();
-    auto view = dyn_cast_if_present<ViewOp>(op);
-    if ((op && isSplat(op)) || (view && view.getAxes().front() < 0))
+    if (!variesAlong(operand, 0))
       return b.slice(operand, 0, 0, type.getDimSize(0));
 
     SmallVector<int32_t> parts(stretch.agreement.size());

@@ -41,6 +41,12 @@ bool pkb::isSplat(Operation *op) {
                   : isa<tensor::SplatOp>(op);
 }
 
+bool pkb::variesAlong(Value tensor, int64_t axis) {
+  Operation *op = tensor.getDefiningOp();
+  auto view = dyn_cast_if_present<ViewOp>(op);
+  return view ? view.getAxes()[axis] >= 0 : !op || !isSplat(op);
+}
+
 int64_t pkb::countBytes(Value tensor) {
   auto type = cast<RankedTensorType>(tensor.getType());
   return type.getNumElements() *

@@ -21,6 +21,9 @@ std::optional<Reduction> getReduction(linalg::ReduceOp op);
 /// Whether `op` gives a tensor that is the same everywhere.
 bool isSplat(Operation *op);
 
+/// Whether `tensor` is neither a splat nor broadcast along `axis`.
+bool variesAlong(Value tensor, int64_t axis);
+
 /// The bytes that a tensor takes in memory.
 int64_t countBytes(Value tensor);
 

@@ -14,9 +14,8 @@ using namespace mlir::pkb;
 
 /// Whether `tensor` is as cheap to read down its columns as along its rows.
 static bool hasNoDirection(Value tensor) {
-  auto view = tensor.getDefiningOp<ViewOp>();
-  return view ? llvm::is_contained(view.getAxes().take_back(2), -1)
-              : tensor.getDefiningOp() && isSplat(tensor.getDefiningOp());
+  int64_t last = std::ssize(getShape(tensor)) - 1;
+  return !variesAlong(tensor, last) || !variesAlong(tensor, last - 1);
 }
 
 /// What `axis` of `tensor` is in its transpose.

@@ -1,4 +1,4 @@
-// RUN: pkb-opt %s --pkb-resolve-indices | FileCheck %s
+// RUN: pkb-opt %s --split-input-file --pkb-resolve-indices | FileCheck %s
 
 !x = tensor<18xf32>
 !y = tensor<8xf32>
@@ -36,4 +36,22 @@ module attributes {pkb.world_size = 2 : i32} {
     %outside = pkb.take %x[%far] axis 0 : !x, !i -> !y
     return %even, %own, %overlap, %outside : !y, !y, !y, !y
   }
+}
+
+// -----
+
+// CHECK-LABEL: @few_of_many
+// CHECK: %[[TAKEN:.*]] = pkb.take %arg0[%arg1] axis 1 : tensor<8x64xbf16>
+// CHECK: %[[WIDE:.*]] = arith.extf %[[TAKEN]]
+// CHECK: %[[Y:.*]] = arith.subf %[[WIDE]], %arg2
+// CHECK: return %[[Y]]
+func.func @few_of_many(%x: tensor<8x64xbf16>, %i: tensor<8x1xi32>,
+                       %shift: tensor<8x1xf32>) -> tensor<8x1xf32> {
+  %wide = arith.extf %x : tensor<8x64xbf16> to tensor<8x64xf32>
+  %shifts = pkb.view %shift offsets [0, 0] axes [0, -1] steps [1, 0]
+      : tensor<8x1xf32> -> tensor<8x64xf32>
+  %all = arith.subf %wide, %shifts : tensor<8x64xf32>
+  %y = pkb.take %all[%i] axis 1
+      : tensor<8x64xf32>, tensor<8x1xi32> -> tensor<8x1xf32>
+  return %y : tensor<8x1xf32>
 }
