@@ -24,6 +24,7 @@ void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
   function.addPass(createResolveIndicesPass());
   function.addPass(createDecomposeIndexingPass());
   function.addPass(createDecomposeNormsPass({options.machine}));
+  function.addPass(createCSEPass());
   simplify();
   function.addPass(createSinkTransposesPass());
   if (options.fuse)

@@ -15,7 +15,7 @@ def compile_to_ptx(graph):
 
 def stack_layers(count):
     g = Graph("layers", 2)
-    x = g.argument((64, 64), "bf16")
+    x = g.argument((2048, 64), "bf16")
     for _ in range(count):
         h = g.all_gather(g.norm("rms_norm", x, g.argument((64,), "bf16")))
         h = g.reduce_scatter(g.gemm(h, g.argument((64, 64), "bf16")))

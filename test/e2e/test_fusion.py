@@ -74,3 +74,25 @@ def test_sorts_share_the_kernel_of_a_gemm(run, runner):
         g.result(g.top_k(g.slice(scores, (0, 0), (6, columns)), 3, 1)[1])
     run(g, "--check")
     assert kernels(runner, g) == 1
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f32"])
+def test_small_gemms_share_a_kernel(run, runner, dtype):
+    """Each has another layout and another number of steps along K."""
+    g = Graph("chain", 3)
+    x = g.argument((200, 72), dtype)
+    w = g.all_gather(g.argument((48, 72), dtype))
+    hidden = g.gemm(x, w)
+    g.result(g.reduce_scatter(g.gemm(hidden, x, "tn")))
+    g.result(g.gemm(hidden, w, "nn"))
+    run(g, "--check")
+    assert kernels(runner, g) == 1
+
+
+def test_a_constant_in_a_corner_keeps_a_phase_whole(run, runner):
+    g = Graph("corner")
+    x = g.argument((40, 70), "f32")
+    shifted = g.map("arith.subf", x, g.broadcast(g.reduce(x, [1], "max"), x.dims, [1]))
+    g.result(g.reduce(g.insert(g.full(1, (30, 2), "f32"), shifted, (10, 5)), [1], "max"))
+    run(g, "--check")
+    assert runner.fuse(g).count("pkb.phase") == 1

@@ -40,7 +40,8 @@ def RelayGathersPass : FunctionPass<"pkb-relay-gathers"> {
   let description = [{
     A send over peer memory that comes before a GEMM phase of the same kernel
     would hold the GEMM up until all is sent. Unless it is a reduction, it gets a
-    `relay` phase, which reads an argument or a local channel.
+    `relay` phase, which reads an argument or a local channel. A small GEMM
+    would not hide that channel, so before one only an argument is relayed.
   }];
 }
 

@@ -32,11 +32,16 @@ def FormPhasesPass : FunctionPass<"pkb-form-phases"> {
 def FormKernelsPass : FunctionPass<"pkb-form-kernels"> {
   let summary = "Groups neighbouring phases into kernels";
   let description = [{
-    A kernel has at most 12 phases, and at most one of GEMMs, which takes nearly
-    all shared memory or registers. A phase that sends what a GEMM reads goes with
-    that GEMM, so that they overlap. Flags cost more than a launch, so a phase
-    starts a new kernel if the one before then need not wait at all, and it is the
-    second stage of a reduction, or runs on a lone rank with no GEMM in sight.
+    A kernel has at most 12 phases on each rank, or 16 if it is the last. One of
+    GEMMs takes nearly all shared memory or registers, so a kernel has several only
+    if each is a small product of one type: up to 32 tiles of 64 by 64, or 64 in
+    f32 and f64, with a K of up to 1024. A phase that sends what a GEMM reads goes
+    with that GEMM, so that they overlap.
+
+    Flags cost more than a launch, so a phase starts a new kernel if the one
+    before then need not wait at all, and it is the second stage of a reduction,
+    or runs on a lone rank with no GEMM in sight. Among several ranks that takes a
+    reduction of over 2^20 elements.
     Afterwards the function holds only kernels.
   }];
   let options = [FuseOption];

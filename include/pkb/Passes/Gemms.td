@@ -77,7 +77,8 @@ def ChooseGemmTilesPass : FunctionPass<"pkb-choose-gemm-tiles"> {
     Takes the tile that a model of the machine finishes soonest. A `gemm` phase
     gets `tile`, and as many `stages` as fit in shared memory. A `dot` phase gets
     `tile` and an equal `step`, and `warps`, `lanes` and `vector` that give each
-    thread a block of up to 8 by 8 sums.
+    thread a block of up to 8 by 8 sums. The `gemm` phases of one kernel get the same
+    small tile, and so share their stages.
 
     ```mlir
     pkb.phase gemm -> ... attributes {stages = 4, tile = array<i64: 128, 256>}

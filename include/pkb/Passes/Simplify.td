@@ -14,6 +14,7 @@ def LowerToCorePass : FunctionPass<"pkb-lower-to-core"> {
     | --- | --- |
     | Reshapes, slices, transposes and broadcasts | `pkb.view` and `pkb.reshape` |
     | `tensor.pad`, `tensor.insert_slice` | `tensor.concat` of slices |
+    | A splat that is inserted into the result of a pointwise op | Selects |
     | `linalg.fill` | A splat |
     | `linalg.reduce` | A `pkb.reduce_axis` for each run of neighbouring axes, in 32 or 64 bits |
     | `pkb.iota` | A view of an iota of one axis |
@@ -161,7 +162,9 @@ def ShareExchangesPass : FunctionPass<"pkb-share-exchanges"> {
     exchange of up to 256 KiB if the same number of collectives lead to each, so
     that none depends on another. Each member's parts are flattened, padded to
     16 bytes, concatenated, exchanged and sliced. An uneven all-to-all stays
-    apart. So do a few reductions of one shape, whose phase sends them together.
+    apart. So do up to four if packing would add a trip through memory for all, or
+    for all but one: after a reduction or a GEMM, or where parts are not joined on
+    the first axis.
 
     ```mlir
     %both = tensor.concat dim(0) %dw, %db

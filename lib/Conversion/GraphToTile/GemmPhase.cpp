@@ -9,7 +9,7 @@
 // on slices of the products. The courier fences and signals.
 //
 // The terms of a sum follow one another through the same stages, into the same
-// accumulators.
+// accumulators. So do phases with the same tile and stages, each into its own.
 //
 //===----------------------------------------------------------------------===//
 
@@ -66,11 +66,17 @@ private:
   Value full, empty;
 };
 
-class GemmEmitter {
-public:
-  GemmEmitter(KernelEmitter &b, PhaseOp phase);
+} // namespace
 
-  void emit();
+class GemmPhases::Pipeline {
+public:
+  Pipeline(KernelEmitter &b, PhaseOp first);
+
+  bool serves(PhaseOp other) {
+    return other.getTile() == phase.getTile() &&
+           other.getStages() == phase.getStages();
+  }
+  void emit(PhaseOp next);
 
 private:
   using Shared = TypedValue<MemRefType>;
@@ -81,31 +87,31 @@ private:
   void finish(const Footprint &tile, ValueRange products);
 
   KernelEmitter &b;
+  /// The phase in hand.
   PhaseOp phase;
+  SmallVector<InnerLoop, 0> loops;
+
   int64_t rows, columns, warps;
   Ring stages;
-  SmallVector<InnerLoop, 0> loops;
+  /// Where the two roles are in that ring after the phases so far.
+  Value loadTurn, computeTurn;
   /// By side, type and number among those of a loop.
   DenseMap<std::tuple<int64_t, Type, int64_t>, Shared> buffers;
+  /// What the epilogue changes layout through, by element type.
+  DenseMap<Type, Value> scratches;
 };
-} // namespace
 
 static_assert(InnerLoop::kStep == kSwizzleElements);
 
-GemmEmitter::GemmEmitter(KernelEmitter &b, PhaseOp phase)
-    : b(b), phase(phase), rows(phase.getTileAttr()[0]),
-      columns(phase.getTileAttr()[1]), warps(getWarps(phase)),
-      stages(b, phase.getStagesAttr().getInt(), 1, warps),
-      loops(getInnerLoops(b, phase)) {
-  for (const InnerLoop &loop : loops)
-    for (const Factor &factor : loop.getFactors())
-      getStages(loop, factor);
-}
+GemmPhases::Pipeline::Pipeline(KernelEmitter &b, PhaseOp first)
+    : b(b), phase(first), rows(first.getTileAttr()[0]),
+      columns(first.getTileAttr()[1]), warps(getWarps(first)),
+      stages(b, first.getStagesAttr().getInt(), 1, warps) {}
 
 /// The shared memory that a factor streams through. The terms of a sum take
 /// turns in it.
-GemmEmitter::Shared GemmEmitter::getStages(const InnerLoop &loop,
-                                           const Factor &factor) {
+GemmPhases::Pipeline::Shared
+GemmPhases::Pipeline::getStages(const InnerLoop &loop, const Factor &factor) {
   SmallVector<int64_t> shape{phase.getStagesAttr().getInt(), kSwizzleElements,
                              kSwizzleElements};
   bool endsInK = factor.innerAxis + 1 == std::ssize(getShape(factor.value));
@@ -150,8 +156,8 @@ static void copyTile(Emitter &b, Storage from, const Footprint &at, Value into,
       batches > 1 ? b.i32(batch) : Value(), batches, batchPitch);
 }
 
-Int GemmEmitter::loadStages(const InnerLoop &loop, const Footprint &tile,
-                            Int turn) {
+Int GemmPhases::Pipeline::loadStages(const InnerLoop &loop,
+                                     const Footprint &tile, Int turn) {
   int64_t bytes = 0;
   for (const Factor &factor : loop.getFactors())
     bytes += 2 * kSwizzleElements * (factor.side == 0 ? rows : columns);
@@ -177,7 +183,7 @@ Int GemmEmitter::loadStages(const InnerLoop &loop, const Footprint &tile,
 
 /// The main loop. A stage is given back once the products of the next one are
 /// under way, so the tensor cores never run dry.
-Emitter::Values GemmEmitter::multiply(Int &turn) {
+Emitter::Values GemmPhases::Pipeline::multiply(Int &turn) {
   auto type = tile::AccumulatorType::get(b.getContext(), rows, columns);
   auto startProducts = [&](const InnerLoop &loop, Int turn, ValueRange sums) {
     stages.awaitFull(turn);
@@ -218,15 +224,17 @@ Emitter::Values GemmEmitter::multiply(Int &turn) {
 /// The epilogue. A thread holds only two neighbours of a product, so it
 /// changes layout first, to be read and written in whole cache lines. Only
 /// what leads to its rounding comes before that.
-void GemmEmitter::finish(const Footprint &tile, ValueRange products) {
+void GemmPhases::Pipeline::finish(const Footprint &tile, ValueRange products) {
   ArrayRef<GemmOp> gemms = loops.back().getGemms();
   Type element = getElementTypeOrSelf(gemms.front()->getResult(0));
   Box narrow(tile, {rows, kSwizzleElements},
              tile::LayoutAttr::getAccumulator(b.getContext(), warps));
   Box first = narrow;
   first.layout = tile::LayoutAttr::getCoalesced(b.getContext(), warps);
-  Value scratch = b.declare<tile::SharedOp>(
-      MemRefType::get({1, rows, kSwizzleElements}, element), IntegerAttr());
+  Value &scratch = scratches[element];
+  if (!scratch)
+    scratch = b.declare<tile::SharedOp>(
+        MemRefType::get({1, rows, kSwizzleElements}, element), IntegerAttr());
 
   Sinks sinks(b, phase, tile);
   ArrayRef<int64_t> shape = phase.getShape();
@@ -253,7 +261,14 @@ void GemmEmitter::finish(const Footprint &tile, ValueRange products) {
   }
 }
 
-void GemmEmitter::emit() {
+void GemmPhases::Pipeline::emit(PhaseOp next) {
+  phase = next;
+  loops.clear();
+  loops.append(getInnerLoops(b, phase));
+  for (const InnerLoop &loop : loops)
+    for (const Factor &factor : loop.getFactors())
+      getStages(loop, factor);
+
   Value queue = b.addQueue(TileGrid(phase).getItems());
   std::optional<Ring> stored;
   if (llvm::any_of(phase.getOps<SendOp>(), [&](SendOp send) {
@@ -261,15 +276,18 @@ void GemmEmitter::emit() {
       }))
     stored.emplace(b, 2, warps, 1);
 
-  b.work(Job::Load, 1, queue, 1, [&](Int item, MutableArrayRef<Int> turns) {
-    Footprint tile = locateItem(b, phase, item);
-    Sinks(b, phase, tile).awaitRoom();
-    awaitSources(b, phase, tile);
-    for (const InnerLoop &loop : loops)
-      turns[0] = loadStages(loop, tile, turns[0]);
-  });
+  b.work(Job::Load, 1, queue, loadTurn,
+         [&](Int item, MutableArrayRef<Int> turns) {
+           Footprint tile = locateItem(b, phase, item);
+           Sinks(b, phase, tile).awaitRoom();
+           awaitSources(b, phase, tile);
+           for (const InnerLoop &loop : loops)
+             turns[0] = loadStages(loop, tile, turns[0]);
+         });
 
-  b.work(Job::Compute, warps, queue, stored ? 2 : 1,
+  Emitter::Values counters{computeTurn};
+  counters.resize(stored ? 2 : 1);
+  b.work(Job::Compute, warps, queue, counters,
          [&](Int item, MutableArrayRef<Int> turns) {
            Emitter::Values products = multiply(turns[0]);
            finish(locateItem(b, phase, item), products);
@@ -279,9 +297,10 @@ void GemmEmitter::emit() {
              turns[1] = stored->next(turns[1]);
            }
          });
+  computeTurn = counters.front();
 
-  if (stored)
-    b.work(Job::Courier, 1, queue, 1,
+  if (Value courierTurn; stored)
+    b.work(Job::Courier, 1, queue, courierTurn,
            [&](Int item, MutableArrayRef<Int> turns) {
              stored->awaitFull(turns[0]);
              Sinks(b, phase, locateItem(b, phase, item)).publish();
@@ -290,6 +309,12 @@ void GemmEmitter::emit() {
            });
 }
 
-void pkb::emitGemmPhase(KernelEmitter &b, PhaseOp phase) {
-  GemmEmitter(b, phase).emit();
+GemmPhases::GemmPhases(KernelEmitter &b) : b(b) {}
+
+GemmPhases::~GemmPhases() = default;
+
+void GemmPhases::emit(PhaseOp phase) {
+  if (!pipeline || !pipeline->serves(phase))
+    pipeline = std::make_unique<Pipeline>(b, phase);
+  pipeline->emit(phase);
 }

@@ -28,12 +28,13 @@ static void emitKernel(KernelOp fused, Memory &memory,
 
   KernelEmitter b(kernel, memory);
   emitAnnouncements(b, fused);
+  GemmPhases gemms(b);
   SmallVector<PhaseOp> takingTurns;
   for (PhaseOp phase : fused.getOps<PhaseOp>()) {
     int64_t begin = b.getItems();
     b.startPhase(phase);
     if (phase.getAnchor() == Anchor::Gemm)
-      emitGemmPhase(b, phase);
+      gemms.emit(phase);
     else if (phase.getAnchor() == Anchor::Dot)
       emitDotPhase(b, phase);
     else

@@ -44,7 +44,8 @@ Value KernelEmitter::addQueue(int64_t count) {
   return queue;
 }
 
-void KernelEmitter::work(Job job, int64_t warps, Value queue, size_t counters,
+void KernelEmitter::work(Job job, int64_t warps, Value queue,
+                         MutableArrayRef<Value> counters,
                          function_ref<void(Int, MutableArrayRef<Int>)> body) {
   InsertionGuard guard(*this);
   if (!roles.contains(job)) {
@@ -61,7 +62,8 @@ void KernelEmitter::work(Job job, int64_t warps, Value queue, size_t counters,
   }
 
   setInsertionPointToEnd(roles[job].getBody());
-  Values inits(counters, i32(0));
+  Values inits = llvm::map_to_vector(
+      counters, [&](Value counter) { return counter ? counter : i32(0); });
   auto loop =
       tile::WorkOp::create(*this, ValueRange(inits).getTypes(), queue, inits);
   Block *block = createBlock(&loop.getBodyRegion());
@@ -72,11 +74,12 @@ void KernelEmitter::work(Job job, int64_t warps, Value queue, size_t counters,
   body(item, carried);
   tile::YieldOp::create(
       *this, llvm::map_to_vector(carried, [&](Int next) { return i32(next); }));
+  llvm::copy(loop.getResults(), counters.begin());
 }
 
 void KernelEmitter::work(Job job, int64_t warps, Value queue,
                          function_ref<void(Int)> body) {
-  work(job, warps, queue, 0,
+  work(job, warps, queue, {},
        [&](Int item, MutableArrayRef<Int>) { body(item); });
 }
 

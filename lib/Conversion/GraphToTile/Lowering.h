@@ -35,8 +35,10 @@ public:
 
   /// Appends a loop over `queue` to the role that does `job` on `warps` warps.
   void work(Job job, int64_t warps, Value queue, function_ref<void(Int)> body);
-  /// The same, carrying counters that start at 0 from item to item.
-  void work(Job job, int64_t warps, Value queue, size_t counters,
+  /// The same, carrying `counters` from item to item. They are left as the loop
+  /// ends, for a later loop of the role. A null one starts at 0.
+  void work(Job job, int64_t warps, Value queue,
+            MutableArrayRef<Value> counters,
             function_ref<void(Int, MutableArrayRef<Int>)> body);
 
   /// Replaces the latest queues, one for each of `phases`, by one in which
@@ -73,8 +75,22 @@ bool takesPart(Memory &memory, KernelOp kernel, int64_t rank);
 
 /// Add a phase's queue and loops to a kernel.
 void emitDotPhase(KernelEmitter &b, PhaseOp phase);
-void emitGemmPhase(KernelEmitter &b, PhaseOp phase);
 void emitMapPhase(KernelEmitter &b, PhaseOp phase);
+
+/// Adds those of a kernel's `gemm` phases, which share shared memory.
+class GemmPhases {
+public:
+  explicit GemmPhases(KernelEmitter &b);
+  ~GemmPhases();
+
+  void emit(PhaseOp phase);
+
+private:
+  class Pipeline;
+
+  KernelEmitter &b;
+  std::unique_ptr<Pipeline> pipeline;
+};
 
 /// Where the items of a phase lie among those of its kernel.
 struct PhaseItems {

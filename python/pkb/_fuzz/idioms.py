@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pkb._builder import BITS, FLOATS, Graph, Value, resized
 from pkb._fuzz.chance import Chance
 from pkb._fuzz.collectives import Drafts, Later, moving, reducing
-from pkb._fuzz.draft import DTYPES, Draft
+from pkb._fuzz.draft import DTYPES, NUMBERS, Draft
 from pkb._fuzz.terms import approximated, rounded
 
 
@@ -83,6 +83,13 @@ def take_few(f: Draft) -> None:
     f.offer(y.repeated(g.take(y.value, indices, axis)))
 
 
+def fill_box(f: Draft) -> None:
+    x, chance = f.pick(NUMBERS), f.chance
+    sizes = tuple(chance.size(size) for size in x.shape)
+    offsets = [chance.offset(whole - size) for whole, size in zip(x.shape, sizes, strict=True)]
+    f.offer(x.repeated(f.g.insert(f.g.full(0, sizes, x.dtype), x.value, offsets)))
+
+
 def linear(f: Draft) -> None:
     """A product that is rounded after its bias, or one with a long K and a small result."""
     chance, g = f.chance, f.g
@@ -155,7 +162,7 @@ def keep_own_part(drafts: Drafts) -> None:
     p.exchange(write, by if kind == 0 else None, fills=False)
 
 
-STEPS = {rejoin: 2, slice_by_rank: 2, take_evenly: 1, take_few: 1, linear: 1.5}
+STEPS = {rejoin: 2, slice_by_rank: 2, take_evenly: 1, take_few: 1, fill_box: 1, linear: 1.5}
 COLLECTIVE_STEPS: dict[Callable[[Drafts], Later | None], float] = {
     gather_list: 2,
     exchange_lists: 1.5,

@@ -2,11 +2,12 @@
 // RUN:   | pkb-opt --split-input-file --pkb-convert-graph-to-tile | FileCheck %s
 
 !t = tensor<8x8xbf16>
+!long = tensor<8x2048xbf16>
 
 // A graph without collectives needs no world size, though it has channels.
 // CHECK-LABEL: pkb_tile.program @two_kernels world 1 transport peer
-// CHECK-SAME: (tensor<8x8xbf16>, tensor<3xf32>) -> (tensor<8x8xbf16>, tensor<8x8xbf16>)
-// CHECK-NEXT: pkb_tile.buffer @argument0 argument at 0 : memref<64xbf16>
+// CHECK-SAME: (tensor<8x2048xbf16>, tensor<3xf32>) -> (tensor<8x8xbf16>, tensor<8x8xbf16>)
+// CHECK-NEXT: pkb_tile.buffer @argument0 argument at 0 : memref<16384xbf16>
 // CHECK-NEXT: pkb_tile.buffer @argument1 argument at 1 : memref<3xf32>
 // CHECK-NEXT: pkb_tile.buffer @result0 result at 0
 // CHECK-NEXT: pkb_tile.buffer @result1 result at 1
@@ -25,10 +26,27 @@
 // CHECK: pkb_tile.plan ranks [0] {
 // CHECK-NEXT: pkb_tile.launch @[[FIRST]] items 0 to 1
 // CHECK-NEXT: pkb_tile.launch @[[SECOND]] items 0 to 1
-func.func @two_kernels(%x: !t, %unused: tensor<3xf32>) -> (!t, !t) {
+func.func @two_kernels(%x: !long, %unused: tensor<3xf32>) -> (!t, !t) {
+  %h = pkb.gemm %x, %x transposed : !long, !long -> !t
+  %y = pkb.gemm %h, %h : !t, !t -> !t
+  return %y, %y : !t, !t
+}
+
+// -----
+
+!t = tensor<8x8xbf16>
+
+// The second GEMM goes on in the ring of stages where the first has ended.
+// CHECK-LABEL: pkb_tile.program @small_gemms
+// CHECK-COUNT-3: pkb_tile.shared
+// CHECK-NOT: pkb_tile.shared
+// CHECK: pkb_tile.role load
+// CHECK: %[[TURN:.*]] = pkb_tile.work
+// CHECK: pkb_tile.work %{{.*}} carry(%[[TURN]] : i32)
+func.func @small_gemms(%x: !t) -> !t {
   %h = pkb.gemm %x, %x : !t, !t -> !t
   %y = pkb.gemm %h, %x : !t, !t -> !t
-  return %y, %y : !t, !t
+  return %y : !t
 }
 
 // -----

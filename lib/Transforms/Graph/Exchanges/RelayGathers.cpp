@@ -2,6 +2,7 @@
 
 #include "pkb/Access.h"
 #include "pkb/Passes.h"
+#include "pkb/SmallProducts.h"
 
 namespace mlir::pkb {
 #define GEN_PASS_DEF_RELAYGATHERSPASS
@@ -37,14 +38,14 @@ static bool onlySendsArgument(PhaseOp phase) {
                       llvm::IsaPred<ViewOp, ReshapeOp, SendOp, YieldOp>);
 }
 
-static void relayGathers(PhaseOp phase) {
+static void relayGathers(PhaseOp phase, PhaseOp gemm) {
   for (OpResult result : phase.getResults()) {
     auto send = getYieldedValue(result).getDefiningOp<SendOp>();
     if (!send || send.sums() || send.getRoute() != Route::Peer)
       continue;
     if (onlySendsArgument(phase))
       phase.setAnchor(Anchor::Relay);
-    else
+    else if (!hasSmallProduct(gemm))
       splitOffRelay(phase, result, send);
   }
 }
@@ -56,7 +57,8 @@ struct RelayGathers : pkb::impl::RelayGathersPassBase<RelayGathers> {
       auto phases = llvm::to_vector(kernel.getOps<PhaseOp>());
       auto *gemm = llvm::find_if(phases, multiplies);
       if (gemm != phases.end())
-        std::for_each(phases.begin(), gemm, relayGathers);
+        for (PhaseOp phase : llvm::make_range(phases.begin(), gemm))
+          relayGathers(phase, *gemm);
     }
   }
 };

@@ -172,6 +172,10 @@ Way Splitter::scatterFirst(Value &input, const Way &way) {
   SmallVector<int64_t> shape(type.getShape());
   int64_t left = shape[*axis];
   shape[*axis] = divideCeilSigned(left, owners);
+  // A root's parts are uneven anyway, so they may as well start on a vector.
+  if (int64_t aligned = llvm::alignTo(shape[*axis], hopper::kVectorElements);
+      root && *axis + 1 == type.getRank() && aligned * (owners - 1) < left)
+    shape[*axis] = aligned;
   Way scatter{.split = axis, .by = way.by, .from = way.from};
   Way gather{.concat = axis, .to = way.to};
   if (root) {

@@ -3,6 +3,7 @@
 #include "pkb/Access.h"
 #include "pkb/GraphBuilder.h"
 #include "pkb/Passes.h"
+#include "pkb/SmallProducts.h"
 
 namespace mlir::pkb {
 #define GEN_PASS_DEF_FORMKERNELSPASS
@@ -16,7 +17,8 @@ using Phases = SmallVector<PhaseOp>;
 
 /// The workspace is reused only from kernel to kernel, and ptxas takes more
 /// than twice the time for twice the code.
-constexpr size_t kMaxPhases = 12;
+constexpr int64_t kMaxPhasesOfRank = 12, kSparePhases = 4;
+constexpr size_t kMaxPhases = 32;
 
 static SmallVector<SendOp> getSources(PhaseOp phase) {
   SmallVector<SendOp> sends;
@@ -44,14 +46,50 @@ static bool crossesRanks(PhaseOp phase) {
 static bool isBetterLaunched(ArrayRef<PhaseOp> open, PhaseOp next) {
   if (llvm::any_of(open, crossesRanks))
     return false;
-  bool couldBeLight = getWorldSize(next) == 1 && !multiplies(next) &&
-                      llvm::none_of(open, multiplies);
+  bool isAlone = getWorldSize(next) == 1;
+  bool couldBeLight =
+      isAlone && !multiplies(next) && llvm::none_of(open, multiplies);
   return llvm::any_of(getSources(next), [&](SendOp send) {
-    // The second stage of a reduction would have nothing to overlap with.
+    // The second stage of a reduction would have nothing to overlap with. Among
+    // several ranks items are claimed anyway, so only a large first stage
+    // gains.
+    constexpr int64_t kLargeElements = 1 << 20;
     auto reduce = send.getInput().getDefiningOp<ReduceAxisOp>();
+    bool endsStage = reduce && reduce.getChunk() &&
+                     (isAlone || reduce.getSource().getType().getNumElements() >
+                                     kLargeElements);
     return llvm::is_contained(open, send->getParentOp()) &&
-           (couldBeLight || (reduce && reduce.getChunk()));
+           (couldBeLight || endsStage);
   });
+}
+
+/// Whether two phases that multiply can use the same warps and shared memory.
+static bool canShareKernel(PhaseOp one, PhaseOp other) {
+  auto getElement = [](PhaseOp phase) {
+    return (*phase.getOps<GemmOp>().begin()).getType().getElementType();
+  };
+  return hasSmallProduct(one) && hasSmallProduct(other) &&
+         getElement(one) == getElement(other);
+}
+
+/// A kernel may run over by a few phases if they are the function's last.
+static bool hasRoom(ArrayRef<PhaseOp> open, PhaseOp next) {
+  auto rest = llvm::make_range(next->getIterator(), next->getBlock()->end());
+  auto countOn = [](auto &&phases, int64_t rank) {
+    return llvm::count_if(
+        phases, [&](Operation *op) { return cast<PhaseOp>(op).runsOn(rank); });
+  };
+  return open.size() < kMaxPhases &&
+         llvm::all_of(
+             llvm::seq(getWorldSize(next)),
+             [&](int64_t rank) {
+               int64_t count = countOn(open, rank);
+               return !next.runsOn(rank) || count < kMaxPhasesOfRank ||
+                      count + countOn(llvm::make_pointer_range(
+                                          llvm::drop_end(rest)),
+                                      rank) <=
+                          kMaxPhasesOfRank + kSparePhases;
+             });
 }
 
 /// Where to split `open` so that its tail starts the kernel of `next`, or
@@ -63,11 +101,12 @@ static std::optional<Phases::iterator> findSplit(Phases &open, PhaseOp next,
   if (isBetterLaunched(open, next))
     return open.end();
 
-  auto *product = llvm::find_if(open, multiplies);
-  bool hasTwo = multiplies(next) && product != open.end();
-  if (!hasTwo && open.size() < kMaxPhases)
+  auto product = llvm::find_if(llvm::reverse(open), multiplies);
+  bool clashes = multiplies(next) && product != open.rend() &&
+                 !canShareKernel(*product, next);
+  if (!clashes && hasRoom(open, next))
     return std::nullopt;
-  return std::find_if(hasTwo ? product + 1 : open.end() - 1, open.end(),
+  return std::find_if(clashes ? product.base() : open.end() - 1, open.end(),
                       [&](PhaseOp phase) { return movesTo(phase, next); });
 }
 

@@ -23,6 +23,11 @@ static bool splitsAxis(Operation *op) {
          });
 }
 
+static bool isLocalSend(Operation *op) {
+  auto send = dyn_cast<SendOp>(op);
+  return send && send.isLocal();
+}
+
 namespace {
 struct Pin {
   Group *group;
@@ -59,6 +64,9 @@ private:
   /// The receive from a local channel that `value` is sent into.
   Value passThroughChannel(Value value, StringRef reason);
 
+  /// Lets all users of a value share the channel that it was staged in.
+  void adopt(ReceiveOp receive);
+
   const Pin *getPin(Value value);
   /// Whether `op` would do better to read `use` from memory than to join it.
   bool staysApart(OpOperand &use);
@@ -81,7 +89,8 @@ private:
   /// The latest group to load each tensor, and to reduce at each level.
   DenseMap<std::pair<Value, const void *>, Group *> readers;
   std::map<std::pair<int64_t, SmallVector<int64_t, 4>>, Group *> reducers;
-  /// The pointwise ops that lead to a reduction through pointwise ops alone.
+  /// The pointwise ops that lead to a reduction through pointwise ops alone,
+  /// none of which is stored anyway.
   DenseSet<Operation *> reduced;
   /// The layout ops that only say where an operand lies in memory.
   DenseSet<Operation *> addresses;
@@ -97,7 +106,8 @@ static Group *resolve(Group *group) {
 Grouper::Grouper(func::FuncOp function, bool fuse)
     : function(function), fuse(fuse), demand(function) {
   for (Operation &op : llvm::reverse(function.front())) {
-    if (isPointwise(&op) && llvm::any_of(op.getUsers(), [&](Operation *user) {
+    if (isPointwise(&op) && llvm::none_of(op.getUsers(), isLocalSend) &&
+        llvm::any_of(op.getUsers(), [&](Operation *user) {
           return isa<ReduceAxisOp>(user) || needsWholeRows(user) ||
                  reduced.contains(user);
         }))
@@ -252,8 +262,7 @@ bool Grouper::staysApart(OpOperand &use) {
     auto receive = dyn_cast<ReceiveOp>(source);
     bool doesWork = pin || isPointwise(source) ||
                     (receive && !receive.getSender().isLocal());
-    auto send = dyn_cast<SendOp>(user);
-    bool onlyKeeps = isa<func::ReturnOp>(user) || (send && send.isLocal());
+    bool onlyKeeps = isa<func::ReturnOp>(user) || isLocalSend(user);
     auto gemm = dyn_cast<GemmOp>(user);
     return doesWork && !onlyKeeps && !(gemm && gemm.getPlus() == use.get()) &&
            Origin(source).identity != Origin(user).identity;
@@ -421,6 +430,23 @@ void Grouper::visit(Operation *op) {
     visitLayout(op);
   else
     release(op);
+  if (auto receive = dyn_cast<ReceiveOp>(op))
+    adopt(receive);
+}
+
+void Grouper::adopt(ReceiveOp receive) {
+  SendOp send = receive.getSender();
+  Value value = send.getInput();
+  // TMA has odd rows padded, which a reshape could not read.
+  bool isDense = getShape(value).size() < 2 ||
+                 getShape(value).back() % hopper::kVectorElements == 0;
+  Operation *source = value.getDefiningOp();
+  if (!send.isLocal() || !isDense || !source || !send->hasOneUse() ||
+      demand.of(receive) != demand.of(source) ||
+      !stored.try_emplace(value, receive).second)
+    return;
+  send->moveAfter(source);
+  receive->moveAfter(send);
 }
 
 /// Whether `op` is a reshape that the function only returns.

@@ -119,6 +119,28 @@ static void chooseGemmTile(PhaseOp phase, int64_t sms) {
   phase.setStages(loop.countStages(best[0], best[1]));
 }
 
+/// Small GEMMs take turns in one ring of stages, so all have the same tile. Its
+/// rows also set the warps of the kernel's other phases.
+static void chooseSharedTile(KernelOp kernel, ArrayRef<PhaseOp> gemms,
+                             int64_t sms) {
+  constexpr int64_t kSide = kSwizzleElements;
+  constexpr int64_t kElementsOfFewWarps =
+      hopper::kWarpgroupWarps * tile::kWarpSize * hopper::kVectorElements;
+  bool wantsWarps = llvm::any_of(kernel.getOps<PhaseOp>(), [&](PhaseOp phase) {
+    return !multiplies(phase) &&
+           llvm::product_of(phase.getShape()) > 2 * sms * kElementsOfFewWarps;
+  });
+  int64_t rows = wantsWarps ? 2 * kSide : kSide;
+  GemmLoop loop(gemms.front());
+  // A tile that is not square lies in another buffer if it is transposed.
+  loop.lhsCount = wantsWarps ? 2 : 1;
+  loop.rhsCount = 1;
+  for (PhaseOp phase : gemms) {
+    phase.setTile(ArrayRef{rows, kSide});
+    phase.setStages(loop.countStages(rows, kSide));
+  }
+}
+
 /// A thread loads an element for each of its rows, and vectors of 16 bytes for
 /// its columns. It holds two sums for each pair, in at most 128 registers.
 static void chooseDotTile(PhaseOp phase, int64_t sms) {
@@ -167,6 +189,14 @@ struct ChooseGemmTiles : pkb::impl::ChooseGemmTilesPassBase<ChooseGemmTiles> {
       else if (phase.getAnchor() == Anchor::Dot)
         chooseDotTile(phase, *sms);
     });
+    for (KernelOp kernel : getOperation().getOps<KernelOp>()) {
+      auto gemms =
+          llvm::filter_to_vector(kernel.getOps<PhaseOp>(), [](PhaseOp phase) {
+            return phase.getAnchor() == Anchor::Gemm;
+          });
+      if (gemms.size() > 1)
+        chooseSharedTile(kernel, gemms, *sms);
+    }
   }
 };
 } // namespace

@@ -143,12 +143,15 @@ struct SplitReductions : pkb::impl::SplitReductionsPassBase<SplitReductions> {
     if (failed(sms))
       return signalPassFailure();
 
-    // Only in chunks can columns be reduced in one phase with whole rows.
+    // Only in chunks can columns be reduced in one phase with whole rows. A
+    // tiny tensor is sooner read twice.
+    constexpr int64_t kReadTwiceElements = 8192;
     auto reductions = llvm::to_vector(getOperation().getOps<ReduceAxisOp>());
     DenseSet<ArrayRef<int64_t>> crossed;
     for (ReduceAxisOp op : reductions)
       if (ArrayRef<int64_t> shape = getShape(op.getSource());
-          op.isAlongRows() && shape.back() <= kMaxCrossedColumns)
+          op.isAlongRows() && shape.back() <= kMaxCrossedColumns &&
+          llvm::product_of(shape) > kReadTwiceElements)
         crossed.insert(shape);
 
     for (ReduceAxisOp op : reductions) {

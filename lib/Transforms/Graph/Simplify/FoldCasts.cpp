@@ -16,17 +16,22 @@ namespace mlir::pkb {
 using namespace mlir;
 using namespace mlir::pkb;
 
-/// The type that `tensor` was widened from, under its layouts, or null.
+static bool isLayout(Operation *op) {
+  return isa_and_present<ViewOp, ReshapeOp, tensor::ConcatOp>(op);
+}
+
+/// The type that the first elements of `tensor` were widened from, or null.
 static Type findNarrowType(Value tensor) {
-  auto widening = getBase(tensor).getDefiningOp<arith::ExtFOp>();
-  return widening && !widensSums(widening)
-             ? getElementTypeOrSelf(widening.getIn())
-             : nullptr;
+  while (isLayout(tensor.getDefiningOp()))
+    tensor = tensor.getDefiningOp()->getOperand(0);
+  auto widening = tensor.getDefiningOp<arith::ExtFOp>();
+  return widening ? getElementTypeOrSelf(widening.getIn()) : nullptr;
 }
 
 /// The same numbers as `tensor` in a narrower type, or null unless they are
-/// known to fit.
-static Value narrow(GraphBuilder &b, Value tensor, Type element) {
+/// known to fit. It looks through `depth` layout ops, since concats fan out.
+static Value narrow(GraphBuilder &b, Value tensor, Type element,
+                    int depth = 3) {
   auto type = cast<RankedTensorType>(tensor.getType()).clone(element);
   APFloat number(0.0);
   if (matchPattern(tensor, m_ConstantFloat(&number))) {
@@ -37,14 +42,19 @@ static Value narrow(GraphBuilder &b, Value tensor, Type element) {
       return nullptr;
     return arith::ConstantOp::create(b, DenseElementsAttr::get(type, number));
   }
-  if (findNarrowType(tensor) != element)
-    return nullptr;
   Operation *op = tensor.getDefiningOp();
-  if (isa<arith::ExtFOp>(op))
-    return op->getOperand(0);
-  Value source = narrow(b, op->getOperand(0), element);
+  if (isa_and_present<arith::ExtFOp>(op))
+    return op->getOperand(0).getType() == type && !widensSums(op)
+               ? op->getOperand(0)
+               : nullptr;
+  if (!isLayout(op) || depth == 0)
+    return nullptr;
+  SmallVector<Value> sources(op->getOperands());
+  for (Value &source : sources)
+    if (!(source = narrow(b, source, element, depth - 1)))
+      return nullptr;
   Operation *layout = b.clone(*op);
-  layout->setOperand(0, source);
+  layout->setOperands(sources);
   layout->getResult(0).setType(type);
   return layout->getResult(0);
 }

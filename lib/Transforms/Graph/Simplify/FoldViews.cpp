@@ -110,6 +110,7 @@ namespace {
 struct Swap {
   static std::optional<Swap> get(ViewOp view);
   Swap invert() const { return {y, x, c}; }
+  bool operator==(const Swap &) const = default;
 
   /// If X or Y is the axis of the members, returns the cut at which they are
   /// stacked afterwards. Their parts stay as they are.
@@ -143,13 +144,10 @@ std::optional<Swap> Swap::get(ViewOp view) {
   return Swap{x, y, c};
 }
 
-/// Builds the collective `op` on `input`, with the members of its operand, or
+/// Builds the collective again on `inputs`, with the members of its operand, or
 /// else of its result, moved by `swap`. Returns null if it cannot.
-static Value restack(Operation *op, Value input, Swap swap, bool ofOperand) {
-  if (!isa_and_present<CollectiveOpInterface>(op) || touchesHugeTensor(op) ||
-      op->getOperand(0).getDefiningOp<MergeOp>())
-    return nullptr;
-  Stacking stacking = *Stacking::get(op);
+static Value restack(Stacking stacking, ValueRange inputs, Swap swap,
+                     bool ofOperand) {
   Stacking::Side &moved = ofOperand ? stacking.operand : stacking.result;
   Stacking::Side &other = ofOperand ? stacking.result : stacking.operand;
   std::optional<int64_t> at = swap.move(moved);
@@ -160,39 +158,53 @@ static Value restack(Operation *op, Value input, Swap swap, bool ofOperand) {
     other.at = *at;
   if (std::max(*at, other.at) % std::min(*at, other.at) != 0)
     return nullptr;
-  stacking.inputSides = {stacking.operand};
-  GraphBuilder b(op->getLoc(), op);
-  return stacking.build(b, input, stacking.operand, {});
+  llvm::fill(stacking.inputSides, stacking.operand);
+  GraphBuilder b(stacking.op->getLoc(), stacking.op);
+  return stacking.build(b, inputs, stacking.operand, {});
 }
 
-/// Frameworks exchange along the first axis only, and transpose the members to
-/// and from there. The collective can take them where they are.
-static void absorbSwap(ViewOp view, Swap swap) {
-  Value source = view.getSource();
-  while (source.hasOneUse() && isReshape(source.getDefiningOp()))
-    source = source.getDefiningOp()->getOperand(0);
-  Operation *producer = source.getDefiningOp();
-  if (source.hasOneUse() && isa_and_present<CollectiveOpInterface>(producer)) {
-    if (Value result = restack(producer, producer->getOperand(0), swap,
-                               /*ofOperand=*/false)) {
-      GraphBuilder b(view.getLoc(), view);
-      return view.replaceAllUsesWith(b.reshape(result, getShape(view)));
-    }
-  }
+static void replace(Operation *op, Value elements) {
+  GraphBuilder b(op->getLoc(), op);
+  op->getResult(0).replaceAllUsesWith(
+      b.reshape(elements, getShape(op->getResult(0))));
+}
 
-  SmallVector<Operation *> users(view->getUsers());
-  while (!users.empty()) {
-    Operation *user = users.pop_back_val();
-    if (isReshape(user)) {
-      llvm::append_range(users, user->getUsers());
-    } else if (Value result = restack(user, view.getSource(), swap.invert(),
-                                      /*ofOperand=*/true)) {
-      GraphBuilder b(user->getLoc(), user);
-      user->getResult(0).replaceAllUsesWith(
-          b.reshape(result, getShape(user->getResult(0))));
-      user->erase();
-    }
+/// Frameworks exchange along the first axis only, and transpose the members
+/// from there. The collective can put them where they are wanted.
+static void absorbSwapAfter(Operation *collective) {
+  Operation *user = collective;
+  while (user->hasOneUse() && (user == collective || isReshape(user)))
+    user = *user->user_begin();
+  auto view = dyn_cast<ViewOp>(user);
+  std::optional<Swap> swap = view ? Swap::get(view) : std::nullopt;
+  if (!swap)
+    return;
+  Stacking stacking = *Stacking::get(collective);
+  auto inputs = llvm::map_to_vector(
+      stacking.inputs, [](OpOperand *input) { return input->get(); });
+  if (Value result = restack(stacking, inputs, *swap, /*ofOperand=*/false))
+    replace(view, result);
+}
+
+/// The same for a transpose that the input of every function goes through.
+static void absorbSwapBefore(Operation *collective) {
+  Stacking stacking = *Stacking::get(collective);
+  SmallVector<Value> sources;
+  std::optional<Swap> common;
+  for (OpOperand *input : stacking.inputs) {
+    Operation *op = input->get().getDefiningOp();
+    while (isReshape(op))
+      op = op->getOperand(0).getDefiningOp();
+    auto view = dyn_cast_if_present<ViewOp>(op);
+    std::optional<Swap> swap = view ? Swap::get(view) : std::nullopt;
+    if (!swap || common.value_or(*swap) != *swap)
+      return;
+    common = swap;
+    sources.push_back(view.getSource());
   }
+  if (Value result =
+          restack(stacking, sources, common->invert(), /*ofOperand=*/true))
+    replace(collective, result);
 }
 
 //===----------------------------------------------------------------------===//
@@ -256,10 +268,12 @@ void pkb::foldViews(Block &body) {
   }
   eraseDeadOps(body);
 
-  for (ViewOp view : llvm::to_vector(body.getOps<ViewOp>()))
-    if (std::optional<Swap> swap = Swap::get(view))
-      absorbSwap(view, *swap);
-  eraseDeadOps(body);
+  for (auto absorb : {absorbSwapAfter, absorbSwapBefore}) {
+    for (Operation *op : llvm::to_vector(body.getOps<CollectiveOpInterface>()))
+      if (!touchesHugeTensor(op))
+        absorb(op);
+    eraseDeadOps(body);
+  }
   llvm::for_each(getProducts(body), absorbBatches);
   eraseDeadOps(body);
 }

@@ -78,7 +78,7 @@ static SmallVector<Slices, 0> findRuns(ArrayRef<Value> parts, int64_t axis,
 
 static bool feedsCollective(Operation *op) {
   return llvm::any_of(op->getUsers(), [](Operation *user) {
-    return isa<CollectiveOpInterface>(user) ||
+    return isa<CollectiveOpInterface, MergeOp>(user) ||
            (isReshape(user) && feedsCollective(user));
   });
 }

@@ -90,7 +90,36 @@ static Value surround(GraphBuilder &b, Value centre, ArrayRef<int64_t> offsets,
   return centre;
 }
 
+/// A mask is pointwise, and so unlike a concat can stay in its source's tiles.
+static Value fillBox(GraphBuilder &b, tensor::InsertSliceOp op) {
+  ArrayRef<int64_t> shape = getShape(op);
+  Value result = b.broadcast(
+      b.view(op.getSource(), {},
+             SmallVector<int64_t>(op.getSourceType().getRank()), {}, {}),
+      shape);
+  for (auto [axis, length, begin, size] :
+       llvm::enumerate(shape, op.getStaticOffsets(), op.getStaticSizes())) {
+    Value indices =
+        countAlong(b, shape, static_cast<int64_t>(axis), b.getI32Type());
+    auto keepIf = [&](arith::CmpIPredicate predicate, int64_t limit) {
+      Value isKept = arith::CmpIOp::create(
+          b, predicate, indices,
+          constantLike(b, indices, static_cast<double>(limit)));
+      result = arith::SelectOp::create(b, isKept, op.getDest(), result);
+    };
+    if (begin > 0)
+      keepIf(arith::CmpIPredicate::slt, begin);
+    if (begin + size < length)
+      keepIf(arith::CmpIPredicate::sge, begin + size);
+  }
+  return result;
+}
+
 static Value lower(GraphBuilder &b, tensor::InsertSliceOp op) {
+  Operation *source = op.getSource().getDefiningOp();
+  Operation *outside = op.getDest().getDefiningOp();
+  if (source && isSplat(source) && outside && isPointwise(outside))
+    return fillBox(b, op);
   return surround(b, b.reshape(op.getSource(), op.getStaticSizes()),
                   op.getStaticOffsets(), op.getDest());
 }
@@ -100,15 +129,21 @@ static Value lower(GraphBuilder &b, tensor::PadOp op) {
                   fill(b, op.getConstantPaddingValue(), getShape(op)));
 }
 
-static Value lower(GraphBuilder &b, IotaOp op) {
-  ArrayRef<int64_t> shape = getShape(op);
-  int64_t size = shape[op.getAxis()];
-  if (size == 1)
-    return constantLike(b, op, 0);
+Value pkb::countAlong(GraphBuilder &b, ArrayRef<int64_t> shape, int64_t axis,
+                      Type element) {
+  if (shape[axis] == 1)
+    return arith::ConstantOp::create(
+        b, b.getZeroAttr(RankedTensorType::get(shape, element)));
   SmallVector<int64_t> line(shape.size(), 1);
-  line[op.getAxis()] = size;
-  Value iota = IotaOp::create(b, op.getType().clone({size}), 0);
+  line[axis] = shape[axis];
+  Value iota =
+      IotaOp::create(b, RankedTensorType::get(shape[axis], element), 0);
   return b.broadcast(b.reshape(iota, line), shape);
+}
+
+static Value lower(GraphBuilder &b, IotaOp op) {
+  return countAlong(b, getShape(op), op.getAxisAttr().getInt(),
+                    op.getType().getElementType());
 }
 
 //===----------------------------------------------------------------------===//

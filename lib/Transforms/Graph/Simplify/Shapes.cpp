@@ -6,6 +6,7 @@
 #include "pkb/Access.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
 using namespace mlir::pkb;
@@ -226,6 +227,13 @@ void Shapes::grantWishes(Block &body) {
   }
 }
 
+/// Whether `reshape` takes a product to concats, which read it from memory. Its
+/// rows would only get in the way of what follows them.
+static bool isStoredAnyway(Operation *reshape) {
+  return getBase(reshape->getResult(0)).getDefiningOp<GemmOp>() &&
+         llvm::all_of(reshape->getUsers(), llvm::IsaPred<tensor::ConcatOp>);
+}
+
 Shapes::Shapes(Block &body) {
   shapeless.insert_range(body.getArguments());
   for (Operation &op : body)
@@ -244,7 +252,8 @@ Shapes::Shapes(Block &body) {
   spread();
 
   for (Operation &op : body) {
-    if (isReshape(&op) && !shapeless.contains(op.getResult(0))) {
+    if (isReshape(&op) && !shapeless.contains(op.getResult(0)) &&
+        !isStoredAnyway(&op)) {
       unite(getRegion(op.getOpOperand(0)), getRegion(op.getResult(0)));
       spread();
     }

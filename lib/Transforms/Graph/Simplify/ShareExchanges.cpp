@@ -120,26 +120,13 @@ static auto getKind(CollectiveOpInterface op, int64_t depth) {
                           : SmallVector<SmallVector<int64_t>>());
 }
 
-/// The reduction that a collective sends, give or take casts and layouts, or
-/// null.
-static ReduceAxisOp findReduction(const Stacking &collective) {
-  Operation *op = collective.inputs.front()->get().getDefiningOp();
-  while (op && op->getNumOperands() == 1 &&
-         (isa<ViewOp, ReshapeOp>(op) || op->hasTrait<OpTrait::Elementwise>()))
-    op = op->getOperand(0).getDefiningOp();
-  return dyn_cast_if_present<ReduceAxisOp>(op);
-}
-
-/// Whether one phase will compute all of `pack`. Its sends then travel together
-/// as they are, and packing would only add a trip through memory.
-static bool leavesOnePhase(ArrayRef<Stacking> pack) {
-  constexpr size_t kMaxSends = 4;
-  ReduceAxisOp first = findReduction(pack.front());
-  return first && pack.size() <= kMaxSends &&
-         llvm::all_of(pack, [&](const Stacking &member) {
-           ReduceAxisOp reduce = findReduction(member);
-           return reduce && reduce.getAxis() == first.getAxis() &&
-                  getShape(reduce.getSource()) == getShape(first.getSource());
+/// Whether packing `member` adds a trip through memory: for an input that is
+/// `anchored` in another loop than the pack's, or to sort out what arrives.
+static bool takesDetour(const Stacking &member,
+                        const DenseSet<Operation *> &anchored) {
+  return (member.result.copies > 1 && member.result.at < member.partElements) ||
+         llvm::any_of(member.inputs, [&](OpOperand *input) {
+           return anchored.contains(input->get().getDefiningOp());
          });
 }
 
@@ -151,11 +138,18 @@ static SmallVector<SmallVector<Stacking, 0>> findPacks(Block &body) {
   SmallVector<SmallVector<Stacking, 0>> packs;
   std::map<decltype(getKind({}, 0)), OpenPack> open;
   DenseMap<Operation *, int64_t> depths;
+  DenseSet<Operation *> anchored;
   for (Operation &op : body) {
     auto collective = dyn_cast<CollectiveOpInterface>(op);
     int64_t depth = 0;
     for (Value operand : op.getOperands())
       depth = std::max(depth, depths.lookup(operand.getDefiningOp()));
+    if (isa<GemmOp, ReduceAxisOp>(op) || isIndexed(&op) ||
+        needsWholeRows(&op) ||
+        (!collective && llvm::any_of(op.getOperands(), [&](Value operand) {
+          return anchored.contains(operand.getDefiningOp());
+        })))
+      anchored.insert(&op);
     // A group of one exchanges nothing.
     bool exchanges = collective && collective.getRankLists().front().size() > 1;
     depths[&op] = exchanges ? depth + 1 : depth;
@@ -175,8 +169,14 @@ static SmallVector<SmallVector<Stacking, 0>> findPacks(Block &body) {
     pack.room -= bytes;
     packs[pack.index].push_back(std::move(stacking));
   }
-  llvm::erase_if(packs, [](ArrayRef<Stacking> pack) {
-    return pack.size() < 2 || leavesOnePhase(pack);
+  // A few sends travel side by side as they are.
+  constexpr size_t kFewSends = 4;
+  llvm::erase_if(packs, [&](ArrayRef<Stacking> pack) {
+    size_t detours = llvm::count_if(pack, [&](const Stacking &member) {
+      return takesDetour(member, anchored);
+    });
+    return pack.size() < 2 ||
+           (pack.size() <= kFewSends && detours + 1 >= pack.size());
   });
   return packs;
 }

@@ -27,6 +27,10 @@ bool variesAlong(Value tensor, int64_t axis);
 /// The bytes that a tensor takes in memory.
 int64_t countBytes(Value tensor);
 
+/// Each element's index along `axis`.
+Value countAlong(GraphBuilder &b, ArrayRef<int64_t> shape, int64_t axis,
+                 Type element);
+
 /// Converts to the type in which sums are kept.
 Value widen(GraphBuilder &b, Value tensor);
 

@@ -22,11 +22,8 @@ Value pkb::unrollPut(GraphBuilder &b, PutOp put) {
     return nullptr;
 
   ArrayRef<int64_t> shape = getShape(put);
-  SmallVector<int64_t> line(shape.size(), 1);
-  line[axis] = shape[axis];
   Value own =
-      IotaOp::create(b, put.getIndices().getType().clone(shape[axis]), 0);
-  own = b.broadcast(b.reshape(own, line), shape);
+      countAlong(b, shape, axis, put.getIndices().getType().getElementType());
 
   std::optional<Reduction> kind = put.getReduction();
   auto prepare = [&](Value tensor) { return kind ? widen(b, tensor) : tensor; };

@@ -22,7 +22,8 @@ module attributes {pkb.world_size = 2 : i32} {
 
 !part = tensor<128x64xbf16>
 !whole = tensor<256x64xbf16>
-!w = tensor<64x64xbf16>
+!w = tensor<64x1024xbf16>
+!y = tensor<256x1024xbf16>
 
 module attributes {pkb.world_size = 2 : i32} {
   // CHECK-LABEL: @computed
@@ -32,11 +33,11 @@ module attributes {pkb.world_size = 2 : i32} {
   // CHECK:      pkb.phase gemm
   // CHECK-NEXT:   %[[OWN:.*]] = pkb.receive %[[LOCAL]]
   // CHECK-NEXT:   pkb.receive %[[GATHER]] own(%[[OWN]] :
-  func.func @computed(%x: !part, %w: !w) -> !whole {
+  func.func @computed(%x: !part, %w: !w) -> !y {
     %norm = pkb.rms_norm %x epsilon 1.0e-5 : !part
     %whole = pkb.all_gather %norm axis 0 : !part -> !whole
-    %y = pkb.gemm %whole, %w : !whole, !w -> !whole
-    return %y : !whole
+    %y = pkb.gemm %whole, %w : !whole, !w -> !y
+    return %y : !y
   }
 }
 
@@ -121,8 +122,8 @@ module attributes {pkb.world_size = 2 : i32} {
 
 // -----
 
-!part = tensor<128x64xbf16>
-!whole = tensor<256x64xbf16>
+!part = tensor<2048x64xbf16>
+!whole = tensor<4096x64xbf16>
 !w = tensor<64x64xbf16>
 
 module attributes {pkb.world_size = 2 : i32} {

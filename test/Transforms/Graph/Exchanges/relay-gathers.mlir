@@ -7,6 +7,7 @@
 
 !t = tensor<8x8xbf16>
 !part = tensor<4x8xbf16>
+!wide = tensor<8x4096xbf16>
 
 module attributes {pkb.world_size = 2 : i32} {
   // CHECK-LABEL: @argument
@@ -30,7 +31,15 @@ module attributes {pkb.world_size = 2 : i32} {
   // CHECK-NEXT:   pkb.send %[[STORED]] concat 0
   // CHECK:      pkb.phase gemm
   // CHECK-NEXT:   pkb.receive %[[CHANNEL]]
-  func.func @computed(%x: !part, %w: !t) -> !t {
+  func.func @computed(%x: !part, %w: !wide) -> !wide {
+    %negative = arith.negf %x : !part
+    %whole = pkb.all_gather %negative axis 0 : !part -> !t
+    %y = pkb.gemm %whole, %w : !t, !wide -> !wide
+    return %y : !wide
+  }
+
+  // CHECK-LABEL: @computed_for_a_small_gemm
+  func.func @computed_for_a_small_gemm(%x: !part, %w: !t) -> !t {
     %negative = arith.negf %x : !part
     %whole = pkb.all_gather %negative axis 0 : !part -> !t
     %y = pkb.gemm %whole, %w : !t, !t -> !t
@@ -42,10 +51,10 @@ module attributes {pkb.world_size = 2 : i32} {
   // CHECK:      %[[COPY:.*]]:2 = pkb.phase map
   // CHECK:      pkb.phase relay
   // CHECK-NEXT:   pkb.receive %[[COPY]]#0
-  func.func @argument_that_is_also_returned(%x: !part, %w: !t) -> (!t, !part) {
+  func.func @argument_that_is_also_returned(%x: !part, %w: !wide) -> (!wide, !part) {
     %whole = pkb.all_gather %x axis 0 : !part -> !t
-    %y = pkb.gemm %whole, %w : !t, !t -> !t
-    return %y, %x : !t, !part
+    %y = pkb.gemm %whole, %w : !t, !wide -> !wide
+    return %y, %x : !wide, !part
   }
 
   // CHECK-LABEL: @any_send_without_a_reduction

@@ -7,6 +7,7 @@
 
 !t = tensor<8x8xbf16>
 !part = tensor<4x8xbf16>
+!long = tensor<8x2048xbf16>
 
 module attributes {pkb.world_size = 2 : i32} {
   // Only what leaves a kernel is among its results.
@@ -32,7 +33,18 @@ module attributes {pkb.world_size = 2 : i32} {
   // CHECK: pkb.kernel
   // CHECK:   pkb.phase gemm
   // CHECK:     pkb.receive %[[CHANNEL]]
-  func.func @two_gemms(%x: !t) -> !t {
+  func.func @two_gemms(%x: !t, %long: !long) -> !t {
+    %h = pkb.gemm %long, %long transposed : !long, !long -> !t
+    %y = pkb.gemm %h, %x : !t, !t -> !t
+    return %y : !t
+  }
+
+  // CHECK-LABEL: @small_gemms
+  // CHECK: pkb.kernel
+  // CHECK:   pkb.phase gemm
+  // APART: pkb.kernel
+  // CHECK:   pkb.phase gemm
+  func.func @small_gemms(%x: !t) -> !t {
     %h = pkb.gemm %x, %x : !t, !t -> !t
     %y = pkb.gemm %h, %x : !t, !t -> !t
     return %y : !t
@@ -54,8 +66,8 @@ module attributes {pkb.world_size = 2 : i32} {
   // APART:   pkb.phase map
   // APART: pkb.kernel
   // CHECK:   pkb.phase gemm
-  func.func @gather_between_gemms(%x: !t) -> !t {
-    %h = pkb.gemm %x, %x : !t, !t -> !t
+  func.func @gather_between_gemms(%x: !t, %long: !long) -> !t {
+    %h = pkb.gemm %long, %long transposed : !long, !long -> !t
     %part = pkb.reduce_scatter %h axis 0 : !t -> !part
     %normed = pkb.rms_norm %part epsilon 1.0e-5 : !part
     %whole = pkb.all_gather %normed axis 0 : !part -> !t
@@ -78,9 +90,9 @@ module attributes {pkb.world_size = 2 : i32} {
   // CHECK:   pkb.phase map
   // CHECK: pkb.kernel
   // CHECK:   pkb.phase columns
-  func.func @two_stages(%x: tensor<256x8xf32>) -> tensor<1x8xf32> {
-    %parts = pkb.reduce_axis sum %x axis 0 chunk 64
-        : tensor<256x8xf32> -> tensor<4x8xf32>
+  func.func @two_stages(%x: tensor<262144x8xf32>) -> tensor<1x8xf32> {
+    %parts = pkb.reduce_axis sum %x axis 0 chunk 65536
+        : tensor<262144x8xf32> -> tensor<4x8xf32>
     %sum = pkb.reduce_axis sum %parts axis 0 : tensor<4x8xf32> -> tensor<1x8xf32>
     return %sum : tensor<1x8xf32>
   }

@@ -32,6 +32,15 @@ func.func @row_for_each_member(%a: !small, %b: tensor<3x8xf32>) -> (tensor<4xf32
   return %0, %1 : tensor<4xf32>, tensor<3x4xf32>
 }
 
+// CHECK-LABEL: @after_a_reduction
+// CHECK-NOT: tensor.concat
+func.func @after_a_reduction(%x: !small, %y: !large) -> (!small, tensor<1xf32>) {
+  %total = pkb.reduce_axis sum %y axis 0 : !large -> tensor<1xf32>
+  %0 = pkb.all_reduce %x : !small
+  %1 = pkb.all_reduce %total : tensor<1xf32>
+  return %0, %1 : !small, tensor<1xf32>
+}
+
 // CHECK-LABEL: @apart
 // CHECK-NOT: tensor.concat
 func.func @apart(%x: !small, %integers: tensor<8xi32>, %a: !large, %b: !large)
