@@ -12,9 +12,9 @@ from pkb._lowering.registry import aten, functional_overloads
 
 # The ops that have a `_foreach_` form, which applies them to each tensor of a list.
 _FOREACH = """
-    abs acos add addcdiv addcmul asin atan ceil clamp_max clamp_min clone copy cos cosh div erf exp
-    expm1 floor frac lerp log log10 log1p log2 max maximum minimum mul neg norm pow reciprocal round
-    rsqrt sigmoid sign sin sinh sqrt sub tan tanh trunc zero
+    abs acos add addcdiv addcmul asin atan ceil clamp_max clamp_min clone copy cos cosh div erf erfc
+    exp expm1 floor frac lerp log log10 log1p log2 max maximum minimum mul neg norm pow powsum
+    reciprocal round rsqrt sigmoid sign sin sinh sqrt sub tan tanh trunc zero
 """
 _ON_ONE_TENSOR = {
     "maximum": aten.clamp_min,
@@ -22,6 +22,7 @@ _ON_ONE_TENSOR = {
     "addcmul": lambda x, a, b, value=1: aten.addcmul(x, a, b, value=value),
     "addcdiv": lambda x, a, b, value=1: aten.addcdiv(x, a, b, value=value),
     "norm": lambda x, order=2, dtype=None: aten.linalg_vector_norm(x, order, dtype=dtype),
+    "powsum": lambda x, order=2, dtype=None: aten.linalg__powsum(x, order, dtype=dtype),
 }
 
 

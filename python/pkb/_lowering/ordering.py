@@ -44,11 +44,19 @@ def _scan(x: Term, dim: int, join: Callable[[Term, Term], Term]) -> Term:
 
 @rule(aten.cumprod.default)
 def _cumprod(call: Call, x: Term, dim: int, dtype: Any = None) -> Term:
-    x = x.to(call.dtype)
     # Unlike in a sequence, the error of an early product would recur in many later factors.
-    return _scan(
-        x.to(torch.float64) if x.dtype == torch.float32 else x.widened(), dim, operator.mul
-    )
+    return _scan(x.to(call.dtype).doubled(), dim, operator.mul)
+
+
+def _log_add(a: Term, b: Term) -> Term:
+    large = maximum(a, b)
+    gap = where(a.equals(b), 0, minimum(a, b) - large)
+    return large + gap.apply("exp").apply("log1p")
+
+
+@rule(aten.logcumsumexp.default)
+def _logcumsumexp(call: Call, x: Term, dim: int) -> Term:
+    return _scan(x.doubled(), dim, _log_add)
 
 
 def _running(join: Callable[[Term, Term], Term], call: Call, x: Term, dim: int) -> list[Term]:

@@ -9,7 +9,7 @@ import torch
 
 from pkb._lowering.arithmetic import power
 from pkb._lowering.call import Call, Scalar, known
-from pkb._lowering.registry import aten, rule
+from pkb._lowering.registry import aten, functional_overloads, rule
 from pkb._lowering.terms import Term, compare, where
 
 Dims = Sequence[int] | int | None
@@ -57,7 +57,7 @@ def _var_mean(
     call: Call, x: Term, dims: Dims = None, correction: Scalar | None = None, keepdim: bool = False
 ) -> list[Term]:
     # PyTorch's CPU kernel has f64 for f32.
-    x, axes = x.to(torch.float64) if x.dtype == torch.float32 else x.widened(), axes_of(x, dims)
+    x, axes = x.doubled(), axes_of(x, dims)
     freedom = max(x.count(axes) - known(1 if correction is None else correction, "correction"), 0)
     mean = x.mean(axes)
     deviation = x - mean
@@ -89,6 +89,20 @@ def _vector_norm(
     if math.isinf(order) or x.count(axes) == 1:
         return abs(x).reduce("max" if order > 0 else "min", axes)
     return power(power(x if order == 2 else abs(x), order).sum(axes), 1 / order)
+
+
+@rule(*functional_overloads("linalg__powsum"))
+def _power_sum(
+    call: Call,
+    x: Term,
+    order: Scalar = 2,
+    dims: Dims = None,
+    keepdim: bool = False,
+    dtype: Any = None,
+) -> Term:
+    """A norm without its root, which is how DTensor takes the norm of a shard."""
+    x = x.to(call.dtype).widened()
+    return power(abs(x), known(order, "norm's order")).sum(axes_of(x, dims))
 
 
 @rule(aten.logsumexp.default)

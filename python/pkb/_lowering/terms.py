@@ -89,6 +89,10 @@ class Term:
     def widened(self) -> Term:
         return self.to(math_type(self.dtype))
 
+    def doubled(self) -> Term:
+        """Widens f32 too."""
+        return self.to(torch.float64) if self.dtype == torch.float32 else self.widened()
+
     # Layout.
 
     def reshape(self, shape: Sequence[int]) -> Term:
