@@ -96,3 +96,14 @@ def test_a_constant_in_a_corner_keeps_a_phase_whole(run, runner):
     g.result(g.reduce(g.insert(g.full(1, (30, 2), "f32"), shifted, (10, 5)), [1], "max"))
     run(g, "--check")
     assert runner.fuse(g).count("pkb.phase") == 1
+
+
+@pytest.mark.parametrize("collective", ["all_gather", "reduce_scatter"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_tiny_matrices_do_not_make_tiny_tiles(run, runner, collective, axis):
+    g = Graph("heads", 2)
+    x, scales = g.argument((300, 2, 8), "f32"), g.argument((300, 8), "f32")
+    scaled = g.map("arith.mulf", x, g.broadcast(scales, x.dims, [1]))
+    g.result(getattr(g, collective)(scaled, axis))
+    run(g, "--check")
+    assert "domain = array<i64: 2, 300, 8>" in runner.fuse(g)

@@ -12,6 +12,9 @@ def FormPhasesPass : FunctionPass<"pkb-form-phases"> {
     unless that costs more than writing it once and reading it back. The costs
     count bytes and instructions. Afterwards the function holds only phases.
 
+    A tile spans the last two axes. Where those hold under 2048 elements, a map
+    takes its longest other axis for the rows, and a copy of what arrives is flat.
+
     ```mlir
     %h = pkb.gemm %x, %w
     %y = pkb.reduce_axis sum %h axis 1

@@ -33,6 +33,24 @@ static SmallVector<Operation *> getExpression(ValueRange results) {
   return sorted;
 }
 
+/// A map may visit its axes in any order. Its tiles get the longest as their
+/// rows.
+static void lengthenRows(Group &group) {
+  Loop &loop = group.loop;
+  if (loop.multiplies() || loop.reduces() || !hasTinyMatrices(loop.domain))
+    return;
+  int64_t rows = std::ssize(loop.domain) - 2;
+  int64_t longest =
+      llvm::max_element(llvm::drop_end(loop.domain)) - loop.domain.begin();
+  if (loop.domain[longest] < 2 * loop.domain[rows])
+    return;
+  std::swap(loop.domain[longest], loop.domain[rows]);
+  for (Group::Sink &sink : group.sinks)
+    for (int64_t &axis : sink.frame)
+      if (axis == rows || axis == longest)
+        axis = rows + longest - axis;
+}
+
 /// Writes down what the phase's defaults do not say already.
 static void setLoop(PhaseOp phase, const Group &group) {
   const Loop &loop = group.loop;
@@ -96,6 +114,7 @@ struct FormPhases : pkb::impl::FormPhasesPassBase<FormPhases> {
     Block &body = getOperation().front();
     auto ops =
         llvm::to_vector(llvm::make_pointer_range(body.without_terminator()));
+    llvm::for_each(groups, lengthenRows);
     for (const Group &group : groups)
       formPhase(OpBuilder(body.getTerminator()), group);
     for (Operation *op : llvm::reverse(ops))

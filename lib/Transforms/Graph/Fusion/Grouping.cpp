@@ -2,6 +2,7 @@
 
 #include "Grouping.h"
 
+#include "../Simplify/Simplify.h"
 #include "Recipe.h"
 
 #include "pkb/Access.h"
@@ -492,6 +493,13 @@ static void separateReshapedResults(func::FuncOp function) {
            (root.getDefiningOp<ViewOp>() &&
             root.getDefiningOp<ViewOp>().isReshape()))
       root = root.getDefiningOp()->getOperand(0);
+    // What only arrives can be copied in any shape.
+    if (auto receive = root.getDefiningOp<ReceiveOp>();
+        receive && hasTinyMatrices(getShape(root)) && !feedsTensorCores(root) &&
+        receive.getType().getNumElements() <= kMaxAxisSize)
+      root = ReshapeOp::create(
+          builder, root.getLoc(),
+          receive.getType().clone(receive.getType().getNumElements()), root);
     if (root != use.get())
       use.set(ReshapeOp::create(builder, use.get().getLoc(),
                                 use.get().getType(), root));

@@ -19,6 +19,13 @@ Frame pkb::getWholeFrame(ArrayRef<int64_t> shape) {
   return frame;
 }
 
+bool pkb::hasTinyMatrices(ArrayRef<int64_t> shape) {
+  constexpr int64_t kLeastElements = 2048, kFewItems = 16;
+  return shape.size() > 2 &&
+         llvm::product_of(shape.take_back(2)) < kLeastElements &&
+         llvm::product_of(shape.drop_back(2)) > kFewItems;
+}
+
 std::optional<Loop> Loop::ofAnchor(Operation *op, const Ranks &ranks) {
   if (auto reduce = dyn_cast<ReduceAxisOp>(op)) {
     Loop loop(getShape(reduce.getSource()), ranks);

@@ -14,6 +14,10 @@ using Frame = SmallVector<int64_t, 4>;
 /// The frame of a tensor that has the domain's `shape`.
 Frame getWholeFrame(ArrayRef<int64_t> shape);
 
+/// Whether a tile, which spans only the last two axes of `shape`, would hold
+/// too little to be worth its item, while other axes make for many items.
+bool hasTinyMatrices(ArrayRef<int64_t> shape);
+
 /// The loop that some ops need. Ops can share a phase if their loops join.
 struct Loop {
   /// A map over `domain`.

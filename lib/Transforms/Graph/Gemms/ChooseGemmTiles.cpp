@@ -1,6 +1,7 @@
 //===- ChooseGemmTiles.cpp - Sizes the tiles of phases that multiply ------===//
 
 #include "pkb/Access.h"
+#include "pkb/GraphBuilder.h"
 #include "pkb/Passes.h"
 #include "pkb/TileGrid.h"
 
@@ -141,22 +142,36 @@ static void chooseSharedTile(KernelOp kernel, ArrayRef<PhaseOp> gemms,
   }
 }
 
+/// Whether each line across K of the left (0) or right (1) operand lies in
+/// another cache line.
+static bool liesAlongK(GemmOp gemm, int64_t side) {
+  Value operand = gemm->getOperand(side);
+  std::optional<Placement> place =
+      Placement::rowMajor(getShape(getBase(operand))).follow(operand);
+  return place && place->strides[getInnerAxis(gemm, side)] == 1;
+}
+
 /// A thread loads an element for each of its rows, and vectors of 16 bytes for
 /// its columns. It holds two sums for each pair, in at most 128 registers.
 static void chooseDotTile(PhaseOp phase, int64_t sms) {
-  constexpr std::array<int64_t, 2> kWarps{4, 2}, kLanes{4, 8};
   constexpr int64_t kSumBytesPerThread = 256, kProductBytesPerCycle = 512;
   constexpr int64_t kLoadedElementsPerCycle = 4;
   GemmOp gemm = *phase.getOps<GemmOp>().begin();
   int64_t bytes = gemm.getType().getElementTypeBitWidth() / 8;
   int64_t vector = 16 / bytes;
+  // A load takes a cycle for each cache line that its warp touches.
+  std::array<int64_t, 2> warps{4, 2}, lanes{4, 8};
+  if (liesAlongK(gemm, 0) && !liesAlongK(gemm, 1)) {
+    warps = {8, 1};
+    lanes = {2, 16};
+  }
 
   std::array<int64_t, 2> best{};
   int64_t leastCycles = INT64_MAX;
   for (int64_t ownRows : {8, 4, 2, 1}) {
     for (int64_t ownColumns : {8, 4, 2}) {
-      int64_t rows = ownRows * kWarps[0] * kLanes[0];
-      int64_t columns = ownColumns * kWarps[1] * kLanes[1];
+      int64_t rows = ownRows * warps[0] * lanes[0];
+      int64_t columns = ownColumns * warps[1] * lanes[1];
       int64_t cycles = countWaves(phase, rows, columns, sms) *
                        (rows * columns * bytes / kProductBytesPerCycle +
                         (rows + columns) / kLoadedElementsPerCycle);
@@ -170,8 +185,8 @@ static void chooseDotTile(PhaseOp phase, int64_t sms) {
   }
   phase.setTile(best);
   phase.setStep(best);
-  phase.setWarps(kWarps);
-  phase.setLanes(kLanes);
+  phase.setWarps(warps);
+  phase.setLanes(lanes);
   phase.setVector(vector);
 }
 
