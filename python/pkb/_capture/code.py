@@ -1,0 +1,82 @@
+"""Generates the two flat functions that a warm call consists of."""
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+# Returns the values that a call needs, or else a phrase for what has changed since the trace.
+Match = Callable[[Any, tuple[Any, ...], dict[str, Any]], tuple[Any, ...] | str]
+
+
+class Code:
+    """`match` checks that a trace holds for a call, and `call` then runs its program.
+
+    Whatever comes from the user, even a key or the name of an attribute, enters the text only as
+    the name of a constant.
+    """
+
+    def __init__(self) -> None:
+        self.match: list[str] = []
+        self.call: list[str] = []
+        self._constants: dict[str, Any] = {}
+        self._serials = itertools.count()
+
+    def constant(self, value: Any) -> str:
+        name = f"c{next(self._serials)}"
+        self._constants[name] = value
+        return name
+
+    def let(self, expression: str) -> str:
+        """Evaluates this in `match`, and returns a variable that `call` may use too."""
+        [name] = self.unpack(f"{expression},", 1)
+        return name
+
+    def unpack(self, expression: str, count: int) -> list[str]:
+        names = [f"v{next(self._serials)}" for _ in range(count)]
+        if names:
+            self.match.append(f"{listed(names)} = {expression}")
+        return names
+
+    def require(self, condition: str, what: str) -> None:
+        self.match.append(f"if not ({condition}): return {self.constant(what)}")
+
+    def require_same(self, expression: str, value: Any, what: str) -> None:
+        self.require(f"{expression} is {self.constant(value)}", what)
+
+    def require_equal(self, expression: str, value: Any, what: str) -> None:
+        if isinstance(value, float) and (value == 0 or math.isnan(value)):
+            # These two compare equal to another number, or not even to themselves.
+            expression, value = f"repr({expression})", repr(value)
+        self.require(f"{expression} == {self.constant(value)}", what)
+
+    def local(self, expression: str | None = None) -> str:
+        """Returns a new variable of `call`, which holds `expression` if there is one."""
+        name = f"r{next(self._serials)}"
+        if expression:
+            self.call.append(f"{name} = {expression}")
+        return name
+
+    def define(self) -> tuple[Match, Callable[..., Any]]:
+        """`call` takes the program's function, the backward function, and what `match` gave."""
+        shared = listed(dict.fromkeys(re.findall(r"\bv\d+\b", "\n".join(self.call))))
+        lines = [
+            "def match(fn, args, kwargs):",
+            "    try:",
+            *(f"        {line}" for line in self.match),
+            f"        return ({shared})",
+            "    except Exception:",
+            "        return 'the structure of its arguments or state'",
+            "def call(run, backward, found):",
+            f"    ({shared}) = found",
+            *(f"    {line}" for line in self.call),
+        ]
+        namespace = {**self._constants, "__name__": __name__}
+        exec(compile("\n".join(lines), "<pkb>", "exec"), namespace)
+        return namespace["match"], namespace["call"]
+
+
+def listed(names: Iterable[str]) -> str:
+    """The inside of a tuple, a list or a call, for any number of items."""
+    return "".join(f"{name}, " for name in names)

@@ -1,0 +1,254 @@
+"""The first trace: it runs the user's code, and keeps its views and mutations."""
+
+import contextlib
+import math
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch._subclasses import fake_tensor
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_leaves
+
+from pkb._capture import numbers
+from pkb._capture.code import Code
+from pkb._capture.collectives import intercept
+from pkb._capture.inputs import Input, Inputs
+from pkb._capture.numbers import Symbol, is_symbolic
+from pkb._capture.origins import current_line
+from pkb._capture.recorder import Layout, Recorder
+from pkb._capture.refusals import HOST_READ, refuse, refusing
+
+aten = torch.ops.aten
+
+# Ops that change tensors in ways that their schemas do not tell, or that no view expresses.
+_UNTRACEABLE = (
+    "set_", "resize_", "resize_as_", "batch_norm_update_stats", "batch_norm_gather_stats",
+    "batch_norm_gather_stats_with_counts",
+)  # fmt: skip
+_SAME_AS = {aten._unsafe_view.default: aten.view.default}
+_COUNTING_TYPES = (torch.float32, torch.float64, torch.int64)
+
+
+class Tracer(Recorder):
+    def __init__(self, code: Code, inputs: Inputs) -> None:
+        super().__init__()
+        # How often each storage has been written.
+        self.writes: dict[int, int] = {}
+        # The values of the 0-d CPU tensors that the host can keep up with, by their storage: small
+        # constants, and the counts of steps on which PyTorch's optimisers call .item().
+        self.known: dict[int, Any] = {}
+        # The real tensor behind each constant's placeholder.
+        self.constants: dict[torch.fx.Node, Tensor] = {}
+        self.touches_gradients = self.runs_backward = False
+        # The nodes of autograd whose saved tensors a backward pass has freed.
+        self.spent: set[Any] = set()
+        self.writes_in_inference_mode = False
+        self._code = code
+        self._callers_task = torch._C._current_graph_task_id()
+        self._mode = inputs.mode
+        self._is_random = self._rewinds_generator = False
+        for tensor in inputs.tensors:
+            self.placeholder(tensor.fake, tensor.name)
+            if id(tensor.real) in inputs.counters and _can_count(tensor.real):
+                self._follow_counter(tensor)
+
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[None]:
+        def touching(method: Any) -> Any:
+            def touch(*args: Any) -> Any:
+                self.touches_gradients = True
+                return method(*args)
+
+            return touch
+
+        grad: Any = Tensor.grad
+        with (
+            mock.patch.multiple(math, **numbers.MATH),
+            mock.patch.multiple(
+                FakeTensor,
+                grad=property(*map(touching, (grad.__get__, grad.__set__, grad.__delete__))),
+                item=lambda x: self._read(x, f".item() {HOST_READ}"),
+            ),
+            mock.patch.multiple(
+                torch,
+                tensor=_from_number(torch.tensor),
+                as_tensor=_from_number(torch.as_tensor),
+                set_rng_state=self._rewind_generator,
+            ),
+            refusing(),
+            # cuDNN's batch norm and RNNs have results and effects that only cuDNN understands.
+            _without_cudnn(),
+            torch.autograd.set_multithreading_enabled(False),
+            self._mode,
+            self,
+            intercept(),
+        ):
+            yield
+
+    def dispatch(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        name = op._opname
+        self.meta["line"] = current_line()
+        if torch._C._current_graph_task_id() != self._callers_task:
+            self.runs_backward = True
+            if not torch._C._autograd._get_current_graph_task_keep_graph():
+                self.spent.add(torch._C._current_autograd_node())
+        if op is aten.lift_fresh.default or op is aten.lift_fresh_copy.default:
+            return self._constant(args[0])
+        if op is aten._local_scalar_dense.default:
+            cause = f"a condition or a conversion such as float() {HOST_READ}"
+            return numbers.pinned(self._read(args[0], cause))
+        if op is aten._assert_tensor_metadata.default:
+            return op(*args, **kwargs)
+        if name in _UNTRACEABLE:
+            refuse(f"{name}() changes a tensor in a way that a graph cannot express")
+        if op is aten.native_batch_norm.default and args[3] is not None:
+            op, args = _batch_norm(args)
+        if torch.Tag.nondeterministic_seeded in op.tags:
+            self._note_randomness([*args, *kwargs.values()])
+        if torch.Tag.inplace_view in op.tags:
+            self.record(getattr(getattr(aten, name[:-1]), op._overloadname), args, kwargs)
+            return op(*map(numbers.pinned, args), **kwargs)
+        try:
+            if op._schema.is_mutable:
+                return self._mutate(op, args, kwargs)
+            return super().dispatch(_SAME_AS.get(op, op), args, kwargs)
+        except fake_tensor.DynamicOutputShapeException:
+            refuse(f"the shape of the result of {name}() depends on a tensor's values")
+        except fake_tensor.DataDependentOutputException:
+            refuse(f"{name}() {HOST_READ}")
+        except fake_tensor.UnsupportedOperatorException:
+            refuse(f"PyTorch cannot tell the shape of the result of {op} without running it")
+
+    def record(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if not op._schema.returns and not op._schema.is_mutable and op.namespace != "pkb":
+            refuse(f"{op._opname}() is a check or an effect that a graph would lose")
+        return super().record(op, args, kwargs)
+
+    def tangent(self, result: Tensor) -> Tensor:
+        """Returns a new input that stands for the gradient of `result`."""
+        with _disable_current_modes(), self._mode:
+            tangent = torch.empty(result.shape, dtype=result.dtype, device=result.device)
+        self.placeholder(tangent, "")
+        return tangent
+
+    def _mutate(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        named = dict(zip((a.name for a in op._schema.arguments), args, strict=False)) | kwargs
+        written = [a.name for a in op._schema.arguments if a.alias_info and a.alias_info.is_write]
+        targets = [x for name in written for x in tree_leaves(named.get(name)) if x is not None]
+        layouts = [*map(Layout.of, targets)]
+        counts = [self._count(op, layout, args, kwargs) for layout in layouts]
+
+        pure = getattr(aten, op._opname[:-1], None) if written == ["self"] else None
+        if pure and any(map(is_symbolic, tree_leaves((args, kwargs)))):
+            # Functionalisation would run the op on meta tensors, which need plain numbers.
+            with self:
+                for x, value in zip(targets, tree_leaves(pure(*args, **kwargs)), strict=True):
+                    if value.shape != x.shape or not torch.can_cast(value.dtype, x.dtype):
+                        raise RuntimeError(f"the result of {op._opname} does not fit its tensor")
+                    x.copy_(value)
+            result = args[0] if op._schema.returns else None
+        else:
+            result = super().dispatch(op, args, kwargs)
+
+        if layouts != [*map(Layout.of, targets)]:
+            refuse(f"{op._opname}() resizes the tensor that it is given for its result")
+        self.writes_in_inference_mode |= any(x.is_inference() for x in targets)
+        for layout, count in zip(layouts, counts, strict=True):
+            self.writes[layout.storage] = self.writes.get(layout.storage, 0) + 1
+            self.known.pop(layout.storage, None)
+            if count is not None:
+                self.known[layout.storage] = count
+        return result
+
+    def _follow_counter(self, tensor: Input) -> None:
+        name = self._code.let(f"{tensor.name}.item()")
+        symbol = Symbol(self._code, name, tensor.real.item(), tensor.path, varies=True)
+        self.known[tensor.layout.storage] = numbers.stand_in(symbol)
+
+    def _count(self, op: Any, layout: Layout, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """The new value of a known tensor, if `op` adds 1 to it."""
+        if layout.storage not in self.known or op._opname not in ("add_", "_foreach_add_"):
+            return None
+        terms = [*args[1:], *kwargs.values()]
+        terms = [self.known.get(Layout.of(x).storage) if torch.is_tensor(x) else x for x in terms]
+        if not all(type(x) in (int, float) and x == 1 for x in terms):
+            return None
+        count = self.known[layout.storage] + 1
+        return numbers.compute(_round_to_f32, count) if layout.dtype == torch.float32 else count
+
+    def _read(self, x: Tensor, cause: str) -> Any:
+        storage = Layout.of(x).storage
+        return self.known[storage] if storage in self.known else refuse(cause)
+
+    def _constant(self, real: Tensor) -> Tensor:
+        if isinstance(real, FakeTensor):
+            return real
+        with _disable_current_modes():
+            real = real.detach().clone(memory_format=torch.contiguous_format)
+            value = real.item() if real.numel() == 1 else None
+        options = {"dtype": real.dtype, "device": real.device}
+        if value is not None:
+            result = self.record(aten.full.default, ([*real.shape], value), options)
+            if _can_count(real):
+                self.known[Layout.of(result).storage] = value
+            return result
+        fake = torch.empty(real.shape, **options)
+        self.constants[self.placeholder(fake, "")] = real
+        return self.record(aten.clone.default, (fake,), {})
+
+    def _rewind_generator(self, state: Tensor) -> None:
+        """Activation checkpointing does this, to draw the same numbers again."""
+        self._rewinds_generator = True
+        if self._is_random:
+            self._note_randomness([])
+
+    def _note_randomness(self, operands: list[Any]) -> None:
+        if any(isinstance(x, torch.Generator) for x in operands):
+            refuse("it draws random numbers from a generator of its own")
+        if self._rewinds_generator:
+            refuse("it draws random numbers, and sets the state of their generator")
+        self._is_random = True
+
+
+@contextlib.contextmanager
+def _without_cudnn() -> Iterator[None]:
+    was_enabled = torch._C._get_cudnn_enabled()
+    torch._C._set_cudnn_enabled(False)
+    try:
+        yield
+    finally:
+        torch._C._set_cudnn_enabled(was_enabled)
+
+
+def _can_count(x: Tensor) -> bool:
+    return x.dim() == 0 and x.is_cpu and x.dtype in _COUNTING_TYPES and not x.requires_grad
+
+
+def _round_to_f32(value: float) -> float:
+    return float(struct.unpack("f", struct.pack("f", value))[0])
+
+
+def _batch_norm(args: Sequence[Any]) -> tuple[OpOverload, Sequence[Any]]:
+    """The stock op does not say that it updates the running statistics."""
+    *tensors, is_training, momentum, epsilon = args
+    if is_training:
+        return aten._native_batch_norm_legit.default, args
+    return aten._native_batch_norm_legit_no_training.default, (*tensors, momentum, epsilon)
+
+
+def _from_number(make: Any) -> Any:
+    """Keeps torch.tensor(lr) from reading the value."""
+
+    def tensor(data: Any, *args: Any, **kwargs: Any) -> Any:
+        is_open = is_symbolic(data) and (data.node.is_float() or data.node.varies)
+        if is_open and not args:
+            return torch.full((), data, **kwargs)
+        return make(numbers.pinned(data), *args, **kwargs)
+
+    return tensor
