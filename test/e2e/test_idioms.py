@@ -119,3 +119,11 @@ def test_a_put_of_few_updates_needs_no_sort(run, runner, by):
     run(g, "--check", inputs=[inputs])
     inputs["indices"][89, 1] = 3
     assert "put" in runner.refuse(g, inputs=[inputs])
+
+
+def test_a_number_known_at_the_call_costs_no_phase(runner):
+    g = Graph("scaled")
+    x, numbers = g.argument((1024, 1024), "bf16"), g.argument((3,), "f64")
+    factor = g.cast(g.reshape(g.slice(numbers, (1,), (1,)), ()), "bf16")
+    g.result(g.map("arith.mulf", x, g.broadcast(factor, x.dims, [0, 1])))
+    assert phases(runner, g) == ["kernel", "phase map"]

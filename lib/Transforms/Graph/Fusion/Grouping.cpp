@@ -336,7 +336,7 @@ void Grouper::visitLayout(Operation *op) {
     const Recipe &recipe = floating.at(use.get());
     if (splitsAxis(op) && recipe.hasConcat)
       store(use, "no strides describe its reshape");
-    else if (repeatsRows(op) && !recipe.isWorthBroadcasting(use.get()))
+    else if (repeatsRows(op) && !recipe.isWorthBroadcasting(view))
       store(use, "a broadcast would compute it many times");
   }
   release(op);

@@ -4,10 +4,8 @@
 
 #include "pkb/Access.h"
 #include "pkb/GraphBuilder.h"
+#include "pkb/Passes.h"
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
@@ -15,7 +13,7 @@ using namespace mlir::pkb;
 
 /// Costs count simple instructions for each element. An H100 runs about eight
 /// in the time that it moves a byte.
-constexpr int64_t kByteCost = 8, kFunctionCost = 12;
+constexpr int64_t kByteCost = 8, kFunctionCost = 12, kPreciseCost = 80;
 
 /// No value floats that takes more than this.
 constexpr int64_t kMaxFloatingOps = 48, kMaxFloatingLoads = 6;
@@ -60,7 +58,9 @@ void Recipe::apply(Operation *op) {
     bool isFunction = isa<math::MathDialect>(op->getDialect()) ||
                       isa<arith::DivFOp, arith::DivSIOp, arith::RemSIOp>(op);
     ops += 1;
-    cost += isFunction ? kFunctionCost : 1;
+    cost += op->hasAttr(kPreciseAttrName) ? kPreciseCost
+            : isFunction                  ? kFunctionCost
+                                          : 1;
   } else if (isa<tensor::ConcatOp, ShardOp>(op)) {
     // An element comes from only one part.
     cost /= op->getNumOperands();
@@ -83,7 +83,8 @@ void Recipe::apply(Operation *op) {
   loads.clear();
   if (loadsAnew)
     loads.insert(op->getResult(0));
-  if (repeats && !repeatsRows(op))
+  if (repeats &&
+      (!repeatsRows(op) || view.getSource().getType().getNumElements() == 1))
     cost = 0;
 }
 
@@ -111,7 +112,11 @@ bool Recipe::isWorthRepeating(Value value) const {
          ops <= kMaxFloatingOps && loads.size() <= kMaxFloatingLoads;
 }
 
-bool Recipe::isWorthBroadcasting(Value value) const {
-  constexpr int64_t kMaxMoves = 3;
-  return cost <= kMaxMoves * getMoveCost(value);
+bool Recipe::isWorthBroadcasting(ViewOp view) const {
+  // A thread computes a lone number once for all its elements, and a small
+  // tensor takes less time than one more phase would.
+  constexpr int64_t kMaxMoves = 3, kFewOps = 12, kFewElements = 1 << 16;
+  return cost <= kMaxMoves * getMoveCost(view) ||
+         (view.getSource().getType().getNumElements() == 1 && ops <= kFewOps) ||
+         view.getType().getNumElements() <= kFewElements;
 }

@@ -26,7 +26,7 @@ struct Recipe {
   /// one phase has stored.
   bool isWorthRepeating(Value value) const;
   /// The same for each row of a broadcast.
-  bool isWorthBroadcasting(Value value) const;
+  bool isWorthBroadcasting(ViewOp view) const;
 
   int64_t level = 0, ops = 0, cost = 0;
   SetVector<Value, SmallVector<Value, 4>> loads;
