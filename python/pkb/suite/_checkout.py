@@ -1,6 +1,7 @@
 """Runs the benchmark's own code, unmodified, in one rank."""
 
 import contextlib
+import gc
 import importlib.util
 import os
 import re
@@ -67,10 +68,13 @@ class Generator:
         self._plan, self._id = plan, problem.id
         self._kept: dict[int, Inputs] = {}
         self._samples: set[str] = set()
+        self._is_large = False
 
     def make(self, trial: int) -> Inputs:
         if trial in self._kept:
             return self._kept[trial]
+        if self._is_large:
+            gc.collect()  # There may be no room for two trials.
         plan, on_cpu = self._plan, self._plan.device == "cpu"
         device = (
             torch.device("cpu") if on_cpu else torch.device("cuda", torch.cuda.current_device())
@@ -88,7 +92,8 @@ class Generator:
         if trial < TRIALS:
             tensors = _list_tensors(inputs)
             self._samples.add(str([t.flatten()[:_SAMPLE_VALUES].tolist() for t in tensors]))
-            if sum(tensor.nbytes for tensor in tensors) <= _LARGEST_KEPT_BYTES:
+            self._is_large = sum(tensor.nbytes for tensor in tensors) > _LARGEST_KEPT_BYTES
+            if not self._is_large:
                 self._kept[trial] = inputs
         return inputs
 

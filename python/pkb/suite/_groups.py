@@ -1,8 +1,9 @@
-"""Stands in for `new_group`, which takes NCCL a quarter of a second and memory for good."""
+"""Stands in for `new_group`. A group costs NCCL a quarter of a second, and much memory."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch.distributed as dist
 
@@ -12,28 +13,23 @@ class GroupMaker:
 
     def __init__(self) -> None:
         self._new_group = dist.new_group
-        self._known: dict[tuple[int, ...] | None, Any] = {}
-        self._fresh: list[Any] | None = None
+        self._latest: dict[str, Any] = {}
+        self.groups: list[Any] = []
+        self.may_reuse = True  # Not while a function is timed as it is written.
 
     def __call__(self, ranks: Sequence[int] | None = None, *args: Any, **kwargs: Any) -> Any:
-        if self._fresh is not None:
-            self._fresh.append(self._new_group(ranks, *args, **kwargs))
-            return self._fresh[-1]
-        if args or kwargs:
-            return self._new_group(ranks, *args, **kwargs)
-        key = None if ranks is None else tuple(ranks)
-        if key not in self._known:
-            self._known[key] = self._new_group(ranks)
-        return self._known[key]
+        key = str((ranks, args, kwargs))
+        if key not in self._latest or not self.may_reuse:
+            self._latest[key] = self._new_group(ranks, *args, **kwargs)
+            self.groups.append(self._latest[key])
+        return self._latest[key]
 
-    @contextlib.contextmanager
-    def making_each(self) -> Iterator[list[Any]]:
-        """For timing a function as it is written. Yields the groups made, which end with it."""
-        groups = self._fresh = []
-        try:
-            yield groups
-        finally:
-            self._fresh = None
-        for group in groups:
-            if group is not dist.GroupMember.NON_GROUP_MEMBER:
-                dist.destroy_process_group(group)
+
+@contextlib.contextmanager
+def temporary_groups() -> Iterator[GroupMaker]:
+    """The groups that are made within the block end with it."""
+    with mock.patch.object(dist, "new_group", GroupMaker()) as maker:
+        yield maker
+    for group in maker.groups:
+        if group in dist.distributed_c10d._world.pg_map:  # This rank is in it, and it still lives.
+            dist.destroy_process_group(group)

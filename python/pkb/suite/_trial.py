@@ -88,12 +88,14 @@ class Trial:
             row.notes.append(f"no truth in f64 for {', '.join(ops)}: PyTorch's result stands in")
 
     def _time(self, row: Row) -> None:
+        original = self._inputs.make(0)
+
         def measure(function: Function) -> float:
-            inputs = copy_inputs(self._inputs.make(0))
+            inputs = copy_inputs(original)
             return time_calls(lambda: function(*inputs), _SECONDS_TO_TIME[row.status])
 
-        with self._groups.making_each():
-            row.ours_us = measure(self._ours)
-        with self._groups.making_each() as groups:
-            row.reference_us = measure(self._reference)
-        row.makes_groups = bool(groups)
+        self._groups.may_reuse = False
+        row.ours_us = measure(self._ours)
+        count = len(self._groups.groups)
+        row.reference_us = measure(self._reference)
+        row.makes_groups = len(self._groups.groups) > count

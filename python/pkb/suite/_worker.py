@@ -22,7 +22,7 @@ from pkb._launch import MPS_SHARE_VARIABLE
 from pkb._verdict import gloo
 from pkb.suite import _checkout, _table
 from pkb.suite._compiles import Backlog
-from pkb.suite._groups import GroupMaker
+from pkb.suite._groups import temporary_groups
 from pkb.suite._plan import SKIPPED, Plan, Problem, Row
 from pkb.suite._trial import NotAllowed, Trial
 
@@ -53,7 +53,6 @@ class _Worker:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._leads = plan, dist.get_rank() == 0
         self._log = plan.log(dist.get_rank()).open("a", buffering=1)
-        self._groups = dist.new_group = GroupMaker()
         faulthandler.enable(self._log, all_threads=False)
 
     def _say(self, text: str) -> None:
@@ -88,15 +87,20 @@ class _Worker:
         """Records the problem's row, or returns False if it has put its compile off."""
         if self._leads:
             self._plan.current.write_text(str(problem.id))
-        with self._deadline(), _checkout.accommodate(problem, self._plan.device):
+        with (
+            self._deadline(),
+            _checkout.accommodate(problem, self._plan.device),
+            temporary_groups() as groups,
+        ):
             _ranks.barrier()
             try:
-                trial = Trial(self._plan, problem, self._groups)
+                trial = Trial(self._plan, problem, groups)
                 row = None if backlog is not None and trial.put_off(backlog) else trial.run()
             except Exception as error:
                 row = self._recover(problem, error)
             if row and self._leads:
                 _table.record(self._plan, row)
+            _ranks.barrier()  # No rank still uses a group.
         return row is not None
 
     def run(self, problems: Sequence[Problem], may_put_off: bool) -> None:
