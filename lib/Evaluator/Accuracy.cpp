@@ -67,12 +67,17 @@ public:
   Checker(ModuleOp graph, Plan givenPlan, ArrayRef<int> ranks);
 
   OwningOpRef<ModuleOp> createProbe() const override;
-  int64_t getCallsToFillPools() const override;
+  int64_t getCallsToFillPools() const override { return callsToFillPools; }
   Error add(const CallTensors &arguments, const CallTensors &results,
             const CallTensors &probeResults) override;
   Error finish(raw_ostream &os) override;
 
 private:
+  using Results = std::vector<std::vector<Evaluation>>;
+
+  void makeRoomFor(int64_t valuesInCall);
+  Error countCalls(const CallTensors &arguments, const Results &expected);
+
   static Error blame(const Twine &what, int rank, Error error) {
     return llvm::createStringError(
         what + " on rank " + Twine(rank) +
@@ -94,6 +99,8 @@ private:
   std::vector<std::vector<ResultCheck>> checks;
   llvm::MapVector<Value, Observation> observations;
   llvm::MapVector<Slot, ErrorPool> choicePools;
+  int64_t callsToFillPools = 1;
+  bool hasSeenCall = false;
 };
 
 } // namespace
@@ -124,7 +131,8 @@ Error ResultCheck::add(const HostTensor &result, const Evaluation &expected) {
         return refuse(i, result, expected.getTruth());
       numNonFinite += !isFinite;
     }
-    return pool.endCall();
+    return pool.endCall(
+        exactness == Exactness::Rounded ? countIndependent(expected) : 0);
   };
   if (type == ElementType::F64)
     return addAll(expected.getTruth().read<Widest>());
@@ -181,20 +189,35 @@ OwningOpRef<ModuleOp> Checker::createProbe() const {
   return probe;
 }
 
-int64_t Checker::getCallsToFillPools() const {
-  int64_t calls = 1;
-  auto fill = [&](Value value) {
-    if (int64_t size = getTensorSpec(value.getType())->getNumElements())
-      calls = std::max(calls, llvm::divideCeilSigned(ErrorPool::kSize, size));
-  };
-  // Of all ranks, so that every process makes as many.
+void Checker::makeRoomFor(int64_t valuesInCall) {
+  if (valuesInCall > 0)
+    callsToFillPools =
+        std::max(callsToFillPools,
+                 llvm::divideCeilSigned(ErrorPool::kSize, valuesInCall));
+}
+
+/// Looks at the results of all ranks, so that every process makes as many
+/// calls. Those must not depend on the choices that only one has observed.
+Error Checker::countCalls(const CallTensors &arguments,
+                          const Results &expected) {
+  std::optional<Results> common;
+  if (!observations.empty() && ranks.size() < plan.functions.size()) {
+    auto choose = [](const Step &, const Choice &, const Choice &baseline) {
+      return Expected<Array>(baseline.outcome);
+    };
+    if (Error error =
+            interpret(plan, exactness, arguments, choose).moveInto(common))
+      return error;
+  }
   for (int rank = 0; rank < std::ssize(plan.functions); ++rank)
-    for (Value result : plan.getResults(rank))
+    for (auto [result, value] : llvm::zip_equal(
+             plan.getResults(rank), (common ? *common : expected)[rank]))
       if (exactness.get({result, rank}) == Exactness::Rounded)
-        fill(result);
+        makeRoomFor(countIndependent(value));
   for (Value choice : llvm::make_first_range(observations))
-    fill(choice.getDefiningOp()->getOperand(0));
-  return calls;
+    makeRoomFor(getTensorSpec(choice.getDefiningOp()->getOperand(0).getType())
+                    ->getNumElements());
+  return Error::success();
 }
 
 Error Checker::add(const CallTensors &arguments, const CallTensors &results,
@@ -220,6 +243,9 @@ Error Checker::add(const CallTensors &arguments, const CallTensors &results,
   auto expected = interpret(plan, exactness, arguments, choose);
   if (!expected)
     return expected.takeError();
+  if (!std::exchange(hasSeenCall, true))
+    if (Error error = countCalls(arguments, *expected))
+      return error;
 
   for (auto [place, rank] : llvm::enumerate(ranks)) {
     for (auto [index, check] : llvm::enumerate(checks[place])) {

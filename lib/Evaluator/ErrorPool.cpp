@@ -4,6 +4,8 @@
 
 #include "llvm/Support/FormatVariadic.h"
 
+#include <set>
+
 using namespace mlir;
 using namespace mlir::pkb;
 using namespace mlir::pkb::eval;
@@ -24,6 +26,24 @@ double eval::getUnitInLastPlace(ElementType type, Widest value) {
          powerOfTwo(1 - info.precision);
 }
 
+int64_t eval::countIndependent(const Evaluation &value) {
+  std::set<double> distinct;
+  bool hasErrors = false;
+  for (auto [truth, baseline] : llvm::zip_equal(
+           value.getTruth().read<double>(), value.baseline.read<double>())) {
+    if (!std::isfinite(truth))
+      continue;
+    // A lone f64 is often the rounded truth by chance.
+    hasErrors |= truth != baseline || truth != static_cast<float>(truth);
+    distinct.insert(truth);
+    if (std::ssize(distinct) == ErrorPool::kSize)
+      return ErrorPool::kSize;
+  }
+  // The limits of what nothing rounds, such as small integers, do not vary.
+  return hasErrors ? std::ssize(distinct)
+                   : std::min(value.baseline.size(), ErrorPool::kSize);
+}
+
 void ErrorPool::Magnitude::merge(const Magnitude &other) {
   sumOfSquares += other.sumOfSquares;
   largest = std::max(largest, other.largest);
@@ -38,9 +58,11 @@ void ErrorPool::add(Widest error, Widest baselineError, Widest unit) {
     open.baseline.add(baselineError);
 }
 
-Error ErrorPool::endCall() {
-  if (open.size < kSize)
+Error ErrorPool::endCall(int64_t independent) {
+  counted += std::min(open.size - std::exchange(ended, open.size), independent);
+  if (counted < kSize)
     return Error::success();
+  ended = counted = 0;
   lastFull = std::exchange(open, {});
   return judge(lastFull);
 }

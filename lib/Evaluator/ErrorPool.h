@@ -20,8 +20,9 @@ public:
   /// Adds one value's errors, and its unit in the last place.
   void add(Widest error, Widest baselineError, Widest unit);
 
-  /// Judges the pool, if the call has filled it.
-  llvm::Error endCall();
+  /// Judges the pool, if the call has filled it. Of the call's values, at most
+  /// `independent` count towards that.
+  llvm::Error endCall(int64_t independent = kSize);
 
   /// Judges the calls that are left over, together with the last full pool.
   llvm::Error finish();
@@ -47,8 +48,14 @@ private:
   llvm::Error judge(const Errors &errors);
 
   Errors open, lastFull;
+  /// The values that `open` has from ended calls, and how many of them count.
+  int64_t ended = 0, counted = 0;
   double worstShare = 0;
 };
+
+/// Returns how many independent errors a rounded value has, up to a pool's
+/// size. Copies of one number, as a broadcast makes them, have one.
+int64_t countIndependent(const Evaluation &value);
 
 /// Adds to `pool` the least errors in the inputs of a choice that would explain
 /// `outcome`. Fails if none would.

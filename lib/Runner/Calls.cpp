@@ -24,11 +24,11 @@ static int64_t getCallsInBatch(const Signature &signature) {
 }
 
 Error mlir::pkb::runCalls(Device &device, Device *probe,
-                          const Signature &signature, int64_t count,
-                          InputSource inputs, ResultSink consume) {
+                          const Signature &signature, int64_t begin,
+                          int64_t end, InputSource inputs, ResultSink consume) {
   int64_t batch = getCallsInBatch(signature);
-  for (int64_t first = 0; first < count; first += batch) {
-    int64_t size = std::min(batch, count - first);
+  for (int64_t first = begin; first < end; first += batch) {
+    int64_t size = std::min(batch, end - first);
     auto run = [&](Device &target, std::vector<CallTensors> &calls) -> Error {
       for (int64_t call : llvm::seq(first, first + size))
         if (Error error = target.enqueue(inputs(call, target.getLocalRanks())))

@@ -16,10 +16,11 @@ using InputSource =
 using ResultSink = function_ref<llvm::Error(int64_t call, CallTensors results,
                                             const CallTensors &probeResults)>;
 
-/// Makes `count` calls, as many back to back as memory reasonably holds, and
-/// the same on `probe` unless it is null.
+/// Makes the calls numbered from `begin` up to `end`, as many back to back as
+/// memory reasonably holds, and the same on `probe` unless it is null.
 llvm::Error runCalls(Device &device, Device *probe, const Signature &signature,
-                     int64_t count, InputSource inputs, ResultSink consume);
+                     int64_t begin, int64_t end, InputSource inputs,
+                     ResultSink consume);
 
 } // namespace mlir::pkb
 

@@ -284,10 +284,6 @@ Error Run::makeCalls(raw_ostream &os) {
   auto inputs = [&](int64_t call, ArrayRef<int> ranks) {
     return getInputs(call, ranks);
   };
-  int64_t count = flags.repeat;
-  if (checker && flags.inputs.empty())
-    count = std::max(count, checker->getCallsToFillPools());
-
   CallTensors kept;
   auto consume = [&](int64_t call, CallTensors results,
                      const CallTensors &probeResults) -> Error {
@@ -300,9 +296,17 @@ Error Run::makeCalls(raw_ostream &os) {
       kept = std::move(results);
     return Error::success();
   };
-  if (Error error = runCalls(*main.device, probe.device.get(), signature, count,
-                             inputs, consume))
+  int64_t count = 0;
+  auto callUpTo = [&](int64_t end) {
+    int64_t begin = std::exchange(count, std::max(count, end));
+    return runCalls(*main.device, probe.device.get(), signature, begin, end,
+                    inputs, consume);
+  };
+  if (Error error = callUpTo(flags.repeat))
     return error;
+  if (checker && flags.inputs.empty())
+    if (Error error = callUpTo(checker->getCallsToFillPools()))
+      return error;
   os << program.getName() << ": " << spellCount(count, "call") << " on "
      << place << "\n";
 

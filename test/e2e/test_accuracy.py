@@ -135,8 +135,22 @@ def test_too_few_given_values_are_still_judged(runner):
 
 @pytest.mark.parametrize(("size", "calls"), [(1, "256 calls"), (100, "3 calls"), (256, "1 call")])
 def test_small_results_are_pooled(runner, size, calls):
-    done = runner.invoke(_graphs.collective("all_reduce", 2, (size,)), *BASELINE)
+    done = runner.invoke(_graphs.collective("all_reduce", 2, (size,), "f32"), *BASELINE)
     assert f": {calls} on 2 ranks" in done.stdout
+
+
+def repeated_sums(size):
+    g = Graph("repeated", 2)
+    sums = g.all_reduce(g.argument((size,), "f32"))
+    g.result(g.concat([sums] * (256 // size), 0), "y")
+    return g
+
+
+@pytest.mark.parametrize(("size", "calls"), [(4, 64), (64, 4)])
+def test_copies_of_a_value_count_once(runner, size, calls):
+    flags = against(runner, repeated_sums(size))
+    assert f": {calls} calls on 2 ranks" in runner.invoke(repeated_sums(size), *flags).stdout
+    assert "the RMS error" in runner.refuse(scaled(repeated_sums(size), 1.02), *flags)
 
 
 def claim(runner, define, *claims, **inputs):

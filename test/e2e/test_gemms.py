@@ -68,6 +68,16 @@ def test_short_f32_products_beat_a_running_sum(run):
     assert np.std(out["y"] - truth) < 0.7 * np.std(running - truth)
 
 
+@pytest.mark.parametrize("k", [4, 16])
+def test_very_short_f32_products_round_once(run, k):
+    g = Graph("very_short")
+    g.result(product(g, 268, 2, k, "f32"), "y")
+    (inputs,) = random_inputs(g)
+    a, b = inputs.values()
+    (out,) = run(g, inputs=[inputs])
+    np.testing.assert_array_equal(out["y"], (a.astype(np.float64) @ b.T).astype(np.float32))
+
+
 def test_heads_are_read_where_they_lie(runner, run):
     g = Graph("heads")
     qkv = g.argument((2, 20, 96), "bf16")
