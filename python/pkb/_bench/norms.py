@@ -18,6 +18,7 @@ Sum = Callable[[Tensor, int], Tensor]
 
 _PIECE_ELEMENTS = 1 << 25
 _LONGEST_RUN = 4096
+_SMALL_ELEMENTS = 1 << 22
 
 
 def _sum_in_sequence(x: Tensor, axis: int) -> Tensor:
@@ -41,6 +42,8 @@ class _Norm(Workload):
         super().__init__(case, skipped_peers)
         self._centers = case.kind == "layer_norm"
         self._width = case.sizes[1]
+        # Two captures of one kernel can differ by half a microsecond, in all their replays.
+        self.graphs = 5 if case.sizes[0] * self._width <= _SMALL_ELEMENTS else 1
         types = [(v.dims, DTYPES[v.dtype]) for v in case.graph().arguments.values()]
         types += [((case.sizes[0], 1), torch.float32)] * self._count_saved()
         self._peers = {"aten": self._call_aten}

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import pickle
 import sys
@@ -63,8 +64,8 @@ class _Field:
         try:
             torch.cuda.synchronize()
         except RuntimeError as error:  # A fault on the GPU, which ends the process.
-            error.add_note(f"in {name} of {self._case.name}, after: {problem or 'no error'}")
-            raise
+            place = f"in {name} of {self._case.name}, after: {problem or 'no error'}"
+            raise RuntimeError(f"the GPU failed {place}") from error
         return self._agree(name, problem)
 
     def add_torch(self, name: str, run: Run) -> None:
@@ -86,13 +87,19 @@ class _Field:
         if floor := self._workload.make_floor(self.arguments):
             self.add_torch(_FLOOR, floor)
 
+    def _make_graphs(self, run: Run) -> Run:
+        """Returns a replay of `run`, by the workload's number of CUDA graphs in turn."""
+        replays = [self._stack.enter_context(capture(run)) for _ in range(self._workload.graphs)]
+        for replay in replays[1:]:
+            replay()  # A first replay is slow, and the warm-up may not reach these.
+        turns = itertools.cycle(replays)
+        return lambda: next(turns)()
+
     def _capture(self, name: str, eager: dict[int, Run]) -> None:
         def step() -> None:
             for limited in eager.values():
                 limited()  # Whatever a first run sets up must not be captured.
-            self.runs[name] = {
-                sms: self._stack.enter_context(capture(limited)) for sms, limited in eager.items()
-            }
+            self.runs[name] = {sms: self._make_graphs(limited) for sms, limited in eager.items()}
 
         if not self._attempt(name, step):
             self.runs[name] = eager

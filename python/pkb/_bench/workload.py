@@ -20,6 +20,8 @@ class Workload(abc.ABC):
 
     uses_cublas = False
     calls_per_sample = 1
+    graphs = 1
+    """How many captures of each contender share its samples."""
     eager_peers: Sequence[str] = ()
     """Peers that are timed outside a CUDA graph too."""
 
