@@ -8,6 +8,9 @@
 
 namespace mlir::pkb {
 
+/// An exchange of more than this is bound by memory, not by its rounds.
+constexpr int64_t kMemoryBoundBytes = int64_t{8} << 20;
+
 /// The axis of `phase`'s domain along which the parts that `receive` joins
 /// arrive, if there is one. Then an item that covers some fraction of that axis
 /// reads no more than the same fraction of the joined one.

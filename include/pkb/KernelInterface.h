@@ -114,11 +114,15 @@ public:
   /// Whether it has neither state nor a pipeline to set up. The GPU then deals
   /// out items better than a loop does, a block for each.
   bool isLight() const { return !isStateful && hasOneRole; }
+  /// Whether it may start before any earlier work on its stream has ended. It
+  /// waits for that by itself, and not even a load of an argument can pass the
+  /// wait, since each depends on a claim.
+  bool startsEarly() const { return claimsAllItems; }
 
 private:
   SmallVector<KernelParameter, 0> parameters;
   DenseMap<Operation *, size_t> indices;
-  bool isStateful = false, hasOneRole;
+  bool isStateful = false, hasOneRole, claimsAllItems;
 };
 
 } // namespace mlir::pkb

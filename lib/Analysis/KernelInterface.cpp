@@ -40,7 +40,11 @@ static KernelParameter::Matrix getMatrix(CopyAsyncOp copy) {
 
 KernelInterface::KernelInterface(KernelOp kernel,
                                  const ProgramInterface &program)
-    : hasOneRole(llvm::hasSingleElement(kernel.getOps<RoleOp>())) {
+    : hasOneRole(llvm::hasSingleElement(kernel.getOps<RoleOp>())),
+      claimsAllItems(!kernel.getOps<QueueOp>().empty() &&
+                     llvm::all_of(kernel.getOps<QueueOp>(), [](QueueOp queue) {
+                       return queue.isClaimed();
+                     })) {
   auto getConstant = [](int64_t value) {
     return KernelParameter{nullptr, std::nullopt, value};
   };

@@ -116,6 +116,7 @@ static void describe(tile::KernelOp op, const ProgramInterface &members,
   kernel.blocks_per_sm = op.getBlocks();
   KernelInterface interface(op, members);
   kernel.light = interface.isLight();
+  kernel.starts_early = interface.startsEarly();
   for (const KernelParameter &parameter : interface.getParameters())
     describe(parameter, append(kernel.parameters));
 }

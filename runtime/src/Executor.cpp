@@ -233,6 +233,8 @@ void Executor::enqueue(const LaunchT &launch, CUstream stream,
   if (sms == rank.context.smCount)
     blocks = source.light ? launch.max_blocks : sms * source.blocks_per_sm;
 
+  bool startsEarly =
+      (source.light && followsLaunch) || (source.starts_early && !secondStream);
   CUlaunchAttribute overlap = {
       .id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
   overlap.value.programmaticStreamSerializationAllowed = 1;
@@ -245,7 +247,7 @@ void Executor::enqueue(const LaunchT &launch, CUstream stream,
                            .sharedMemBytes = source.shared_bytes,
                            .hStream = stream,
                            .attrs = &overlap,
-                           .numAttrs = source.light && followsLaunch ? 1U : 0U};
+                           .numAttrs = startsEarly ? 1U : 0U};
   Kernel &kernel = kernels[launch.kernel];
   PKB_CUDA(cuLaunchKernelEx, &config, kernel.function, kernel.parameters.data(),
            nullptr);

@@ -7,7 +7,7 @@
 // RUN: FileCheck %s --input-file=%t.ptx --check-prefix=TMA
 
 // The puts, the writers' barrier, one thread's fence, and the flag in a peer's state words.
-// SEND: ld.global.nc.v4
+// SEND: ld.global.v4
 // SEND: st.global.v4
 // SEND: bar.sync {{[1-9]}},
 // SEND-NOT: st.global

@@ -31,6 +31,10 @@ def two_exchanges(g):
 
 
 def own_part_in_place(g):
+    return g.all_reduce(product(g, 2048, 1024, 2400), QUADS)
+
+
+def pulled(g):
     return g.all_reduce(product(g, 2048, 1024, 832), QUADS)
 
 
@@ -40,7 +44,7 @@ def one_exchange(g):
 
 @pytest.mark.parametrize("device", ["sim", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(
-    "build", [ragged_rows, columns, two_exchanges, own_part_in_place, one_exchange]
+    "build", [ragged_rows, columns, two_exchanges, own_part_in_place, pulled, one_exchange]
 )
 def test_same_bits_as_unfused(runner, build, device):
     g = Graph("early", 8)
@@ -48,6 +52,7 @@ def test_same_bits_as_unfused(runner, build, device):
     fused = runner.fuse(g, f"machine={MACHINE}")
     assert "early_items" in fused
     assert ("in_place" in fused) == (build is own_part_in_place)
+    assert (" pull" in fused) == (build is pulled)
 
     flags = f"--machine={MACHINE}", "--transport=peer", "--timeout=20"
     late = ["--sim-late-rank=1", "--sim-resident-blocks=1"] if device == "sim" else []

@@ -194,6 +194,15 @@ TEST_F(LocalGroup, StartsLightKernelsEarlyWithABlockForEachItem) {
   EXPECT_EQ(launches[2].blocks, 132U);
 }
 
+TEST_F(LocalGroup, StartsAKernelThatWaitsByItselfBesideTheCallersWork) {
+  ASSERT_EQ(create(1), "");
+  ProgramT source = makeProgram(1);
+  source.variants[0]->kernels[0]->starts_early = true;
+  ASSERT_EQ(load(group, source, program), "");
+  EXPECT_EQ(call(program, 0), "");
+  EXPECT_TRUE(machine.work.back().startsEarly);
+}
+
 TEST_F(LocalGroup, PassesConstantsAndBatchesToKernelsOfOneSymbol) {
   ASSERT_EQ(create(1), "");
   ProgramT source = makeProgram(1);

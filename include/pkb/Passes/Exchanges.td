@@ -18,12 +18,14 @@ def SplitCollectivesPass : FunctionPass<"pkb-split-collectives"> {
     receives. Where a rank needs a result that nobody sends it, a select gives
     zeros.
 
-    An all-reduce, a reduce and a broadcast are one exchange up to 256 KiB, and
-    between two ranks, where a second one would save no bytes. (In a graph with a
-    GEMM their all-reduce takes two over NCCL, and also over peer memory if the
-    graph has a reduction, whose bits must not depend on the transport.)
-    Otherwise each is a scatter and a gather, in which a
-    root owns no part. So a root's link carries the tensor once.
+    An all-reduce, a reduce and a broadcast are one exchange up to 256 KiB.
+    Above that each is a scatter and a gather, in which a root owns no part. So a
+    root's link carries the tensor once.
+
+    Between two ranks a second exchange saves no bytes on the link, so only an
+    all-reduce of more than 8 MiB takes one. In a graph with a GEMM the limit is
+    256 KiB over NCCL. Over peer memory there is then none, unless the graph has a
+    reduction, whose bits must not depend on the transport.
 
     ```mlir
     %y = pkb.all_gather %x axis 0 : ...
@@ -70,7 +72,9 @@ def SumEarlyPass : FunctionPass<"pkb-sum-early"> {
     memory would start only when the GEMM ends, with the tensor cores idle. The
     GEMM gets `order_slab`, so that the sums of each slab can start when the next
     slab does, and the map gets as many `early_items` as the relay's warps can
-    finish meanwhile. In an all-reduce these also send the gather.
+    finish meanwhile. In an all-reduce these also send the gather. If they would
+    leave more than a quarter of it, and the ranks share a GPU, the gather gets
+    `pull` instead.
   }];
   let options = [MachineOption];
 }
@@ -95,6 +99,6 @@ def PullGathersPass : FunctionPass<"pkb-pull-gathers"> {
     its sender. A gather of more than 256 KiB over peer memory gets that if all
     ranks take part, and one phase reads each element once, in tiles that lie in
     one part. Between two ranks, or into a reduction of rows, it takes 8 MiB.
-    Beside a GEMM it stays a put, which does not wait for the link.
+    Beside a GEMM this pass leaves it a put, which does not wait for the link.
   }];
 }

@@ -225,6 +225,11 @@ void Item::emitLongStrip(Int strip) {
 }
 
 void Item::emit() {
+  if (countSteps(0).getConstant() == 1 && countSteps(1).getConstant() == 1)
+    sinks.awaitRoomLate();
+  else
+    sinks.awaitRoom();
+  awaitSources(b, phase, footprint);
   if (countSteps(side).getConstant() != 1)
     return b.forRange(0, countSteps(1 - side),
                       [&](Int strip) { emitLongStrip(strip); });
@@ -253,8 +258,6 @@ void pkb::emitMapItem(KernelEmitter &b, PhaseOp phase, Int item,
                       std::optional<Int> target) {
   Footprint footprint = locateItem(b, phase, item);
   Sinks sinks(b, phase, footprint, target);
-  sinks.awaitRoom();
-  awaitSources(b, phase, footprint);
   ArrayRef<int64_t> lanes = *phase.getLanes();
   auto layout = tile::LayoutAttr::get(b.getContext(), warps[0], warps[1],
                                       lanes[0], lanes[1], getVector(phase));

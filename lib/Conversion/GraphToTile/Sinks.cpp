@@ -49,6 +49,8 @@ void Sinks::write(Expression &expression) {
 }
 
 void Sinks::write(unsigned result, Value tile, const Box &box) {
+  if (std::exchange(needsRoom, false))
+    awaitRoom();
   Sink &sink = sinks[result];
   Box placed = sink.map.apply(box);
   for (auto [axis, index] : llvm::enumerate(placed.origin))

@@ -17,6 +17,10 @@ public:
         std::optional<Int> target = std::nullopt);
 
   void awaitRoom();
+  /// Puts that off until the first values are ready, so that their loads and
+  /// the announcement are on their ways together. Expects that no loop or
+  /// branch surrounds the first write.
+  void awaitRoomLate() { needsRoom = true; }
   /// Evaluates and stores the roots of the phase's `results`, or of all.
   void write(ArrayRef<unsigned> results, Expression &expression);
   void write(Expression &expression);
@@ -39,6 +43,7 @@ private:
   PhaseOp phase;
   Footprint item;
   SmallVector<Sink, 1> sinks;
+  bool needsRoom = false;
 };
 
 } // namespace mlir::pkb

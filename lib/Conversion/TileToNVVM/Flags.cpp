@@ -73,6 +73,9 @@ void KernelLowering::lower(PaceOp op) {
 /// Each warp polls all the flags for itself, a lane for each, which spares a
 /// barrier across the role.
 void KernelLowering::lower(WaitOp op) {
+  constexpr int64_t kBitsInWord = 32;
+  auto flags = members.lookup<FlagsOp>(op.getFlagsAttr());
+  bool remembers = flags.getPrompt() && flags.getCount() <= kBitsInWord;
   Int total = 1;
   for (Value count : op.getCounts())
     total = total * getInt(count);
@@ -86,14 +89,27 @@ void KernelLowering::lower(WaitOp op) {
         index = index + rest % getInt(count) * stride;
         rest = rest / getInt(count);
       }
-      awaitFlag(op, index);
+      remembers ? awaitFlagOnce(op, index) : awaitFlag(op, index);
     });
   });
   syncWarp();
 }
 
+/// Every item that puts waits for the same few announcements. A flag stays set
+/// for the rest of the call, so only a thread's first look costs a round trip.
+void KernelLowering::awaitFlagOnce(WaitOp op, Int index) {
+  Value &variable = seenFlags[op.getFlagsAttr()];
+  if (!variable)
+    variable = createVariable();
+  Value seen = LLVM::LoadOp::create(*this, getI32Type(), variable);
+  Value bit = LLVM::ShlOp::create(*this, i32(1), i32(index));
+  when(equal(wrap(LLVM::AndOp::create(*this, seen, bit)), 0),
+       [&] { awaitFlag(op, index); });
+  LLVM::StoreOp::create(*this, LLVM::OrOp::create(*this, seen, bit), variable);
+}
+
 void KernelLowering::awaitFlag(WaitOp op, Int index) {
-  constexpr int64_t kPollIntervalNs = 100, kGraceDivisor = 8;
+  constexpr int64_t kPollIntervalNs = 20, kGraceDivisor = 8;
   auto flags = members.lookup<FlagsOp>(op.getFlagsAttr());
   Value flag =
       getStateWord(getRank(), getSmallConstant(getParameter(op)) + index);

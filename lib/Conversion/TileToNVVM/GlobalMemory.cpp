@@ -126,8 +126,11 @@ Value KernelLowering::loadPieces(ArrayRef<Piece> pieces, BufferOp buffer,
   if (words.count > 1)
     result = LLVM::LLVMStructType::getLiteral(
         getContext(), SmallVector<Type>(words.count, word));
-  // Nobody writes an argument while the call runs.
-  bool isConstant = buffer.getSpace() == Space::Argument;
+  // Nobody writes an argument while the call runs. But told so, ptxas saves
+  // registers by putting loads off until after stores, and a relay's few warps
+  // then wait for memory twice in a step.
+  bool isConstant = buffer.getSpace() == Space::Argument &&
+                    role.getKind() != RoleKind::Communicate;
   std::string text = (isConstant ? "ld.global.nc" : "ld.global") +
                      words.getSuffix() + " " + words.getList() + ", " +
                      words.getAddress() + ";";
@@ -237,10 +240,11 @@ void KernelLowering::lower(StoreOp op) {
     stores = equal(place.warpRow + place.laneRow, 0);
   if (tile.getDimSize(1) == 1)
     stores = both(stores, equal(place.warpColumn + place.laneColumn, 0));
-  // After a failed wait, the peer may still be reading what a put would
-  // replace.
-  if (op.getPeer() && interface.hasState())
-    stores = both(stores, isHealthy());
   Int rank = op.getPeer() ? getInt(op.getPeer()) : getRank();
-  storePieces(getPieces(op, rank, stores), get(op.getTile()));
+  SmallVector<Piece> pieces = getPieces(op, rank, stores);
+  auto store = [&] { storePieces(pieces, get(op.getTile())); };
+  // After a failed wait, the peer may still be reading what a put would
+  // replace. If each piece tested that, ptxas would make a branch of each test
+  // and move some of the tile's loads behind the first.
+  op.getPeer() && interface.hasState() ? when(isHealthy(), store) : store();
 }

@@ -107,6 +107,9 @@ private:
                          function_ref<void(Int)> body);
   Int getBlock();
   Int getBlocks();
+  /// Points to a word of this thread that starts as 0. LLVM turns it into
+  /// values that the loops carry.
+  Value createVariable();
   /// A zero that no compiler knows to be one.
   Int getHiddenZero();
   Int getTime();
@@ -161,12 +164,17 @@ private:
     Int counter;
     /// The items of the queues so far, and the ticket that the role holds.
     Int items, ticket;
+    /// The loop near whose end the role asks for its next ticket, if any, and
+    /// then what lane 0 was given.
+    Operation *lastLoads = nullptr;
+    Value asked = nullptr;
   };
 
   Int getCounterIndex(QueueOp queue);
   Value getTicketWord(RoleOp owner);
   WorkOp findLoopToClaimAtStart();
   Int drawTicket(Int counter);
+  void lowerLastLoads(Operation &loop);
   void lower(WorkOp op);
 
   //===--------------------------------------------------------------------===//
@@ -174,6 +182,7 @@ private:
   //===--------------------------------------------------------------------===//
 
   void awaitFlag(WaitOp op, Int index);
+  void awaitFlagOnce(WaitOp op, Int index);
   void giveUp(WaitOp op, Int index);
   void lower(FenceOp op);
   void lower(PaceOp op);
@@ -348,6 +357,9 @@ private:
   RoleOp role;
   Int warpInRole;
   std::optional<Claims> claims;
+  /// For prompt flags, a variable with a bit for each that this thread has
+  /// seen.
+  DenseMap<Attribute, Value> seenFlags;
   DenseMap<int64_t, Teams> teamsByWarps;
   Round round;
   /// Inside a long run, the elements that stand for a tile.

@@ -122,6 +122,15 @@ Emitter::Values KernelLowering::replaceIf(Value condition, ValueRange otherwise,
   return branch.getResults();
 }
 
+Value KernelLowering::createVariable() {
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(&function.front());
+  Value variable = LLVM::AllocaOp::create(
+      *this, getType<LLVM::LLVMPointerType>(), getI32Type(), i32(1));
+  LLVM::StoreOp::create(*this, i32(0), variable);
+  return variable;
+}
+
 void KernelLowering::keepRolled(Operation *loop) {
   auto never = LLVM::LoopUnrollAttr::get(getContext(), getBoolAttr(true), {},
                                          {}, {}, {}, {}, {});

@@ -19,6 +19,9 @@ using namespace mlir;
 using namespace mlir::pkb;
 using namespace mlir::pkb::tile;
 
+/// How many steps of a GEMM pass while a ticket is on its way.
+constexpr int64_t kStepsOfAClaim = 4;
+
 Int KernelLowering::getCounterIndex(QueueOp queue) {
   auto queues = kernel.getOps<QueueOp>();
   return 1 + std::distance(queues.begin(), llvm::find(queues, queue));
@@ -53,6 +56,39 @@ Int KernelLowering::drawTicket(Int counter) {
   syncRole();
   return getUniform(
       LLVM::LoadOp::create(*this, getI32Type(), getTicketWord(role)));
+}
+
+/// The loop of copies that ends an item of a load role, if it is long enough to
+/// hide a claim.
+static scf::ForOp findLastLoads(WorkOp work) {
+  if (work.getParentOp().getKind() != RoleKind::Load ||
+      work.getParentOp().getWarps() != 1)
+    return nullptr;
+  auto loops = llvm::to_vector(work.getOps<scf::ForOp>());
+  if (loops.empty())
+    return nullptr;
+  auto steps = loops.back().getStaticTripCount();
+  return steps && steps->sgt(2 * kStepsOfAClaim) ? loops.back() : nullptr;
+}
+
+/// A claim and then a wait for flags take longer than the stages last that are
+/// still full. So the role asks for its ticket a few steps before it needs it.
+/// The loop is cut there, since a later turn of it would wait for the answer.
+void KernelLowering::lowerLastLoads(Operation &loop) {
+  auto source = cast<scf::ForOp>(loop);
+  Value cut = i32(getInt(source.getUpperBound()) -
+                  getInt(source.getStep()) * kStepsOfAClaim);
+  auto front = cast<scf::ForOp>(lowerUpstream(loop));
+  front.setUpperBound(cut);
+  // ptxas would pool an addition over the warp, and wait to share it out. It
+  // leaves an increment alone, if that has a bound.
+  claims->asked = replaceIf(equal(lane, 0), i32(0), [&] {
+    return Values{i32(update(LLVM::AtomicBinOp::uinc_wrap,
+                             getCounter(claims->counter), i32(INT32_MAX)))};
+  })[0];
+  auto back = cast<scf::ForOp>(lowerUpstream(loop));
+  back.setLowerBound(cut);
+  back.getInitArgsMutable().assign(front.getResults());
 }
 
 void KernelLowering::lower(WorkOp op) {
@@ -94,10 +130,14 @@ void KernelLowering::lower(WorkOp op) {
     mapping.map(body->getArgument(0), passed.back());
     mapping.map(body->getArguments().drop_front(),
                 passed.drop_front(kOwnValues).drop_back());
+    // A lone role's ticket also says that it has done its item.
+    if (claims && roles.size() > 1)
+      claims->lastLoads = findLastLoads(op);
     lowerOps(*body);
-    Values next{i32(wrap(passed[0]) + 1),
-                i32(claims ? drawTicket(claims->counter)
-                           : wrap(passed[1]) + getBlocks())};
+    Int following = !claims             ? wrap(passed[1]) + getBlocks()
+                    : claims->lastLoads ? getUniform(claims->asked)
+                                        : drawTicket(claims->counter);
+    Values next{i32(wrap(passed[0]) + 1), i32(following)};
     for (Value yielded : body->getTerminator()->getOperands())
       next.push_back(get(yielded));
     scf::YieldOp::create(*this, next);

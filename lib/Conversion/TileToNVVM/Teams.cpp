@@ -30,13 +30,7 @@ void KernelLowering::formTeams() {
       teams.barrier = freeBarrier + team;
       freeBarrier += count;
     }
-
-    // LLVM turns it into values that the loops carry.
-    InsertionGuard guard(*this);
-    setInsertionPointToStart(&function.front());
-    teams.turn = LLVM::AllocaOp::create(*this, getType<LLVM::LLVMPointerType>(),
-                                        getI32Type(), i32(1));
-    LLVM::StoreOp::create(*this, i32(0), teams.turn);
+    teams.turn = createVariable();
   }
 }
 

@@ -87,11 +87,23 @@ void KernelLowering::createFunction() {
   setInsertionPointToStart(function.addEntryBlock(*this));
 }
 
+/// Whether a kernel ends so soon that the next launch should start beside it,
+/// and not only as its blocks leave. Blocks that wait beside a long kernel hold
+/// SMs that a rank on the same GPU could use.
+static bool isBrief(ArrayRef<KernelParameter> parameters) {
+  constexpr int64_t kLargeBytes = int64_t{8} << 20;
+  return llvm::none_of(parameters, [](KernelParameter parameter) {
+    return parameter.matrix ||
+           (parameter.buffer && parameter.buffer.getBytes() > kLargeBytes);
+  });
+}
+
 void KernelLowering::initializeBlock() {
-  if (interface.isLight()) {
+  if (interface.isLight() || interface.startsEarly()) {
     NVVM::GriddepcontrolOp::create(*this, NVVM::GridDepActionKind::wait);
-    NVVM::GriddepcontrolOp::create(*this,
-                                   NVVM::GridDepActionKind::launch_dependents);
+    if (interface.isLight() || isBrief(interface.getParameters()))
+      NVVM::GriddepcontrolOp::create(
+          *this, NVVM::GridDepActionKind::launch_dependents);
   }
   bool hasBarriers = !kernel.getOps<BarriersOp>().empty() ||
                      llvm::any_of(kernel.getOps<QueueOp>(), isHandedOn);
@@ -195,6 +207,8 @@ void KernelLowering::lowerOp(Operation &op) {
       .Default([&](Operation *op) {
         if (isa<arith::ArithDialect, math::MathDialect>(op->getDialect()))
           lowerPointwise(*op);
+        else if (claims && op == claims->lastLoads)
+          lowerLastLoads(*op);
         else
           lowerUpstream(*op);
       });

@@ -103,8 +103,9 @@ func.func @sums_so_far(%x: tensor<80x65536xi32>) -> tensor<80x65536xi32> {
 module attributes {pkb.world_size = 2 : i32} {
   // CHECK-LABEL: pkb_tile.program @relay
   // CHECK: pkb_tile.role communicate
-  // CHECK:   pkb_tile.wait @gather_ready
+  // An item of one step loads it while the announcement is on its way.
   // CHECK:   %[[TILE:.*]] = pkb_tile.load @argument0
+  // CHECK:   pkb_tile.wait @gather_ready
   // CHECK:   pkb_tile.store %[[TILE]], @gather[{{.*}} on %[[PEER:[0-9]+]] :
   // CHECK:   pkb_tile.fence release_system
   // CHECK:   pkb_tile.signal @gather_arrived[%{{.*}}] on %[[PEER]]

@@ -10,6 +10,7 @@ pkb_tile.program @flags world 2 transport peer : () -> () attributes {pace = 0.2
   pkb_tile.buffer @inbox workspace at 0 : memref<512xf16>
   pkb_tile.flags @remote 1 groups [[0, 1]] "gather"
   pkb_tile.flags @local 1 "hand-over"
+  pkb_tile.flags @ready 1 groups [[0, 1]] prompt "gather"
 
   // CHECK-LABEL: llvm.func @publish
   pkb_tile.kernel @publish ops [] attributes {threads = 128} {
@@ -25,13 +26,13 @@ pkb_tile.program @flags world 2 transport peer : () -> () attributes {pace = 0.2
       %tile = pkb_tile.broadcast %one : f16 -> !tile
 
       // A block that has seen a failure neither puts nor signals.
-      // CHECK: %[[ABORT:.*]] = llvm.load volatile
-      // CHECK: %[[HEALTHY:.*]] = arith.cmpi eq, %[[ABORT]], %c0_i32
       // CHECK: %[[ENTRY:.*]] = arith.muli %[[PEER]], %c24_i32
       // CHECK: arith.addi %[[ENTRY]], %c32_i32
-      // CHECK: %[[IN_ROWS:.*]] = arith.andi %[[HEALTHY]],
-      // CHECK: %[[STORES:.*]] = arith.andi %[[IN_ROWS]],
-      // CHECK: "@$6 st.global.v4.b32 {{.*}}, %[[STORES]] :
+      // CHECK: %[[ABORT:.*]] = llvm.load volatile
+      // CHECK: %[[HEALTHY:.*]] = arith.cmpi eq, %[[ABORT]], %c0_i32
+      // CHECK-NEXT: scf.if %[[HEALTHY]]
+      // CHECK-NOT: }{{$}}
+      // CHECK: "@$6 st.global.v4.b32
       pkb_tile.store %tile, @inbox[%at] strides 256, 1 vector 8
           rows %c0 to %end columns %c0 to %end on %peer : !tile
 
@@ -56,6 +57,24 @@ pkb_tile.program @flags world 2 transport peer : () -> () attributes {pace = 0.2
       // CHECK:     arith.addi %[[ENTRY]], %c40_i32
       // CHECK:     llvm.store %[[CALL]], %{{.*}} atomic syncscope("") monotonic
       pkb_tile.signal @remote[%c0] on %peer
+    }
+  }
+
+  // A thread looks at each prompt flag only once.
+  // CHECK-LABEL: llvm.func @announced
+  // CHECK: %[[VARIABLE:.*]] = llvm.alloca
+  // CHECK: %[[SEEN:.*]] = llvm.load %[[VARIABLE]]
+  // CHECK: %[[BIT:.*]] = llvm.shl
+  // CHECK: %[[KNOWN:.*]] = llvm.and %[[SEEN]], %[[BIT]]
+  // CHECK: %[[NEW:.*]] = arith.cmpi eq, %[[KNOWN]], %c0_i32
+  // CHECK: scf.if %[[NEW]]
+  // CHECK:   llvm.load {{.*}} acquire
+  // CHECK: %[[MORE:.*]] = llvm.or %[[SEEN]], %[[BIT]]
+  // CHECK: llvm.store %[[MORE]], %[[VARIABLE]]
+  pkb_tile.kernel @announced ops [] attributes {threads = 32} {
+  ^bb0(%begin: i32, %end: i32):
+    pkb_tile.role load warps 1 attributes {first_warp = 0} {
+      pkb_tile.wait @ready[%begin] counts[%end] strides [1]
     }
   }
 

@@ -21,7 +21,10 @@ pkb_tile.program @queues world 1 transport peer : () -> () {
   }
 
   // A lone role asks for the epoch, the abort word and a ticket at once.
+  // That is after the wait for earlier launches, which it may start beside.
   // CHECK-LABEL: llvm.func @lone_role
+  // CHECK-NOT: atomic
+  // CHECK: nvvm.griddepcontrol wait
   // CHECK-NOT: {{mbarrier|llvm.store}}
   // CHECK-COUNT-2: llvm.load {{.*}} atomic
   // CHECK-NOT: llvm.store
@@ -95,6 +98,39 @@ pkb_tile.program @queues world 1 transport peer : () -> () {
         pkb_tile.yield
       }
       pkb_tile.work %own {
+      ^bb0(%item: i32):
+        pkb_tile.yield
+      }
+    }
+  }
+
+  // A load role asks for its next ticket four steps before the end of its item.
+  // CHECK-LABEL: llvm.func @claims_ahead
+  // CHECK: scf.while
+  // CHECK:   %[[FRONT:.*]] = scf.for %{{.*}} = %c0_i32{{.*}} to %[[CUT:c12_i32[_0-9]*]] step
+  // CHECK:   %[[ASKED:.*]] = scf.if
+  // CHECK:     llvm.atomicrmw uinc_wrap
+  // CHECK:   scf.for %{{.*}} = %[[CUT]] to %c16_i32{{.*}} iter_args(%{{.*}} = %[[FRONT]])
+  // CHECK-NOT: llvm.atomicrmw
+  // CHECK:   nvvm.shfl.sync idx %{{.*}}, %[[ASKED]],
+  pkb_tile.kernel @claims_ahead ops [] {
+  ^bb0(%begin: i32, %end: i32):
+    %queue = pkb_tile.queue claimed %begin to %end
+    pkb_tile.role load warps 1 {
+      pkb_tile.work %queue {
+      ^bb0(%item: i32):
+        %c0 = arith.constant 0 : i32
+        %c1 = arith.constant 1 : i32
+        %c16 = arith.constant 16 : i32
+        %sum = scf.for %step = %c0 to %c16 step %c1 iter_args(%so_far = %item) -> i32 : i32 {
+          %next = arith.addi %so_far, %step : i32
+          scf.yield %next : i32
+        }
+        pkb_tile.yield
+      }
+    }
+    pkb_tile.role compute warps 4 {
+      pkb_tile.work %queue {
       ^bb0(%item: i32):
         pkb_tile.yield
       }

@@ -71,7 +71,7 @@ static int64_t chooseRun(PhaseOp phase, int64_t tiles, int64_t sms) {
   if (axis == 0)
     tileAcross *= std::ssize(getProducts(*phase.getBody()));
   int64_t ideal = std::lround(std::sqrt(sms * tileAcross / tileAlong));
-  for (int64_t run = std::min(tiles, ideal * 3 / 2); run > ideal / 2; --run)
+  for (int64_t run = std::min(tiles, ideal * 4 / 3); run > ideal / 2; --run)
     if (tiles % run == 0)
       return run;
   return std::clamp<int64_t>(ideal, 1, tiles);

@@ -28,7 +28,6 @@ static bool loadsOnce(PhaseOp phase) {
 /// each item. Until memory is the limit, that pays only for a map among many
 /// members.
 static bool savesEnough(SendOp send, PhaseOp receiver) {
-  constexpr int64_t kMemoryBoundBytes = int64_t{8} << 20;
   bool savesEarly =
       send.getGroupSize() > 2 && receiver.getAnchor() == Anchor::Map;
   return countBytes(send.getType().getTensor()) >

@@ -1,5 +1,6 @@
 //===- SplitCollectives.cpp - Collectives into sends and receives ---------===//
 
+#include "pkb/Arrival.h"
 #include "pkb/Collectives.h"
 #include "pkb/GraphBuilder.h"
 #include "pkb/Links.h"
@@ -66,11 +67,11 @@ struct Way {
 /// Builds the exchanges of one collective.
 class Splitter {
 public:
-  Splitter(Operation *op, Route route, int64_t id, bool splitsPairs)
+  Splitter(Operation *op, Route route, int64_t id, int64_t pairBytes)
       : op(op), b(GraphBuilder::decomposing(op)), route(route), id(id),
         groups(op->getAttrOfType<ArrayAttr>("groups")),
         members(std::ssize(resolveGroups(op, groups).front())),
-        splitsPairs(splitsPairs) {}
+        pairBytes(pairBytes) {}
 
   /// Gives the collective's result, on the ranks where it is `needed`.
   Value split(const Ranks &needed);
@@ -91,7 +92,8 @@ private:
   int64_t id;
   ArrayAttr groups;
   int64_t members;
-  bool splitsPairs;
+  /// The most that two ranks all-reduce in one exchange.
+  int64_t pairBytes;
 };
 } // namespace
 
@@ -162,8 +164,8 @@ Way Splitter::scatterFirst(Value &input, const Way &way) {
   std::optional<uint64_t> root = way.from ? way.from : way.to;
   int64_t owners = root ? members - 1 : members;
   if (way.split || way.concat || way.pairs ||
-      countBytes(type) <= kOneExchangeBytes || owners < 2 ||
-      (members == 2 && !splitsPairs))
+      countBytes(type) <= (members == 2 ? pairBytes : kOneExchangeBytes) ||
+      owners < 2)
     return way;
   std::optional<int64_t> axis = chooseAxis(type.getShape(), owners);
   if (!axis)
@@ -262,6 +264,19 @@ void Splitter::splitBarrier() {
          {.by = Reduction::Sum}, type);
 }
 
+/// A second exchange saves two ranks no bytes on the link. It saves memory
+/// traffic once its gather is pulled, which a GEMM would hide anyway, and on
+/// NCCL only a scatter travels while a GEMM is still computing. The exchanges
+/// shape the kernels, and those the order of a reduction, which the transport
+/// must not change.
+static int64_t choosePairBytes(func::FuncOp function, Route route) {
+  if (function.getOps<GemmOp>().empty())
+    return kMemoryBoundBytes;
+  bool reduces =
+      llvm::any_of(function.getOps(), llvm::IsaPred<CumsumOp, ReduceAxisOp>);
+  return route == Route::Nccl || reduces ? kOneExchangeBytes : INT64_MAX;
+}
+
 namespace {
 struct SplitCollectives
     : pkb::impl::SplitCollectivesPassBase<SplitCollectives> {
@@ -272,14 +287,8 @@ struct SplitCollectives
     IRRewriter rewriter(&getContext());
     (void)runRegionDCE(rewriter, function.getBody());
 
-    // A second exchange saves two ranks no bytes, but on NCCL only a scatter
-    // travels while a GEMM is still computing. The exchanges shape the kernels,
-    // and those the order of a reduction, which the transport must not change.
     Route route = getRoute(transport);
-    bool reduces =
-        llvm::any_of(function.getOps(), llvm::IsaPred<CumsumOp, ReduceAxisOp>);
-    bool splitsPairs =
-        !function.getOps<GemmOp>().empty() && (route == Route::Nccl || reduces);
+    int64_t pairBytes = choosePairBytes(function, route);
 
     // Going backwards tells where each result is needed. What is built for a
     // collective is visited next.
@@ -297,7 +306,7 @@ struct SplitCollectives
       bool isReplaced = isCollective(op) || isa<MergeOp>(op);
       if (isCollective(op)) {
         list.assign(op, --id);
-        replace(op, Splitter(op, route, id, splitsPairs), needed, needs);
+        replace(op, Splitter(op, route, id, pairBytes), needed, needs);
       } else if (!isReplaced) {
         for (OpOperand &use : op->getOpOperands())
           needs[use.get()] |=

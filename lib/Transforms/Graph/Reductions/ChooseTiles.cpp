@@ -137,6 +137,8 @@ private:
   /// The registers that hold no tile: addresses, counters and such.
   int64_t otherRegisters = 20;
   bool reducesRows, reducesColumns, sorts;
+  /// Whether it applies a function such as `exp` to each element.
+  bool hasFunctions;
 };
 } // namespace
 
@@ -167,6 +169,12 @@ Chooser::Chooser(PhaseOp phase, int64_t sms)
              isa<math::MathDialect>(op.getDialect())) &&
             getElementTypeOrSelf(op.getResult(0)).isF64());
   });
+  hasFunctions = llvm::any_of(phase.getOps(), [&](Operation &op) {
+    auto type = isa<math::MathDialect>(op.getDialect())
+                    ? dyn_cast<ShapedType>(op.getResult(0).getType())
+                    : nullptr;
+    return type && type.getShape() == phase.getShape();
+  });
   otherRegisters += (reducesColumns ? 16 : 0) + (hasLongFunctions ? 64 : 0);
   if (!phase.getOps<CumsumOp>().empty())
     traffic.held += traffic.widest / 2;
@@ -181,6 +189,10 @@ int64_t Chooser::countRegisters(const Spread &spread) const {
   if (spread.vector * traffic.widest < 4)
     bytes += traffic.streamed;
   if (reducesRows && spread.getStep()[1] < columns)
+    bytes += std::max<int64_t>(traffic.widest, 4);
+  // Functions of so many elements run in a loop, which holds all their results.
+  constexpr int64_t kManyElements = 64;
+  if (hasFunctions && spread.getElements() >= kManyElements)
     bytes += std::max<int64_t>(traffic.widest, 4);
   return otherRegisters + (spread.getElements() * bytes / 4);
 }
@@ -214,7 +226,7 @@ int64_t Chooser::countBlocks(const Spread &spread) const {
 bool Chooser::fillsRegistersOnce(const Role &role) const {
   int64_t share = elements / (sms * kBusyThreads);
   return anchor == Anchor::Rows && !reducesColumns && !role.isAlone &&
-         share >= 12 && share < 32;
+         share >= 8 && share < 32;
 }
 
 /// The elements that a thread should handle in one step. Small tensors are done
@@ -226,8 +238,9 @@ int64_t Chooser::wantElements(const Role &role) const {
                                rows < kLongChunk ? 16 : 24);
   int64_t share =
       elements / (sms * (role.isAlone ? role.getThreads() : kBusyThreads));
-  return std::clamp<int64_t>(
-      share, vector, role.isAlone || fillsRegistersOnce(role) ? 32 : 16);
+  if (fillsRegistersOnce(role))
+    return cover(share + 1, 1);
+  return std::clamp<int64_t>(share, vector, role.isAlone ? 32 : 16);
 }
 
 /// How much slower than the best a spread that holds whole rows is likely to
@@ -345,7 +358,7 @@ Spread Chooser::spreadMap(const Role &role) const {
     });
     vectors = floorToPowerOf2(
         std::min(bytesInFlight / (width * std::max<int64_t>(traffic.loaded, 1)),
-                 onlyMoves ? 8 : bytesInFlight / 64));
+                 bytesInFlight / (onlyMoves ? kVectorBytes : 64)));
     if (role.exchanges)
       vectors = cover(elements, sms * role.getThreads() * width, vectors);
   }

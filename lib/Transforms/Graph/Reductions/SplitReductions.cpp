@@ -54,9 +54,12 @@ static int64_t countCrossedRows(int64_t columns) {
 }
 
 int64_t pkb::countCrossedBlocks(int64_t columns) {
-  constexpr int64_t kElementsPerSM = 9216, kMaxBlocks = 4;
+  constexpr int64_t kElementsPerSM = 9216, kNarrowRow = 512;
+  // Each block leaves sums, which narrow rows give the second stage too few
+  // blocks for.
+  int64_t most = columns <= kNarrowRow ? 3 : 4;
   return std::clamp<int64_t>(
-      kElementsPerSM / (countCrossedRows(columns) * columns), 1, kMaxBlocks);
+      kElementsPerSM / (countCrossedRows(columns) * columns), 1, most);
 }
 
 /// An item of such a phase leaves a whole row of partial results. So there is

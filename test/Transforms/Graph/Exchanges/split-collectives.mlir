@@ -57,6 +57,14 @@ module attributes {pkb.world_size = 4 : i32} {
     return %sum : tensor<1024x1024xf32>
   }
 
+  // CHECK-LABEL: @large_sum_of_two_ranks
+  // CHECK: pkb.send %{{.*}} split 0 by sum groups
+  // CHECK: pkb.send %{{.*}} concat 0 groups
+  func.func @large_sum_of_two_ranks(%x: tensor<4096x1024xf32>) -> tensor<4096x1024xf32> {
+    %sum = pkb.all_reduce %x groups [[0, 1], [2, 3]] : tensor<4096x1024xf32>
+    return %sum : tensor<4096x1024xf32>
+  }
+
   // CHECK-LABEL: @product_of_two_ranks
   // PEER: pkb.send %{{.*}} by sum groups
   // NCCL: pkb.send %{{.*}} split 0 by sum groups

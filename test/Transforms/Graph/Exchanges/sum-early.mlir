@@ -5,7 +5,7 @@
 
 // The 16 columns of tiles make four slabs. The sums follow them, in tiles no wider than a slab.
 // CHECK-LABEL: @scatter
-// CHECK: pkb.phase gemm {{.*}} order_slab = 4 : {{.*}} tile = array<i64: 128, 256>
+// CHECK: pkb.phase gemm {{.*}} order_run = 1 : i64, order_slab = 4 : {{.*}} tile = array<i64: 128, 256>
 // CHECK: pkb.phase map {{.*}}early_items = {{.*}} early_step = array<i64: 2, {{.*}} order_axis = 1 : {{.*}} tile = array<i64: {{[0-9]+}}, 1024>
 module attributes {pkb.world_size = 4 : i32} {
   func.func @scatter(%x: tensor<8192x4096xbf16>, %w: tensor<4096x4096xbf16>) -> tensor<2048x4096xbf16> {
