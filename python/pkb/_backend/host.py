@@ -1,0 +1,108 @@
+"""Parts a graph of AOTAutograd into what the host works out and a body of tensor ops.
+
+Dynamo makes a float a constant until it has seen it change, and then a tensor to read it from.
+The body takes it as an argument either way, so that both graphs are one program:
+
+    mul(x, 0.1)                      host: body(x, 0.1)             body: mul(x, number)
+    mul(x, 1 - lr.item())            host: body(x, 1 - lr.item())   body: mul(x, number)
+"""
+
+import operator
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import fx
+
+aten = torch.ops.aten
+
+# The ops whose constant floats become arguments. They are those of schedules and optimisers, and
+# none is cheaper for a known operand, as pow is.
+_ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "addcmul", "addcdiv", "lerp"}
+
+_NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
+_PYTORCH = Path(torch.__file__).parent
+
+
+def split(source: fx.GraphModule, name: str) -> tuple[Callable[..., Any], fx.GraphModule]:
+    """Returns `host` and `body`, of which `host(body, *inputs)` does what `source` does.
+
+    `name` is that of the body in messages.
+    """
+    host, body = fx.Graph(), _Body()
+    callee = host.placeholder("body")
+    on_host: dict[fx.Node, fx.Node] = {}
+    *nodes, output = source.graph.nodes
+    for node in nodes:
+        if node.op == "placeholder" or _is_for_host(node, on_host):
+            on_host[node] = host.node_copy(node, on_host.__getitem__)
+        else:
+            body.add(node)
+
+    results = [node for node in output.all_input_nodes if node not in on_host]
+    if body.nodes:
+        arguments = fx.map_arg(tuple(body.arguments), on_host.__getitem__)
+        call = host.call_method("__call__", (callee, *arguments))
+        for index, node in enumerate(results):
+            on_host[node] = host.call_function(operator.getitem, (call, index))
+    host.output(tuple(fx.map_arg(output.args[0], on_host.__getitem__)))
+    body.graph.output(tuple(body.nodes[node] for node in results))
+    return fx.GraphModule({}, host).forward, fx.GraphModule(source, body.graph, name)
+
+
+def _is_for_host(node: fx.Node, on_host: dict[fx.Node, fx.Node]) -> bool:
+    """Whether it is a number that follows from the inputs without reading a device."""
+    if node.op != "call_function" or not isinstance(node.meta.get("val"), _NUMBERS):
+        return False
+    if not all(operand in on_host for operand in node.all_input_nodes):
+        return False
+    if node.target is aten._local_scalar_dense.default:
+        return bool(node.all_input_nodes[0].meta["val"].is_cpu)
+    return not isinstance(node.target, torch._ops.OpOverload) or node.target._opname.startswith(
+        "sym_"
+    )
+
+
+class _Body:
+    """A graph whose arguments are in the order of their uses, which Dynamo's own order is not."""
+
+    def __init__(self) -> None:
+        self.graph = fx.Graph()
+        # What the host passes: nodes of the source, and constants.
+        self.arguments: list[fx.Node | float] = []
+        self.nodes: dict[fx.Node, fx.Node] = {}
+        self._inputs: dict[fx.Node, fx.Node] = {}
+        self._last_input: fx.Node | None = None
+
+    def add(self, node: fx.Node) -> None:
+        name = getattr(node.target, "_opname", "").removeprefix("_foreach_")
+
+        def translate(value: Any) -> Any:
+            if not isinstance(value, fx.Node):
+                is_lifted = isinstance(value, float) and name in _ARITHMETIC
+                return self._add_input(value) if is_lifted else value
+            if value in self.nodes:
+                return self.nodes[value]
+            # Each use of a float has its own argument, as that of a constant must.
+            if value not in self._inputs or isinstance(value.meta.get("val"), torch.SymFloat):
+                self._inputs[value] = self._add_input(value)
+            return self._inputs[value]
+
+        arguments = fx.node.map_aggregate((node.args, node.kwargs), translate)
+        self.nodes[node] = self.graph.create_node(node.op, node.target, *arguments)
+        self.nodes[node].meta["line"] = _find_line(node)
+
+    def _add_input(self, value: fx.Node | float) -> fx.Node:
+        with self.graph.inserting_after(self._last_input or self.graph._root):
+            self._last_input = self.graph.placeholder(f"input{len(self.arguments)}")
+        self.arguments.append(value)
+        return self._last_input
+
+
+def _find_line(node: fx.Node) -> str | None:
+    """The innermost line of the user's that led to the node, or to its forward op."""
+    frames = re.findall(r'^\s*File "(.*)", line (\d+)', node.stack_trace or "", re.MULTILINE)
+    lines = [f"{path}:{line}" for path, line in frames if not Path(path).is_relative_to(_PYTORCH)]
+    return lines[-1] if lines else None
