@@ -21,7 +21,7 @@ from pkb._errors import CompileError, Error, Unsupported
 from pkb._execution import Team
 from pkb._program import Program
 
-# After this many traces of one function, or this many that failed, PyTorch runs any new kind of call.
+# After this many traces of a function, or this many failed ones, PyTorch runs any new kind of call.
 _MOST_TRACES = 128
 _MOST_FAILURES = 16
 

@@ -139,8 +139,8 @@ class Definitions:
             self._visit_cell(cell, variable, key)
         self._visit_defaults(function, name, path)
         if vars(function).keys() - {"__wrapped__"}:
-            variables = holders.Variables(vars(function), code.let(f"{name}.__dict__"), path)
-            self.watch(variables, lambda key: False)
+            attributes = holders.Variables(vars(function), code.let(f"{name}.__dict__"), path)
+            self.watch(attributes, lambda key: False)
 
     def _visit_cell(self, cell: types.CellType, name: str, path: str) -> None:
         same = next((h for h in self._holders if h.owner is cell), None)

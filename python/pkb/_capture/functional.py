@@ -29,7 +29,9 @@ class _Decomposer(Recorder):
                 expected = call_plainly(op, args, kwargs)
                 with self:
                     if isinstance(result, list | tuple):
-                        return type(result)(map(_laid_out_as, result, expected))
+                        return (list if isinstance(result, list) else tuple)(
+                            map(_laid_out_as, result, expected)
+                        )
                     return _laid_out_as(result, expected)
         if op._schema.is_mutable:
             raise Unsupported(f"PyTorch has no functional form of {op}", self.meta.get("line"))
@@ -38,7 +40,7 @@ class _Decomposer(Recorder):
 
 def _laid_out_as(x: Tensor | None, model: Tensor | None) -> Tensor | None:
     """The views that follow an op rely on the strides that the op itself gives."""
-    if x is None or model is None or x.shape != model.shape:
+    if not (isinstance(x, Tensor) and isinstance(model, Tensor)) or x.shape != model.shape:
         return x
     order = memory_order(model.shape, model.stride())
     if x.is_contiguous() if model.is_contiguous() else x.stride() == model.stride():

@@ -55,8 +55,8 @@ def trace_backward(
         )
     if any(gradient is not None for gradient in found[len(sources) :]):
         raise Unsupported("it makes a tensor whose gradient is left to a later backward pass")
-    for each in (*inputs, *wanted):
-        if tracer.writes.get(each.layout.storage) != writes.get(each.layout.storage):
+    for layout in [each.layout for each in inputs] + [each.layout for each in wanted]:
+        if tracer.writes.get(layout.storage) != writes.get(layout.storage):
             raise Unsupported("its backward pass changes an input or a result in place")
 
     pairs = [(t, x) for t, x in zip(sources, found, strict=False) if x is not None]

@@ -89,7 +89,7 @@ class Symbol:
 
         def method(*others: Symbol) -> Symbol:
             result = compute(_NODE_METHODS[name], *map(stand_in, (self, *others)))
-            return result.node if is_symbolic(result) else self.wrap_int(result)  # type: ignore[no-any-return]
+            return result.node if is_symbolic(result) else self.wrap_int(result)
 
         return method
 
@@ -134,6 +134,7 @@ def compute(function: Callable[..., Any], *operands: Any) -> Any:
         return value
 
     code, path = live[0].code, live[0].path
+    assert code
     names = [symbol.name if symbol.code else code.constant(symbol.value) for symbol in symbols]
     if function in _INFIX:
         expression = f"({names[0]} {_INFIX[function]} {names[1]})"
@@ -214,12 +215,12 @@ def _add_methods() -> None:
 _add_methods()
 
 
-class Float(_Number, torch.SymFloat):  # type: ignore[misc]
+class Float(_Number, torch.SymFloat):
     def is_integer(self) -> bool:
         return compute(float.is_integer, self)  # type: ignore[no-any-return]
 
 
-class Int(_Number, torch.SymInt):  # type: ignore[misc]
+class Int(_Number, torch.SymInt):
     def __index__(self) -> int:
         return self.node.pin()  # type: ignore[no-any-return]
 

@@ -11,7 +11,8 @@ from typing import Any
 
 from torch import fx
 
-_PACKAGES = frozenset({"torch", "numpy", "triton", "einops", "pkb", "typing_extensions"})
+# pytest rewrites each assertion into calls of its own code.
+_PACKAGES = frozenset({"torch", "numpy", "triton", "einops", "pkb", "typing_extensions", "_pytest"})
 _STANDARD = (sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"))
 
 

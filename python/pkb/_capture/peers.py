@@ -7,13 +7,13 @@ group and a message's tag: PyTorch matches calls within a channel, and a graph w
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-_library = torch.library.Library("pkb", "DEF")  # type: ignore[no-untyped-call]
+_library = torch.library.Library("pkb", "DEF")
 
 # What makes a blank result of each op.
 _RESULTS: dict[Any, Callable[..., Tensor | None]] = {}
@@ -21,7 +21,7 @@ _RESULTS: dict[Any, Callable[..., Tensor | None]] = {}
 
 def _define(name: str, arguments: str, result: Callable[..., Tensor | None]) -> Any:
     returns = "()" if result is _nothing else "Tensor"
-    _library.define(f"{name}(int[] ranks, str channel{arguments}) -> {returns}")  # type: ignore[no-untyped-call]
+    _library.define(f"{name}(int[] ranks, str channel{arguments}) -> {returns}")
     torch.library.register_fake(f"pkb::{name}", result, lib=_library)
     op = getattr(torch.ops.pkb, name).default
     # Other ranks need this rank's part even where it ignores the result.
@@ -79,7 +79,7 @@ class Peers:
         if self.size == 1:
             return x.clone(memory_format=torch.contiguous_format)
         run = op if x.numel() else _RESULTS[op]
-        return cast(Tensor, run(self._ranks, self._channel, x, *arguments))
+        return run(self._ranks, self._channel, x, *arguments)
 
     def all_reduce(self, x: Tensor, by: str) -> Tensor:
         return self._call(_all_reduce, x, by)
@@ -137,7 +137,7 @@ class Peers:
 
     def all_gather_parts(self, x: Tensor, like: Sequence[Tensor]) -> Sequence[Tensor]:
         if _are_alike([x, *like]):
-            return self.all_gather(x[None]).unbind()
+            return [*self.all_gather(x[None]).unbind()]
         own, *parts = _as_rows([x, *like])
         most = max(map(len, parts))
         padded = self.all_gather(_padded(own, most)[None])
@@ -154,10 +154,10 @@ class Peers:
     def all_to_all_parts(self, parts: Sequence[Tensor], like: Sequence[Tensor]) -> Sequence[Tensor]:
         sent, received = ([x.numel() for x in side] for side in (parts, like))
         if _are_alike([*parts, *like]) and sent[0]:
-            return self.all_to_all(torch.stack(list(parts)), sent, received).unbind()
+            return [*self.all_to_all(torch.stack(list(parts)), sent, received).unbind()]
         rows = _as_rows([*parts, *like])
         result = self.all_to_all(torch.cat(rows[: len(parts)]), sent, received)
-        return result.split([len(x) for x in rows[len(parts) :]])  # type: ignore[no-any-return, no-untyped-call]
+        return [*result.split([len(x) for x in rows[len(parts) :]])]
 
 
 def _are_alike(parts: Sequence[Tensor]) -> bool:

@@ -19,11 +19,11 @@ from pkb._capture.origins import current_line, is_library
 from pkb._errors import Unsupported
 
 # The libraries whose functions give the same result each time, and do nothing besides.
-_PURE = frozenset(
-    "__future__ abc bisect builtins cmath collections contextlib copy dataclasses decimal einops "
-    "enum fractions functools heapq inspect itertools json math numbers numpy operator pkb re "
-    "statistics string struct torch types typing typing_extensions weakref".split()
-)
+_PURE = """
+    __future__ abc bisect builtins cmath collections contextlib copy dataclasses decimal einops enum
+    fractions functools heapq inspect itertools json math numbers numpy operator pkb re statistics
+    string struct torch types typing typing_extensions weakref
+"""
 
 HOST_READ = "reads a tensor's value on the host"
 _RESEEDS = "sets the state of the random generator"
@@ -99,7 +99,7 @@ def _checked(function: Callable[..., Any], cause: str, for_all: bool) -> Callabl
 
 def is_pure(module: str | None) -> bool:
     name = (module or "builtins").lstrip("_") if module != "__future__" else module
-    return name.partition(".")[0] in _PURE and not name.startswith("numpy.random")
+    return name.partition(".")[0] in _PURE.split() and not name.startswith("numpy.random")
 
 
 def is_forbidden(function: Any) -> bool:
@@ -121,10 +121,11 @@ class Barrier:
         refuse(object.__getattribute__(self, "cause"))
 
 
-for _name in (
-    "setattr call getitem setitem len iter next contains bool int float index eq ne lt le gt ge "
-    "enter exit repr format add radd sub rsub mul rmul truediv rtruediv matmul rmatmul neg".split()
-):
+_USES = """
+    setattr call getitem setitem len iter next contains bool int float index eq ne lt le gt ge enter
+    exit repr format add radd sub rsub mul rmul truediv rtruediv matmul rmatmul neg
+"""
+for _name in _USES.split():
     setattr(Barrier, f"__{_name}__", lambda self, *args, **kwargs: self.cause)
 
 

@@ -1,4 +1,4 @@
-"""Writes the code that rebuilds what a traced call returned, and repeats what it did to its state."""
+"""Writes the code that rebuilds what a traced call returned, and repeats its changes of state."""
 
 import collections
 import copy

@@ -200,7 +200,8 @@ class State:
         return [each for pair in zip(keys, items, strict=True) for each in pair]
 
     def _visit_attributes(self, value: Any, name: str, path: str) -> None:
-        code, cls = self._code, type(value)
+        code = self._code
+        cls: type = type(value)
         self._visit(cls, code.constant(cls), cls.__name__)
         # The code that a dataclass generates reads its fields.
         inherited = inherited_mentions(cls) | {*getattr(cls, "__dataclass_fields__", ())}

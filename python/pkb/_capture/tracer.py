@@ -69,7 +69,7 @@ class Tracer(Recorder):
 
         grad: Any = Tensor.grad
         with (
-            mock.patch.multiple(math, **numbers.MATH),
+            mock.patch.dict(vars(math), numbers.MATH),
             mock.patch.multiple(
                 FakeTensor,
                 grad=property(*map(touching, (grad.__get__, grad.__set__, grad.__delete__))),
@@ -107,8 +107,17 @@ class Tracer(Recorder):
             return op(*args, **kwargs)
         if name in _UNTRACEABLE:
             refuse(f"{name}() changes a tensor in a way that a graph cannot express")
-        if op is aten.native_batch_norm.default and args[3] is not None:
-            op, args = _batch_norm(args)
+        if op is aten.native_batch_norm.default and args[3] is not None and args[5]:
+            # The stock op does not say that in training it updates the running statistics.
+            op = aten._native_batch_norm_legit.default
+        if name in ("_fused_adam_", "_fused_adamw_"):
+            # Functionalisation fails on the empty list that they get without amsgrad.
+            with self:
+                results = getattr(aten, name[:-1])(*args, **kwargs)
+                for index, (olds, news) in enumerate(zip(args, results, strict=False)):
+                    if olds and (index != 1 or kwargs.get("grad_scale") is not None):
+                        torch._foreach_copy_(olds, news)
+            return None
         if torch.Tag.nondeterministic_seeded in op.tags:
             self._note_randomness([*args, *kwargs.values()])
         if torch.Tag.inplace_view in op.tags:
@@ -158,7 +167,7 @@ class Tracer(Recorder):
 
         if layouts != [*map(Layout.of, targets)]:
             refuse(f"{op._opname}() resizes the tensor that it is given for its result")
-        self.writes_in_inference_mode |= any(x.is_inference() for x in targets)
+        self.writes_in_inference_mode |= torch.is_inference_mode_enabled()
         for layout, count in zip(layouts, counts, strict=True):
             self.writes[layout.storage] = self.writes.get(layout.storage, 0) + 1
             self.known.pop(layout.storage, None)
@@ -232,14 +241,6 @@ def _can_count(x: Tensor) -> bool:
 
 def _round_to_f32(value: float) -> float:
     return float(struct.unpack("f", struct.pack("f", value))[0])
-
-
-def _batch_norm(args: Sequence[Any]) -> tuple[OpOverload, Sequence[Any]]:
-    """The stock op does not say that it updates the running statistics."""
-    *tensors, is_training, momentum, epsilon = args
-    if is_training:
-        return aten._native_batch_norm_legit.default, args
-    return aten._native_batch_norm_legit_no_training.default, (*tensors, momentum, epsilon)
 
 
 def _from_number(make: Any) -> Any:

@@ -7,6 +7,7 @@ their own. An op that would still need PyTorch for some part is better left whol
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch._decomp import get_decompositions
 
 from pkb._lowering import attention, optimisers
@@ -27,9 +28,8 @@ _FROM_PYTORCH = """
 
     count_nonzero nansum norm dist renorm trace _euclidean_dist _weight_norm_interface
     native_group_norm_backward
-    _native_batch_norm_legit_no_training _native_batch_norm_legit_functional
+    _native_batch_norm_legit_functional native_batch_norm_backward
     _unsafe_masked_index _unsafe_masked_index_put_accumulate
-    native_batch_norm_backward
 
     select_backward slice_backward diagonal_backward unfold_backward diag_embed block_diag rot90
     _chunk_cat pixel_shuffle pixel_unshuffle channel_shuffle
@@ -37,10 +37,18 @@ _FROM_PYTORCH = """
     replication_pad1d replication_pad2d replication_pad3d
 """
 
+
+def _batch_norm_at_rest(*arguments: Any) -> Any:
+    """PyTorch's own goes through an op that claims to write the statistics."""
+    *tensors, momentum, epsilon = arguments
+    return torch.ops.aten.native_batch_norm(*tensors, False, momentum, epsilon)
+
+
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     **get_decompositions(
         [op for name in _FROM_PYTORCH.split() for op in functional_overloads(name)]
     ),
+    torch.ops.aten._native_batch_norm_legit_no_training.default: _batch_norm_at_rest,
     **attention.decompositions(),
     **optimisers.decompositions(),
 }

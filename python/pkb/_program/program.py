@@ -99,7 +99,7 @@ def connect(
 
     fresh = {node for stage in stages for node in stage.segment.results}
     outputs = []
-    for node in source.output_node().args[0]:  # type: ignore[union-attr]
+    for node in source.output_node().args[0]:
         outputs.append(
             value_of(node) if node in fresh else graph.call_function(_copy, (value_of(node),))
         )

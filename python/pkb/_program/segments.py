@@ -63,13 +63,13 @@ class Segment:
             g.result(values[node])
 
 
-def _write(g: Function, node: fx.Node, args: Any, kwargs: Any) -> Value | list[Value] | None:
+def _write(g: Function, node: fx.Node, args: Any, kwargs: Any) -> Value | list[Value | None] | None:
     if node.target is operator.getitem:
         return args[0][args[1]]  # type: ignore[no-any-return]
     if is_collective(node):
         result = node.meta.get("val")
         shape = None if result is None else tuple(result.shape)
-        return g.communicate(node.target._opname, args[2] if args[2:] else None, shape)  # type: ignore[union-attr]
+        return g.communicate(node.target._opname, args[2] if args[2:] else None, shape)
     return lower(g, node, args, kwargs)
 
 

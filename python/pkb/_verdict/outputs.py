@@ -35,9 +35,7 @@ def list_outputs(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
         place = name + keystr(path)
         if isinstance(leaf, torch.nn.Module):
             yield from list_outputs(leaf.state_dict(keep_vars=True), place)
-        elif isinstance(leaf, Tensor):
-            yield place, leaf
-        elif isinstance(leaf, int | float | str | torch.Size | None):
+        elif isinstance(leaf, Tensor | int | float | str | torch.Size | None):
             yield place, leaf
 
 

@@ -191,6 +191,10 @@ class Truth(TorchDispatchMode):
         is_exact = all(self._find_twin(tensor) is None for tensor in floats)
         if is_exact and (moves or _find_pure(op) in _EXACT_ON_EXACT):
             return op(**named)
+        if is_exact and op is aten._to_copy.default:
+            result = op(**named | {"non_blocking": False})
+            if torch.equal(result.to(named["self"]), named["self"]):  # Nothing was rounded.
+                return result
         if floats:
             truth = self._evaluate(op, named, moves)
             result = op(**named)
