@@ -221,10 +221,15 @@ def violations_of(program, dtype):
     [
         *((program, f32) for program in (arithmetic, functions, activations, norms, reductions)),
         *((program, bf16) for program in (arithmetic, activations, integers, layouts, reductions)),
-        *((program, bf16) for program in (norms, losses, products, attention, optimisers)),
+        *((program, bf16) for program in (norms, losses, products, optimisers)),
         (indexing, f16),
     ],
     ids=lambda value: getattr(value, "__name__", str(value)),
 )
 def test_ops_meet_the_accuracy_rule(ranks, program, dtype):
     assert ranks(1).run(violations_of, program, dtype) == [[]]
+
+
+def test_attention_meets_the_accuracy_rule():
+    """Only on a CPU has PyTorch a fused attention in f64, which gives the truth."""
+    assert violations_of(attention, bf16) == []

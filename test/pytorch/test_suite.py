@@ -75,7 +75,7 @@ def start(checkout, *flags):
 def test_gives_each_problem_a_row_whatever_it_does(checkout, tmp_path):
     before = sorted(checkout.rglob("*"))
     process, path = start(
-        checkout, "--ranks=2", "--problems=1-5,6", "7", f"--mlir={tmp_path}/graphs"
+        checkout, "--ranks=2", "--problems", "1-5,6", "7", f"--mlir={tmp_path}/graphs"
     )
     table, progress = process.communicate()
     assert process.returncode == 1, progress

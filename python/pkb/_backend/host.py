@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import free_symbols
 
 aten = torch.ops.aten
 
@@ -33,23 +34,35 @@ def split(source: fx.GraphModule, name: str) -> tuple[Callable[..., Any], fx.Gra
     """
     host, body = fx.Graph(), _Body()
     callee = host.placeholder("body")
-    on_host: dict[fx.Node, fx.Node] = {}
+    on_host: dict[Any, fx.Node] = {}
     *nodes, output = source.graph.nodes
+    inputs = (node.meta.get("val") for node in nodes if node.op == "placeholder")
+    sizes = {*free_symbols([x.shape for x in inputs if isinstance(x, torch.Tensor)])}
     for node in nodes:
         if node.op == "placeholder" or _is_for_host(node, on_host):
             on_host[node] = host.node_copy(node, on_host.__getitem__)
         else:
-            body.add(node)
+            body.add(node, sizes)
 
     results = [node for node in output.all_input_nodes if node not in on_host]
     if body.nodes:
-        arguments = fx.map_arg(tuple(body.arguments), on_host.__getitem__)
+        arguments = [
+            host.call_function(_as_constant, (on_host[x],))
+            if x in body.sizes
+            else on_host.get(x, x)
+            for x in body.arguments
+        ]
         call = host.call_method("__call__", (callee, *arguments))
         for index, node in enumerate(results):
             on_host[node] = host.call_function(operator.getitem, (call, index))
     host.output(tuple(fx.map_arg(output.args[0], on_host.__getitem__)))
     body.graph.output(tuple(body.nodes[node] for node in results))
     return fx.GraphModule({}, host).forward, fx.GraphModule(source, body.graph, name)
+
+
+def _as_constant(size: int) -> torch.Size:
+    """A trace leaves no such value open, so a size gives one graph, static or symbolic."""
+    return torch.Size([size])
 
 
 def _is_for_host(node: fx.Node, on_host: dict[fx.Node, fx.Node]) -> bool:
@@ -72,11 +85,13 @@ class _Body:
         self.graph = fx.Graph()
         # What the host passes: nodes of the source, and constants.
         self.arguments: list[fx.Node | float] = []
+        # The arguments that follow from the shapes of tensors.
+        self.sizes: set[fx.Node] = set()
         self.nodes: dict[fx.Node, fx.Node] = {}
         self._inputs: dict[fx.Node, fx.Node] = {}
         self._last_input: fx.Node | None = None
 
-    def add(self, node: fx.Node) -> None:
+    def add(self, node: fx.Node, sizes: set[Any]) -> None:
         name = getattr(node.target, "_opname", "").removeprefix("_foreach_")
 
         def translate(value: Any) -> Any:
@@ -86,8 +101,12 @@ class _Body:
             if value in self.nodes:
                 return self.nodes[value]
             # Each use of a float has its own argument, as that of a constant must.
-            if value not in self._inputs or isinstance(value.meta.get("val"), torch.SymFloat):
-                self._inputs[value] = self._add_input(value)
+            example = value.meta.get("val")
+            if value not in self._inputs or isinstance(example, torch.SymFloat):
+                self._inputs[value] = given = self._add_input(value)
+                if isinstance(example, torch.SymInt) and sizes.issuperset(free_symbols(example)):
+                    self.sizes.add(value)
+                    self._inputs[value] = self.graph.call_function(operator.getitem, (given, 0))
             return self._inputs[value]
 
         arguments = fx.node.map_aggregate((node.args, node.kwargs), translate)

@@ -23,6 +23,7 @@ from pkb._capture.numbers import Symbol, is_symbolic
 from pkb._capture.origins import current_line
 from pkb._capture.recorder import Layout, Recorder
 from pkb._capture.refusals import HOST_READ, refuse, refusing
+from pkb._lowering import FUSED_STEPS
 
 aten = torch.ops.aten
 
@@ -110,14 +111,9 @@ class Tracer(Recorder):
         if op is aten.native_batch_norm.default and args[3] is not None and args[5]:
             # The stock op does not say that in training it updates the running statistics.
             op = aten._native_batch_norm_legit.default
-        if name in ("_fused_adam_", "_fused_adamw_"):
-            # Functionalisation fails on the empty list that they get without amsgrad.
+        if op in FUSED_STEPS:
             with self:
-                results = getattr(aten, name[:-1])(*args, **kwargs)
-                for index, (olds, news) in enumerate(zip(args, results, strict=False)):
-                    if olds and (index != 1 or kwargs.get("grad_scale") is not None):
-                        torch._foreach_copy_(olds, news)
-            return None
+                return FUSED_STEPS[op](*args, **kwargs)
         if torch.Tag.nondeterministic_seeded in op.tags:
             self._note_randomness([*args, *kwargs.values()])
         if torch.Tag.inplace_view in op.tags:

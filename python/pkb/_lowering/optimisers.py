@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pkb._errors import Unsupported
 from pkb._lowering.dtypes import math_type
 from pkb._lowering.registry import aten, functional_overloads
 
@@ -50,10 +51,10 @@ def _fused_adam(
     maximize: bool,
     grad_scale: Tensor | None = None,
     found_inf: Tensor | None = None,
-) -> Any:
+) -> tuple[list[Tensor], ...]:
     """Returns the new values of the first five lists, each rounded once."""
     if grad_scale is not None or found_inf is not None:
-        return NotImplemented
+        raise Unsupported("a fused optimiser skips or scales its step for a GradScaler")
     results = [list(tensors) for tensors in (parameters, grads, means, squares, peaks)]
     for i, step in enumerate(steps):
         dtype = math_type(parameters[i].dtype)
@@ -74,6 +75,22 @@ def _fused_adam(
     return tuple(results)
 
 
+def _fused_adam_in_place(decoupled: bool, *args: Any, **kwargs: Any) -> None:
+    parameters, _, *moments = zip(args, _fused_adam(decoupled, *args, **kwargs), strict=False)
+    for olds, news in (parameters, *moments):
+        for old, new in zip(olds, news, strict=True):
+            old.copy_(new)
+
+
+# The first trace applies these, since functionalisation fails on the ops' empty lists.
+FUSED_STEPS: dict[Any, Callable[..., Any]] = {
+    getattr(getattr(aten, name + suffix), overload): partial(step, decoupled)
+    for name, decoupled in (("_fused_adam", False), ("_fused_adamw", True))
+    for suffix, step in (("", _fused_adam), ("_", _fused_adam_in_place))
+    for overload in ("default", "tensor_lr")
+}
+
+
 def decompositions() -> dict[Any, Callable[..., Any]]:
     table: dict[Any, Callable[..., Any]] = {
         overload: partial(_for_each, _ON_ONE_TENSOR.get(name) or getattr(aten, name))
@@ -82,6 +99,4 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     }
     # These take a number for each tensor from a tensor on the host.
     del table[aten._foreach_addcmul.Tensor], table[aten._foreach_addcdiv.Tensor]
-    for name, decoupled in (("_fused_adam", False), ("_fused_adamw", True)):
-        table.update(dict.fromkeys(functional_overloads(name), partial(_fused_adam, decoupled)))
     return table

@@ -81,7 +81,13 @@ def connect(
         return graph.call_function(_restride, (value_of(node), like.stride()))
 
     def as_dense(node: fx.Node) -> fx.Node:
-        return graph.call_method("contiguous", (values[node],)) if node in theirs else values[node]
+        x = graph.call_method("contiguous", (values[node],)) if node in theirs else values[node]
+        return retyped(x, node, torch.int8)
+
+    def retyped(x: fx.Node, node: fx.Node, dtype: torch.dtype) -> fx.Node:
+        """A graph has no unsigned type."""
+        is_unsigned = node.meta["val"].dtype == torch.uint8
+        return graph.call_method("view", (x, dtype)) if is_unsigned else x
 
     for stage in stages:
         for node in stage.fallbacks:
@@ -95,7 +101,8 @@ def connect(
             tensors = map(as_dense, stage.segment.tensors)
             results = graph.call_function(stage.executable.call, (*vectors, *tensors))
             for index, node in enumerate(stage.segment.results):
-                values[node] = graph.call_function(operator.getitem, (results, index))
+                result = graph.call_function(operator.getitem, (results, index))
+                values[node] = retyped(result, node, torch.uint8)
 
     fresh = {node for stage in stages for node in stage.segment.results}
     outputs = []

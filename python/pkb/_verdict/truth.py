@@ -214,7 +214,8 @@ class Truth(TorchDispatchMode):
 
     def _evaluate(self, op: Any, named: Arguments, moves: bool) -> Any:
         """Returns NotImplemented for an op that draws random numbers or has no kernel for f64."""
-        if torch.Tag.nondeterministic_seeded in op.tags:  # So does fused attention, for dropout.
+        # Fused attention has this tag for its dropout alone.
+        if torch.Tag.nondeterministic_seeded in op.tags and named.get("dropout_p") != 0:
             return NotImplemented
         wide = self._widen_arguments(op, named, moves)
         if op.overloadpacket in choices.KINKS:
