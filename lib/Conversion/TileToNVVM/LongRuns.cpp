@@ -117,9 +117,10 @@ void KernelLowering::lower(const LongRun &run) {
   Values inits;
   for (Value input : run.inputs)
     inits.push_back(get(input));
+  // Not poison: ptxas takes a register that starts undefined for its next
+  // value, and then shifts a turn's piece in twice.
   for (Value output : run.outputs)
-    inits.push_back(
-        LLVM::PoisonOp::create(*this, convertType(output.getType())));
+    inits.push_back(LLVM::ZeroOp::create(*this, convertType(output.getType())));
 
   auto moveUp =
       llvm::to_vector(llvm::seq<int32_t>(run.piece, run.piece + run.count));

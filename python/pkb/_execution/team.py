@@ -33,7 +33,7 @@ from pkb._execution.waiting import default_store
 T = TypeVar("T")
 
 _ROUND_BIT = 1 << 63
-_SPINS = 50
+_SPINS = 300
 _PIECE_BYTES = 4 << 20  # A TCPStore refuses values above 8 MiB.
 
 # Where PyTorch keeps the default process group.
