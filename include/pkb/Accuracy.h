@@ -46,8 +46,8 @@ public:
   /// results of it, or null if there are none. Run it beside the graph.
   virtual OwningOpRef<ModuleOp> createProbe() const = 0;
 
-  /// How many calls give the smallest result a full pool of independent values.
-  /// Only the first call shows that, and until then it is 1.
+  /// How many calls give the smallest result a full pool. That depends on the
+  /// calls so far, and until the first it is 1.
   virtual int64_t getCallsToFillPools() const = 0;
 
   /// Checks one call. `arguments` are those of the whole world, and the results

@@ -67,7 +67,7 @@ public:
   Checker(ModuleOp graph, Plan givenPlan, ArrayRef<int> ranks);
 
   OwningOpRef<ModuleOp> createProbe() const override;
-  int64_t getCallsToFillPools() const override { return callsToFillPools; }
+  int64_t getCallsToFillPools() const override;
   Error add(const CallTensors &arguments, const CallTensors &results,
             const CallTensors &probeResults) override;
   Error finish(raw_ostream &os) override;
@@ -75,7 +75,6 @@ public:
 private:
   using Results = std::vector<std::vector<Evaluation>>;
 
-  void makeRoomFor(int64_t valuesInCall);
   Error countCalls(const CallTensors &arguments, const Results &expected);
 
   static Error blame(const Twine &what, int rank, Error error) {
@@ -99,7 +98,8 @@ private:
   std::vector<std::vector<ResultCheck>> checks;
   llvm::MapVector<Value, Observation> observations;
   llvm::MapVector<Slot, ErrorPool> choicePools;
-  int64_t callsToFillPools = 1;
+  /// The calls that fill each pool with values, and with independent ones.
+  int64_t callsToFill = 1, callsToSettle = 1;
   bool hasSeenCall = false;
 };
 
@@ -189,11 +189,20 @@ OwningOpRef<ModuleOp> Checker::createProbe() const {
   return probe;
 }
 
-void Checker::makeRoomFor(int64_t valuesInCall) {
+static void makeRoom(int64_t &calls, int64_t valuesInCall) {
   if (valuesInCall > 0)
-    callsToFillPools =
-        std::max(callsToFillPools,
-                 llvm::divideCeilSigned(ErrorPool::kSize, valuesInCall));
+    calls =
+        std::max(calls, llvm::divideCeilSigned(ErrorPool::kSize, valuesInCall));
+}
+
+/// Few independent errors may fail by chance, so only more of them can convict.
+/// A process that checks just some ranks cannot know whether another doubts.
+int64_t Checker::getCallsToFillPools() const {
+  bool isInDoubt = ranks.size() < plan.functions.size();
+  for (const std::vector<ResultCheck> &own : checks)
+    for (const ResultCheck &check : own)
+      isInDoubt |= llvm::errorToBool(ErrorPool(check.pool).finish());
+  return isInDoubt ? std::max(callsToFill, callsToSettle) : callsToFill;
 }
 
 /// Looks at the results of all ranks, so that every process makes as many
@@ -212,11 +221,14 @@ Error Checker::countCalls(const CallTensors &arguments,
   for (int rank = 0; rank < std::ssize(plan.functions); ++rank)
     for (auto [result, value] : llvm::zip_equal(
              plan.getResults(rank), (common ? *common : expected)[rank]))
-      if (exactness.get({result, rank}) == Exactness::Rounded)
-        makeRoomFor(countIndependent(value));
+      if (exactness.get({result, rank}) == Exactness::Rounded) {
+        makeRoom(callsToFill, value.baseline.size());
+        makeRoom(callsToSettle, countIndependent(value));
+      }
   for (Value choice : llvm::make_first_range(observations))
-    makeRoomFor(getTensorSpec(choice.getDefiningOp()->getOperand(0).getType())
-                    ->getNumElements());
+    makeRoom(callsToFill,
+             getTensorSpec(choice.getDefiningOp()->getOperand(0).getType())
+                 ->getNumElements());
   return Error::success();
 }
 

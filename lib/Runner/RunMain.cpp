@@ -304,7 +304,8 @@ Error Run::makeCalls(raw_ostream &os) {
   };
   if (Error error = callUpTo(flags.repeat))
     return error;
-  if (checker && flags.inputs.empty())
+  while (checker && flags.inputs.empty() &&
+         count < checker->getCallsToFillPools())
     if (Error error = callUpTo(checker->getCallsToFillPools()))
       return error;
   os << program.getName() << ": " << spellCount(count, "call") << " on "

@@ -146,11 +146,13 @@ def repeated_sums(size):
     return g
 
 
-@pytest.mark.parametrize(("size", "calls"), [(4, 64), (64, 4)])
+@pytest.mark.parametrize(("size", "calls"), [(32, 8), (64, 4)])
 def test_copies_of_a_value_count_once(runner, size, calls):
     flags = against(runner, repeated_sums(size))
-    assert f": {calls} calls on 2 ranks" in runner.invoke(repeated_sums(size), *flags).stdout
-    assert "the RMS error" in runner.refuse(scaled(repeated_sums(size), 1.02), *flags)
+    assert ": 1 call on 2 ranks" in runner.invoke(repeated_sums(size), *flags).stdout
+    message = runner.refuse(scaled(repeated_sums(size), 1.02), *flags)
+    assert f"call {calls - 1}: " in message
+    assert f"the RMS error over {256 * calls} values" in message
 
 
 def claim(runner, define, *claims, **inputs):
