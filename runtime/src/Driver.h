@@ -37,6 +37,7 @@ private:
 #define PKB_DRIVER_FUNCTIONS(X)                                                \
   X(cuCtxEnablePeerAccess)                                                     \
   X(cuCtxFromGreenCtx)                                                         \
+  X(cuCtxGetCurrent)                                                           \
   X(cuCtxPopCurrent)                                                           \
   X(cuCtxPushCurrent)                                                          \
   X(cuCtxSynchronize)                                                          \
@@ -122,17 +123,23 @@ inline void *toPointer(CUdeviceptr address) {
 class ContextScope {
 public:
   explicit ContextScope(CUcontext context) {
-    PKB_CUDA(cuCtxPushCurrent, context);
+    CUcontext callers = nullptr;
+    PKB_CUDA(cuCtxGetCurrent, &callers);
+    switches = callers != context;
+    if (switches)
+      PKB_CUDA(cuCtxPushCurrent, context);
   }
   ContextScope(const ContextScope &) = delete;
   ContextScope &operator=(const ContextScope &) = delete;
   ~ContextScope() {
     CUcontext popped = nullptr;
-    driver.cuCtxPopCurrent(&popped);
+    if (switches)
+      driver.cuCtxPopCurrent(&popped);
   }
 
 private:
   const Driver &driver = getDriver();
+  bool switches = false;
 };
 
 } // namespace pkb::runtime
