@@ -18,7 +18,8 @@ _WARM_UP_ROUNDS = 3
 _FLUSH_BYTES = 256 << 20  # Several times the L2 of a Hopper GPU.
 _HEAD_START_CYCLES = 400_000
 _SAMPLE_SECONDS = 5
-_POLL_SECONDS = 0.005
+_SAMPLES_AHEAD = 8
+_POLL_SECONDS = 0.0001
 
 
 class Stopwatch:
@@ -70,6 +71,9 @@ class Stopwatch:
             for name in orders.sample(names, len(names)):
                 events[name].append(self._sample(contenders[name]))
                 samples.append((name, events[name][-1][1]))
+                # Behind a hang, a full queue would block this process before it could tell.
+                self._await(samples[:-_SAMPLES_AHEAD])
+                del samples[:-_SAMPLES_AHEAD]
         self._await(samples)
         ranks = gather(
             {
