@@ -77,6 +77,15 @@ def test_import_leaves_pytorch_alone(environment):
     assert environment.run("python", "-c", script) == f"False {environment.packages / 'pkb'}\n"
 
 
+def test_the_readmes_example_runs(environment):
+    code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    (environment.root / "mlp.py").write_text(code)
+    meeting = "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"
+    torchrun = "python", "-m", "torch.distributed.run", "--nproc-per-node=2", *meeting
+    printed = environment.run(*torchrun, "mlp.py")
+    assert printed.count("whole") == printed.count("[True, True]") == 2
+
+
 class TestToolkit:
     @staticmethod
     def mock(home, version):
