@@ -41,9 +41,10 @@ def compile(
     if fn is None:
         return functools.partial(compile, group=group, strict=strict)
 
+    import torch
     import torch.distributed as dist
 
-    from pkb._compiled import Compiled
+    from pkb._compiled import Compiled, CompiledModule
 
     if not callable(fn):
         raise TypeError(f"expected a function or a module, but got {type(fn).__name__}")
@@ -52,7 +53,7 @@ def compile(
     if group is not None and not isinstance(group, dist.ProcessGroup):
         raise TypeError(f"expected a process group, but got {type(group).__name__}")
     ranks = None if group is None else tuple(sorted(dist.get_process_group_ranks(group)))
-    return Compiled(fn, ranks, strict)
+    return (CompiledModule if isinstance(fn, torch.nn.Module) else Compiled)(fn, ranks, strict)
 
 
 def reports() -> list[dict[str, Any]]:

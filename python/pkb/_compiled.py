@@ -217,6 +217,21 @@ class Compiled:
             warnings.warn_explicit(message, UserWarning, file, int(line))
 
 
+class CompiledModule(Compiled):
+    """Also has its module's attributes, such as `parameters` and `eval`."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._fn, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            super().__setattr__(name, value)
+        else:
+            setattr(self._fn, name, value)
+
+
 class _Backward:
     """The backward graph of an entry, which is built if it is ever needed."""
 

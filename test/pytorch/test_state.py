@@ -75,6 +75,16 @@ def test_changes_to_a_module(compile):
     yield f(x), model.state_dict()
 
 
+@story()
+def test_a_compiled_module_has_its_modules_attributes(compile):
+    model = compile(nn.BatchNorm1d(4))
+    yield model(randn(8, 4)), list(model.parameters())
+    model.eval()
+    model.eps = 0.5
+    yield model(randn(8, 4)), model.state_dict()
+    yield compile(lambda x: model(x) + model.bias)(randn(8, 4))
+
+
 @story(traces=2)
 def test_writes_to_attributes(compile):
     class Average:
