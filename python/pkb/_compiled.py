@@ -18,7 +18,7 @@ from pkb._capture import Capture, History, capture
 from pkb._capture.capture import has_collectives
 from pkb._capture.origins import current_line
 from pkb._errors import CompileError, Error, Unsupported
-from pkb._execution import Team
+from pkb._execution import Disagreement, Team
 from pkb._program import Program
 
 # After this many traces of a function, or this many failed ones, PyTorch runs any new kind of call.
@@ -72,13 +72,20 @@ class Compiled:
             program, team = entry.program, entry.team
             if program is None or team.expired:
                 break
-            if program.communicates and not team.agree(program.id, self._what):
-                return self._build_and_call(entry, team, args, kwargs)
+            if program.communicates:
+                team.offer(program.id, self._what)
+                # A whole program does nothing before its launch, and so can wait until then.
+                if program.status != "whole" and not team.conclude():
+                    return self._build_and_call(entry, team, args, kwargs)
             if program is not self._latest:
                 self._promote(entry)
             if program.run is None:
                 return self._fn(*args, **kwargs)
-            return capture.call(program.run, entry.backward, found)
+            try:
+                return capture.call(program.run, entry.backward, found)
+            except Disagreement:
+                pass  # Outside the handler, the user's errors do not chain to it.
+            return self._build_and_call(entry, team, args, kwargs)
         else:
             return self._miss(None, change, args, kwargs)
         return self._miss(entry, change, args, kwargs)

@@ -324,7 +324,8 @@ void Executor::call(std::span<const void *const> argumentPointers,
   results.set(resultPointers);
   ContextScope scope = rank.enter();
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-  PKB_CUDA(cuStreamIsCapturing, stream, &capture);
+  if (stream) // The default stream cannot be captured.
+    PKB_CUDA(cuStreamIsCapturing, stream, &capture);
 
   try {
     // Programs share the workspace, so calls run in the order that they were

@@ -87,3 +87,17 @@ def refuse_on_one_rank():
 
 def test_all_ranks_refuse_what_one_cannot_load(pool):
     assert pool.run(refuse_on_one_rank) == [2, 2]
+
+
+def call_after_offers():
+    pretend()
+    executable, team = load(), _execution.Team.of((0, 1))
+    team.offer(1 + dist.get_rank(), "a call")
+    with pytest.raises(_execution.Disagreement):
+        executable(torch.empty(0))  # The runtime would refuse it.
+    team.offer(3, "a call")
+    return len(executable(torch.ones(4, 8)))
+
+
+def test_nothing_is_launched_if_the_offers_differ(pool):
+    assert pool.run(call_after_offers) == [2, 2]

@@ -83,6 +83,22 @@ def test_ranks_that_disagree_see_both_sides(ranks):
             assert all(word in message for word in (*words, "rank 0", "rank 1")), message
 
 
+def change_alone():
+    def step(x, total):
+        total += reduce(x.sum(0))
+
+    fast, total = pkb.compile(step, strict=True), 0 * ones(8)
+    series = [(3, 3), (3, 5), (3, 3), (4, 5), (3, 5)]
+    for rows in series:
+        fast(ones((rows[dist.get_rank()], 8)), total)
+    assert total.tolist() == [sum(map(sum, series))] * 8
+    return fast.report()["compiles"]
+
+
+def test_a_rank_may_change_its_shape_alone(ranks):
+    assert max(ranks(2).run(change_alone)) <= 3
+
+
 def call_in_opposite_orders():
     def gather(x):
         y = x.new_empty(2 * len(x))

@@ -1,7 +1,9 @@
 """Times contenders against each other on the GPU."""
 
+import os
 import random
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
@@ -56,7 +58,8 @@ class Stopwatch:
             deadline = time.monotonic() + _SAMPLE_SECONDS
             while not stop.query():
                 if time.monotonic() > deadline:
-                    raise TimeoutError(f"{name} ran for over {_SAMPLE_SECONDS} s")
+                    print(f"{name} ran for over {_SAMPLE_SECONDS} s", file=sys.stderr, flush=True)
+                    os._exit(1)  # Unwinding would wait for the GPU.
                 time.sleep(_POLL_SECONDS)
 
     def time(self, contenders: Mapping[Name, Run]) -> dict[Name, float]:

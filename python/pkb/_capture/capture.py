@@ -83,12 +83,13 @@ class _Attempt:
         self._code = Code()
         self.inputs = Inputs(self._code, history, symbolic)
         self._state = State(self._code, self.inputs)
+        # The lines that change whether an input requires a gradient.
+        self._marks: list[str] = []
 
     def give_up(self, reason: Unsupported, error: Exception | None = None) -> Capture:
         """The guards so far tell which other calls would fail in the same way."""
         devices = [tensor.real.device for tensor in self.inputs.tensors]
         device = next((each for each in devices if each.type == "cuda"), torch.device("cpu"))
-        self._code.call.clear()
         is_users_error = error is not None and is_users(error)
         return Capture(*self._code.define(), reason, device, None, error, is_users_error)
 
@@ -147,7 +148,7 @@ class _Attempt:
             if tracer.runs_backward:
                 _require_gradient_stays(code, tensor)
             if tensor.fake.is_leaf and tensor.fake.requires_grad != tensor.real.requires_grad:
-                code.call.append(f"{tensor.name}.requires_grad_({tensor.fake.requires_grad})")
+                self._marks.append(f"{tensor.name}.requires_grad_({tensor.fake.requires_grad})")
                 tensor.leaf = tensor.fake if tensor.fake.requires_grad else None
 
         # An input that is overwritten with something differentiable is a result too.
@@ -192,7 +193,9 @@ class _Attempt:
         effects = [n for n in joined.nodes if is_collective(n) and not n.meta.get("is_backward")]
         graph, given = extract(joined, outputs.nodes, effects, lambda n: n.op == "placeholder")
         sources = listed(node.meta["source"] for node in given)
-        code.call += [f"[{listed(outputs.names)}] = run({sources})", *outputs.lines, *results.lines]
+        # Nothing may change before the run, which the ranks can still call off.
+        run = f"[{listed(outputs.names)}] = run({sources})"
+        code.call += [run, *self._marks, *outputs.lines, *results.lines]
         return Capture(*code.define(), graph, device, backward)
 
 

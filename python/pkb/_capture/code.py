@@ -51,12 +51,9 @@ class Code:
             expression, value = f"repr({expression})", repr(value)
         self.require(f"{expression} == {self.constant(value)}", what)
 
-    def local(self, expression: str | None = None) -> str:
-        """Returns a new variable of `call`, which holds `expression` if there is one."""
-        name = f"r{next(self._serials)}"
-        if expression:
-            self.call.append(f"{name} = {expression}")
-        return name
+    def local(self) -> str:
+        """Returns a new variable of `call`."""
+        return f"r{next(self._serials)}"
 
     def define(self) -> tuple[Match, Callable[..., Any]]:
         """`call` takes the program's function, the backward function, and what `match` gave."""

@@ -15,7 +15,7 @@ from pkb import _runtime
 from pkb._errors import CompileError, Error
 from pkb._execution.compiler import Compilation
 from pkb._execution.executable import Call, Shape, operands
-from pkb._execution.team import Team
+from pkb._execution.team import Disagreement, Team
 from pkb._execution.waiting import timeout_seconds
 from pkb._launch import SHARED_GPU_FLAG
 
@@ -133,6 +133,8 @@ def call({arguments}):
     allocate = allocate_here if current_gpu() == gpu else allocate_elsewhere
     {allocations}
     words = pack(head, current_stream(gpu), {addresses})
+    if not conclude():
+        raise Disagreement
     with lock:
         status = launch(words)
     if status:
@@ -168,6 +170,8 @@ def make_call(group: TeamGroup, compilation: Compilation) -> Call:
         "layouts": [(each.shape, each.strides, each.dtype) for each in types],
         "head": head,
         "pack": struct.Struct(f"{len(head)}s{1 + len(arguments) + len(results)}Q").pack,
+        "conclude": group.team.conclude,
+        "Disagreement": Disagreement,
         "lock": group.lock,
         "launch": _runtime.packed_call(),
         "fail": fail,

@@ -40,7 +40,10 @@ def operands(manifest: dict[str, Any], place: int, role: str) -> list[Operand]:
 
 
 class Executable:
-    """A module that a team has loaded. All members call it together."""
+    """A module that a team has loaded. All members call it together.
+
+    A call concludes the team's open offer, if there is one, and may then raise Disagreement.
+    """
 
     def __init__(self, manifest: dict[str, Any], place: int, compiled: bool, call: Call) -> None:
         #: As pkb-compile's --report, but with this member's kernels.

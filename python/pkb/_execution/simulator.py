@@ -13,7 +13,7 @@ from pkb._errors import CompileError, Error
 from pkb._execution import compiler
 from pkb._execution.compiler import Compilation, StringCallback
 from pkb._execution.executable import Operand, operands
-from pkb._execution.team import Team
+from pkb._execution.team import Disagreement, Team
 from pkb._execution.waiting import timeout_seconds
 
 FLAGS = (compiler.FOR_SIMULATOR, "--transport=peer")
@@ -116,6 +116,8 @@ class Simulator:
 
     def call(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
         team, place = self._team, self._team.place
+        if not team.conclude():
+            raise Disagreement
         # Gloo closes all its connections when a wait times out, and cannot name the absent. So
         # it is used only when all are known to be here.
         own = team.together(lambda: _pack(tensors, self._arguments[place]), _WHAT)

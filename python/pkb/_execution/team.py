@@ -52,6 +52,10 @@ def _word_of(step: str, what: str) -> int:
     return zlib.crc32(f"{step} {what}".encode(errors="replace")) + 1
 
 
+class Disagreement(Exception):
+    """A call found that the members' offers differ, before it had any effect."""
+
+
 class Team:
     """Some global `ranks`, among which this process has the index `place`.
 
@@ -74,6 +78,7 @@ class Team:
         # Each round's row and bit. None before the members have met, and after a failure.
         self._rounds: Iterator[tuple[Row, int]] | None = None
         self._in_store = False
+        self._offer: tuple[Row, int, str] | None = None
 
     @staticmethod
     def of(ranks: tuple[int, ...]) -> "Team":
@@ -96,15 +101,31 @@ class Team:
 
     def agree(self, word: int, what: str = "a call") -> bool:
         """Waits for all members, and says if all gave this word of 63 bits and it is not 0."""
-        rounds, size = self._rounds, self._size
-        if size == 1:
-            return word != 0
+        self.offer(word, what)
+        return self.conclude() and word != 0
+
+    def offer(self, word: int, what: str) -> None:
+        """The first half of `agree`. Work between the halves hides the wait for the others."""
+        if self._size == 1:
+            return
         try:
-            row, bit = next(rounds or self._meet(what))
+            row, bit = next(self._rounds or self._meet(what))
             row[self.place] = own = word | bit
-            if row.tolist().count(own) == size:
-                return word != 0
-            return self._await_round(row, bit, what).count(own) == size and word != 0
+        except BaseException as error:
+            self._fail(error, what)
+            raise
+        self._offer = row, own, what
+
+    def conclude(self) -> bool:
+        """Waits for the others' offers, and says if they equal this member's, if it made one."""
+        if self._offer is None:
+            return True
+        (row, own, what), self._offer = self._offer, None
+        try:
+            return (
+                row.tolist().count(own) == self._size
+                or self._await_round(row, own & _ROUND_BIT, what).count(own) == self._size
+            )
         except BaseException as error:
             self._fail(error, what)
             raise
