@@ -3,9 +3,11 @@
 import collections
 import dataclasses
 import functools
+import gc
 import random
 import time
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -289,3 +291,44 @@ def test_reports_and_compiles():
         torch.testing.assert_close(f(x, scale), (x.t() * scale).relu())
         assert f.report()["compiles"] == compiles and f"{rows}x11xf32" in f.mlir()
     assert [report["compiles"] for report in pkb.reports()[-2:]] == [1, 1]
+
+
+def fail_when_traced(x):
+    if type(x) is not torch.Tensor:
+        raise TypeError("not a plain tensor")
+    return x + 1
+
+
+@pytest.mark.parametrize(
+    ("status", "fn"),
+    [
+        ("whole", lambda x: x + 1),
+        ("partial", lambda x: torch.fft.rfft(x + 1)),
+        ("eager", lambda x: x[x > 0]),
+        ("eager", fail_when_traced),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:pkb runs")
+def test_the_first_arguments_are_not_kept(status, fn):
+    fast, x = pkb.compile(fn), randn(8)
+    fast(x)
+    assert fast.report()["status"] == status
+    memory = weakref.ref(x.untyped_storage())
+    del x
+    gc.collect()
+    assert memory() is None
+
+
+def gate(x, y):
+    return x - torch.sigmoid(y) * (x - y)
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript")
+@story()
+def test_torchscript_that_has_been_fused(compile):
+    torch._C._jit_set_te_must_use_llvm_cpu(False)
+    with torch.jit.fuser("fuser1"):
+        scripted = torch.jit.script(gate)
+        for _ in range(4):
+            scripted(randn(8), randn(8))
+        yield compile(lambda x, y: scripted(x, y) * 2)(randn(8), randn(8))

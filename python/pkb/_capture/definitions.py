@@ -51,6 +51,8 @@ class Definitions:
         if isinstance(value, types.BuiltinFunctionType):
             return value.__self__ is None or isinstance(value.__self__, types.ModuleType | type)
         classes = (types.FunctionType, types.ModuleType, type, kinds.CACHED_FUNCTION)
+        if _script_source(value):
+            return True
         return isinstance(value, (*classes, *kinds.C_FUNCTIONS)) or bool(_wrapped(value))
 
     def visit(self, value: Any, name: str, path: str) -> Any:
@@ -62,6 +64,8 @@ class Definitions:
             return self._visit_module(value, path)
         if isinstance(value, kinds.CACHED_FUNCTION):
             return _uncached(self._visit_fixed(value.__wrapped__, path), path)
+        if source := _script_source(value):
+            return self._visit_fixed(source, path)
         if isinstance(value, type) and not is_library_class(value):
             self._visit_class(value)
         elif keys := _wrapped(value):
@@ -240,6 +244,12 @@ class Definitions:
 def _wrapped(value: Any) -> tuple[str, ...]:
     is_compiled = type(value).__module__ == "pkb._compiled"
     return ("_fn",) if is_compiled else kinds.WRAPPERS.get(type(value), ())
+
+
+def _script_source(value: Any) -> Any:
+    """The Python behind TorchScript, which once it has run may hold kernels that no trace sees."""
+    is_script = type(value).__name__ == "ScriptFunction"
+    return getattr(value, "_torchdynamo_inline", None) if is_script else None
 
 
 def _is_users(value: Any) -> bool:

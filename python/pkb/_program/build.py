@@ -58,14 +58,16 @@ def _introduce(
 ) -> tuple[Cutter, list[Any]]:
     """Gathers each rank's collectives and fallback ops. If one rank has no graph, none uses its."""
     view: dict[str, Any] = {"device": str(device), "refusals": []}
-    try:
-        if isinstance(graph, Unsupported):
-            raise graph
-        cutter = Cutter(graph.graph, device)
-        view["calls"] = [asdict(Call.of(node)) for node in cutter.collectives]
-        view["fallbacks"] = [*map(str, cutter.fallbacks.values())]
-    except Unsupported as reason:
-        view["refusals"].append(str(reason))
+    if isinstance(graph, Unsupported):
+        # It is kept, so to raise it would keep this call's frames and arguments too.
+        view["refusals"].append(str(graph))
+    else:
+        try:
+            cutter = Cutter(graph.graph, device)
+            view["calls"] = [asdict(Call.of(node)) for node in cutter.collectives]
+            view["fallbacks"] = [*map(str, cutter.fallbacks.values())]
+        except Unsupported as reason:
+            view["refusals"].append(str(reason))
     views = team.gather(view)
     if refusal := _find_complaint(team, [view["refusals"] for view in views]):
         raise Unsupported(refusal)
