@@ -167,3 +167,10 @@ def test_ranks_that_disagree(runner):
         graph.result(graph.all_reduce(graph.argument(SHAPE, "f32"), by=by))
     error = runner.refuse(Module(*functions))
     assert "by max of tensor<24x40xf32> on rank 1, but all_reduce by sum" in error
+
+
+def test_no_rank_has_work(check):
+    g = Graph("idle", 2)
+    x = g.argument(SHAPE, "f32")
+    add(g, x, x)
+    assert check(g) == [{}, {}]

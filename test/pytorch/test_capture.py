@@ -332,3 +332,15 @@ def test_torchscript_that_has_been_fused(compile):
         for _ in range(4):
             scripted(randn(8), randn(8))
         yield compile(lambda x, y: scripted(x, y) * 2)(randn(8), randn(8))
+
+
+@story(eager="counts from before the start of x")
+def test_an_offset_into_an_inputs_storage(compile):
+    f, whole = compile(lambda x: x.as_strided((2, 2), (1, 2), 3) * 2), randn(12)
+    yield f(whole[:10]), f(whole[2:]), f(whole[:10])
+
+
+def test_a_result_without_elements_needs_no_kernel():
+    fast = pkb.compile(lambda x: x.diff(n=3), strict=True)
+    assert fast(randn(3)).shape == (0,)
+    assert fast.report()["kernels"] == []

@@ -279,17 +279,18 @@ void pkb::emitPlans(tile::ProgramOp program, ArrayRef<PhaseItems> phases,
   llvm::MapVector<tile::KernelOp, PhaseItems> kernels;
   for (const PhaseItems &items : phases)
     kernels[items.kernel] = items;
-  llvm::MapVector<llvm::BitVector, SmallVector<int64_t>> plans;
+  llvm::MapVector<SmallVector<size_t>, SmallVector<int64_t>> plans;
   for (int64_t rank : ranks) {
-    llvm::BitVector launches;
-    for (PhaseItems items : llvm::make_second_range(kernels))
-      launches.push_back(
-          takesPart(memory, items.phase->getParentOfType<KernelOp>(), rank));
+    SmallVector<size_t> launches;
+    for (auto [index, items] :
+         llvm::enumerate(llvm::make_second_range(kernels)))
+      if (takesPart(memory, items.phase->getParentOfType<KernelOp>(), rank))
+        launches.push_back(index);
     plans[launches].push_back(rank);
   }
   for (const auto &[launches, sharers] : plans) {
     startPlan(sharers);
-    for (unsigned index : launches.set_bits()) {
+    for (size_t index : launches) {
       PhaseItems items = kernels.begin()[index].second;
       tile::LaunchOp::create(b, items.kernel.getSymName(), 0, items.end,
                              /*leave_room=*/false, ValueRange());

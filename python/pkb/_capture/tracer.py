@@ -53,6 +53,7 @@ class Tracer(Recorder):
         self._code = code
         self._callers_task = torch._C._current_graph_task_id()
         self._mode = inputs.mode
+        self._inputs = {tensor.layout.storage: tensor for tensor in inputs.tensors}
         self._is_random = self._rewinds_generator = False
         for tensor in inputs.tensors:
             self.placeholder(tensor.fake, tensor.name)
@@ -95,7 +96,7 @@ class Tracer(Recorder):
     def dispatch(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = op._opname
         self.meta["line"] = current_line()
-        if torch._C._current_graph_task_id() != self._callers_task:
+        if is_backward := torch._C._current_graph_task_id() != self._callers_task:
             self.runs_backward = True
             if not torch._C._autograd._get_current_graph_task_keep_graph():
                 self.spent.add(torch._C._current_autograd_node())
@@ -111,6 +112,8 @@ class Tracer(Recorder):
         if op is aten.native_batch_norm.default and args[3] is not None and args[5]:
             # The stock op does not say that in training it updates the running statistics.
             op = aten._native_batch_norm_legit.default
+        if name.startswith("as_strided") and not is_backward:
+            self._check_offset(op, args, kwargs)
         if op in FUSED_STEPS:
             with self:
                 return FUSED_STEPS[op](*args, **kwargs)
@@ -143,7 +146,7 @@ class Tracer(Recorder):
         return tangent
 
     def _mutate(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        named = dict(zip((a.name for a in op._schema.arguments), args, strict=False)) | kwargs
+        named = _name_arguments(op, args, kwargs)
         written = [a.name for a in op._schema.arguments if a.alias_info and a.alias_info.is_write]
         targets = [x for name in written for x in tree_leaves(named.get(name)) if x is not None]
         layouts = [*map(Layout.of, targets)]
@@ -170,6 +173,16 @@ class Tracer(Recorder):
             if count is not None:
                 self.known[layout.storage] = count
         return result
+
+    def _check_offset(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        """An offset counts from the start of a storage, at which an input's stand-in begins."""
+        tensor = self._inputs.get(Layout.of(args[0]).storage)
+        if tensor and _name_arguments(op, args, kwargs).get("storage_offset") is not None:
+            start = tensor.real.storage_offset()
+            what = f"the start of {tensor.path}"
+            self._code.require_same(f"({tensor.name}.storage_offset() == 0)", start == 0, what)
+            if start:
+                refuse(f"{op._opname}() counts from before the start of {tensor.path}")
 
     def _follow_counter(self, tensor: Input) -> None:
         name = self._code.let(f"{tensor.name}.item()")
@@ -229,6 +242,10 @@ def _without_cudnn() -> Iterator[None]:
         yield
     finally:
         torch._C._set_cudnn_enabled(was_enabled)
+
+
+def _name_arguments(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    return dict(zip((a.name for a in op._schema.arguments), args, strict=False)) | kwargs
 
 
 def _can_count(x: Tensor) -> bool:
