@@ -66,6 +66,13 @@ def a_host_read_on_one_rank():
     assert check(logged, random(5), "eager", "item")["kernels"] == []
 
 
+def a_host_read_inside_an_op():
+    def shuffled(x):
+        return torch.cat(torch.tensor_split(x, (x[:2] > 9).long().cpu() + 1)[::-1])
+
+    check(shuffled, random(5), "eager", "RuntimeError")
+
+
 def a_message_that_leaves_the_function():
     def hand_on(x):
         if dist.get_rank() == 0:
@@ -100,6 +107,7 @@ def groups_in_different_orders():
         between_collectives,
         on_one_rank,
         a_host_read_on_one_rank,
+        a_host_read_inside_an_op,
         a_message_that_leaves_the_function,
         groups_in_different_orders,
     ],

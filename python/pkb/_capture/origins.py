@@ -1,5 +1,6 @@
 """Tells the user's code from that of libraries, whose globals are taken never to change."""
 
+import dis
 import functools
 import os
 import sys
@@ -53,9 +54,15 @@ def line_of(error: BaseException) -> str | None:
 
 
 def is_users(error: BaseException) -> bool:
-    """Whether the user's own code raised `error`."""
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    return not is_library(frame.f_globals)
+    """Whether the user's own code raised `error`, and not an op of PyTorch that it called."""
+    last = error.__traceback__
+    assert last is not None
+    while last.tb_next:
+        last = last.tb_next
+    # PyTorch's C++ leaves no frame, and raises this where it would read a fake tensor's data.
+    is_raise = last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+    is_from_op = type(error) is RuntimeError and not is_raise
+    return not is_from_op and not is_library(last.tb_frame.f_globals)
 
 
 def _first_line(frames: Iterable[tuple[FrameType, int]]) -> str | None:
