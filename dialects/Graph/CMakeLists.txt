@@ -7,6 +7,7 @@ pkb_sources(
   ChannelOps.cpp
   CollectiveOps.cpp
   CoreOps.cpp
+  CountOps.cpp
   FusedOps.cpp
   GemmOps.cpp
   GraphDialect.cpp

@@ -86,6 +86,15 @@ LogicalResult ReduceAxisOp::verify() {
   return success();
 }
 
+LogicalResult LimitOp::verify() {
+  ArrayRef<int64_t> shape = getType().getShape();
+  if (shape.empty() || shape.drop_back(std::min<size_t>(shape.size(), 2)) !=
+                           getCounts().getType().getShape())
+    return emitOpError("expected a count for each matrix of ")
+           << getType() << ", but found " << getCounts().getType();
+  return success();
+}
+
 LogicalResult ByRankOp::verify() {
   if (std::ssize(getTable()) != getWorldSize(*this))
     return emitOpError("expected an entry for each of ")

@@ -6,6 +6,7 @@
 include "Graph/GraphDialect.td"
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/EnumAttr.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
 def Graph_ViewOp : Graph_Op<"view", [Pure, SameOperandsAndResultElementType]> {
@@ -98,6 +99,31 @@ def Graph_ReduceAxisOp
   let extraClassDeclaration = [{
     /// Whether it combines the elements of a row, and not those of a column.
     bool isAlongRows() { return getAxisAttr().getInt() + 1 == getType().getRank(); }
+  }];
+}
+
+def Graph_LimitOp : Graph_Op<"limit", [
+    Pure, AllTypesMatch<["source", "result"]>]> {
+  let summary = "A tensor of which only the first rows will be read";
+  let description = [{
+    `counts` has an element for each matrix of the source, or one for a vector,
+    which says how many of its rows, or elements, are the source's. The others
+    are arbitrary. A phase whose roots all have the same limit neither computes
+    nor stores nor sends what lies past it.
+
+    ```mlir
+    %used = pkb.limit %x to %counts : tensor<4x512x64xbf16>, tensor<4xi32>
+    ```
+  }];
+  let arguments = (ins Graph_Tensor:$source,
+                       Graph_TensorOf<[I32], "i32">:$counts);
+  let results = (outs Graph_Tensor:$result);
+  let assemblyFormat = [{
+    $source `to` $counts attr-dict `:` type($source) `,` type($counts)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    int64_t getAxis() { return getCounts().getType().getRank(); }
   }];
 }
 

@@ -7,9 +7,7 @@ include "Graph/GraphDialect.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
-def Graph_GemmOp : Graph_Op<"gemm", [
-    Pure, OptionalTypesMatchWith<"plus has the type of the result", "result",
-                                 "plus", "$_self">]> {
+def Graph_GemmOp : Graph_Op<"gemm", [Pure]> {
   let summary = "Multiplies two matrices, or two batches of them";
   let description = [{
     Multiplies an MxK matrix by a KxN matrix, accumulating in f32, or in f64 for
@@ -32,17 +30,25 @@ def Graph_GemmOp : Graph_Op<"gemm", [
     Write a sum of products with `arith.addf`. Passes turn it into `plus %c`,
     where `%c` is another gemm whose unrounded sums this one continues. They
     may also set `starts`: for each rank, the index along K at which its sum
-    begins before it wraps round.
+    begins before it wraps round. And they write a `pkb.grouped_gemm` as a gemm
+    with `ends`, the running sums of its sizes, which are known to be in range.
   }];
+  // `plus` and `ends` are one list, and their types tell them apart. As two
+  // optional operands they would need an attribute that stored graphs lack.
   let arguments = (ins Graph_FloatTensor:$lhs, Graph_FloatTensor:$rhs,
-                       Optional<Graph_FloatTensor>:$plus,
+                       Variadic<Graph_Tensor>:$extras,
                        UnitAttr:$transpose_lhs, UnitAttr:$transpose_rhs,
                        OptionalAttr<DenseI32ArrayAttr>:$starts);
   let results = (outs Graph_FloatTensor:$result);
+  let skipDefaultBuilders = 1;
+  let builders = [OpBuilder<(ins "Type":$type, "Value":$lhs, "Value":$rhs,
+      "bool":$transposeLhs, "bool":$transposeRhs, CArg<"Value", "{}">:$plus,
+      CArg<"Value", "{}">:$ends, CArg<"DenseI32ArrayAttr", "{}">:$starts)>];
   let assemblyFormat = [{
     $lhs (`transposed` $transpose_lhs^)? `,`
-    $rhs (`transposed` $transpose_rhs^)? (`plus` $plus^)? attr-dict
-    `:` type($lhs) `,` type($rhs) `->` type($result)
+    $rhs (`transposed` $transpose_rhs^)? `` custom<Extras>($extras, type($extras))
+    attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)
+    `` custom<PlusType>(ref(type($extras)), ref(type($result)))
   }];
   let extraClassDeclaration = [{
     /// The rows and columns of the matrices of `lhs` (side 0) or `rhs` (side 1),
@@ -54,7 +60,16 @@ def Graph_GemmOp : Graph_Op<"gemm", [
     int64_t getN() { return getMatrixShape(1)[!getTransposeRhs()]; }
     int64_t getK() { return getMatrixShape(0)[!getTransposeLhs()]; }
 
-    /// Whether an operand has batch axes.
+    /// Each is null if absent.
+    Value getPlus();
+    Value getEnds();
+    void setPlus(Value plus);
+
+    /// Whether the groups are runs of rows, or runs of K.
+    bool groupsRows() { return getEnds() && isBatched(1); }
+    bool groupsK() { return getEnds() && !isBatched(1); }
+
+    /// Whether an operand has axes in front of its matrices.
     bool isBatched(int64_t side) {
       return (side ? getRhs() : getLhs()).getType().getRank() > 2;
     }
@@ -63,6 +78,52 @@ def Graph_GemmOp : Graph_Op<"gemm", [
   }];
   let hasVerifier = 1;
   let useCustomPropertiesEncoding = 1;
+}
+
+def Graph_GroupedGemmOp : Graph_Op<"grouped_gemm", [Pure]> {
+  let summary = "A product for each group of rows, whose sizes are data";
+  let description = [{
+    `sizes` cuts one axis into G groups, from index 0 on. A group may be empty,
+    and the groups may end before the axis does. What lies past them has no
+    effect, even if it is NaN. A size below 0, or a total past the axis, makes
+    the call fail. Types and `transposed` are as for `pkb.gemm`.
+
+    If `rhs` is G matrices, the groups are rows of `lhs`, and each is multiplied
+    by its own matrix. Rows past the last group are zero. That is the forward
+    pass of a layer of experts, and its input's gradient:
+
+    ```mlir
+    %y = pkb.grouped_gemm %x, %w transposed sizes %s
+        : tensor<512x64xbf16>, tensor<8x32x64xbf16>, tensor<8xi32>
+        -> tensor<512x32xbf16>
+    ```
+
+    If `rhs` is one matrix, the groups are runs of K, and each gives a matrix of
+    the result, which is zero for an empty one. That is the weights' gradient:
+
+    ```mlir
+    %dw = pkb.grouped_gemm %dy transposed, %x sizes %s
+        : tensor<512x32xbf16>, tensor<512x64xbf16>, tensor<8xi32>
+        -> tensor<8x32x64xbf16>
+    ```
+  }];
+  let arguments = (ins Graph_FloatTensor:$lhs, Graph_FloatTensor:$rhs,
+                       Graph_IndexTensor:$sizes,
+                       UnitAttr:$transpose_lhs, UnitAttr:$transpose_rhs);
+  let results = (outs Graph_FloatTensor:$result);
+  let assemblyFormat = [{
+    $lhs (`transposed` $transpose_lhs^)? `,`
+    $rhs (`transposed` $transpose_rhs^)? `sizes` $sizes attr-dict
+    `:` type($lhs) `,` type($rhs) `,` type($sizes) `->` type($result)
+  }];
+  let extraClassDeclaration = [{
+    bool groupsRows() { return getRhs().getType().getRank() > 2; }
+    /// The size of the axis that the groups lie on.
+    int64_t getCapacity() {
+      return getLhs().getType().getDimSize(groupsRows() == getTransposeLhs());
+    }
+  }];
+  let hasVerifier = 1;
 }
 
 #endif // PKB_GRAPH_GEMMOPS_TD

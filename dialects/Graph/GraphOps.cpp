@@ -2,6 +2,7 @@
 
 #include "Graph/GraphOps.h"
 
+#include "Graph/Syntax.h"
 #include "Graph/Verifiers.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/TypeUtilities.h"

@@ -6,6 +6,7 @@
 // What users write.
 include "Graph/AxisOps.td"
 include "Graph/CollectiveOps.td"
+include "Graph/CountOps.td"
 include "Graph/GemmOps.td"
 include "Graph/NormOps.td"
 

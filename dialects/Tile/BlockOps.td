@@ -67,6 +67,28 @@ def Tile_BarriersOp : Tile_DeclarationOp<"barriers"> {
   }];
 }
 
+def Tile_NotesOp : Tile_DeclarationOp<"notes"> {
+  let summary = "Slots in which one role leaves integers for another";
+  let description = [{
+    Roles that follow data must agree on it, even if memory changes under them
+    after a failure. So one reads it, and tells the others. Barriers order the
+    writes and reads of a slot.
+
+    ```mlir
+    %notes = pkb_tile.notes 2 of 4
+    ```
+  }];
+  let arguments = (ins ConfinedAttr<I64Attr, [IntPositive]>:$slots,
+                       ConfinedAttr<I64Attr, [IntPositive]>:$words,
+                       OptionalAttr<I64Attr>:$offset);
+  let results = (outs Tile_NotesType:$result);
+  let assemblyFormat = "$slots `of` $words (`at` $offset^)? attr-dict";
+  let extraClassDeclaration = [{
+    static constexpr int64_t kAlignment = 4;
+    int64_t getBytes() { return getSlots() * getWords() * 4; }
+  }];
+}
+
 def Tile_QueueOp : Tile_DeclarationOp<"queue"> {
   let summary = "Work items that the blocks of a launch share out";
   let description = [{
@@ -216,6 +238,31 @@ def Tile_AwaitOp : Tile_ActionOp<"await"> {
   let assemblyFormat = "$barriers `[` $slot `]` `parity` $parity attr-dict";
 }
 
+def Tile_WriteNoteOp : Tile_ActionOp<"write_note"> {
+  let summary = "Fills a slot of notes";
+  let description = [{
+    ```mlir
+    pkb_tile.write_note %notes[%slot] [%begin, %end]
+    ```
+  }];
+  let arguments = (ins Tile_NotesType:$notes, I32:$slot, Variadic<I32>:$words);
+  let assemblyFormat = "$notes `[` $slot `]` `[` $words `]` attr-dict";
+  let hasVerifier = 1;
+}
+
+def Tile_ReadNoteOp : Tile_ActionOp<"read_note"> {
+  let summary = "Gives the integers of a slot of notes";
+  let description = [{
+    ```mlir
+    %begin, %end = pkb_tile.read_note %notes[%slot] : i32, i32
+    ```
+  }];
+  let arguments = (ins Tile_NotesType:$notes, I32:$slot);
+  let results = (outs Variadic<I32>:$words);
+  let assemblyFormat = "$notes `[` $slot `]` attr-dict `:` type($words)";
+  let hasVerifier = 1;
+}
+
 //===----------------------------------------------------------------------===//
 // Between blocks and ranks
 //===----------------------------------------------------------------------===//
@@ -273,12 +320,13 @@ def Tile_WaitOp : Tile_ActionOp<"wait", [Tile_UsesSymbol]> {
 def Tile_CheckOp : Tile_ActionOp<"check"> {
   let summary = "Fails the call if any element of a tile is true";
   let description = [{
-    The call ends with an index error that names `description`, and the group is
-    aborted as after a missed deadline. The role itself runs on, so it must still
-    mask what it reads with a bad index.
+    The call ends with the error `description`, and the group is aborted as after
+    a missed deadline. The role itself runs on, so it must still mask what it
+    reads with a bad index.
 
     ```mlir
-    pkb_tile.check %bad "take at a.mlir:3:8" : tensor<16x1xi1, #layout>
+    pkb_tile.check %bad "index out of range in take at a.mlir:3:8"
+        : tensor<16x1xi1, #layout>
     ```
   }];
   let arguments = (ins Tile_Mask:$bad, StrAttr:$description);

@@ -81,6 +81,21 @@ LogicalResult WaitOp::verifySymbolUses(SymbolTableCollection &symbols) {
   return resolveMember<FlagsOp>(symbols, *this, getFlagsAttr());
 }
 
+static LogicalResult verifyNote(Operation *op, size_t words) {
+  auto notes = op->getOperand(0).getDefiningOp<NotesOp>();
+  if (!notes || notes.getWords() != words)
+    return op->emitOpError("expected as many integers as its notes have");
+  return success();
+}
+
+LogicalResult WriteNoteOp::verify() {
+  return verifyNote(*this, getWords().size());
+}
+
+LogicalResult ReadNoteOp::verify() {
+  return verifyNote(*this, getNumResults());
+}
+
 LogicalResult WaitOp::verify() {
   if (getCounts().size() != getStrides().size())
     return emitOpError("expected a stride for each of ")

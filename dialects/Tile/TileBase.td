@@ -167,6 +167,10 @@ def Tile_BarriersType : Tile_Type<"Barriers", "barriers"> {
   let summary = "barriers in shared memory";
 }
 
+def Tile_NotesType : Tile_Type<"Notes", "notes"> {
+  let summary = "a few integers in shared memory";
+}
+
 def Tile_QueueType : Tile_Type<"Queue", "queue"> {
   let summary = "a range of work items";
 }

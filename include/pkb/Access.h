@@ -33,6 +33,13 @@ bool readsFromMemory(OpOperand &use);
 /// Whether `op` looks up each element of its result on its own, in any tile.
 bool isIndexed(Operation *op);
 
+/// Whether `op` gives the elements of its first operand, and says something of
+/// them once for each tile.
+inline bool annotates(Operation *op) { return isa<LimitOp, RequireOp>(op); }
+
+/// The limit of all roots of `phase`, if its items may skip what lies past it.
+LimitOp findLimit(PhaseOp phase);
+
 /// Whether an element of the result depends on all that its row holds.
 bool needsWholeRows(Operation *op);
 
@@ -67,6 +74,17 @@ inline bool multiplies(PhaseOp phase) {
   return phase.getAnchor() == Anchor::Gemm || phase.getAnchor() == Anchor::Dot;
 }
 
+/// Whether data decides which loops along K the tiles of such a phase run.
+bool hasBands(PhaseOp phase);
+
+/// Whether `use` is the left or the right operand of a GEMM.
+inline bool isFactor(OpOperand &use) {
+  return isa<GemmOp>(use.getOwner()) && use.getOperandNumber() < 2;
+}
+
+/// Whether data decides where a GEMM reads `use`, which must then be complete.
+bool isReadByGroups(OpOperand &use);
+
 /// Whether it anchors a `gemm` phase, and not a `dot` phase.
 bool usesTensorCores(GemmOp gemm);
 
@@ -85,7 +103,8 @@ SmallVector<GemmOp> getProducts(Block &block);
 /// The axis of the left (0) or right (1) operand that runs along K.
 int64_t getInnerAxis(GemmOp gemm, int64_t side);
 
-/// The axis of the product that an operand's `axis` runs along, unless it is K.
+/// The axis of the product that an operand's `axis` runs along, unless it is K
+/// or counts groups.
 std::optional<int64_t> getProductAxis(GemmOp gemm, int64_t side, int64_t axis);
 
 /// If K runs through all of `axis` of an operand's base, and through no earlier

@@ -93,7 +93,9 @@ public:
   void forRange(Int begin, Int end, function_ref<void(Int)> body);
 
   /// Runs `body` until it returns false, which is at least once.
-  void repeatWhile(function_ref<Value()> body);
+  void repeatWhile(function_ref<Value()> body) { repeatWhile({}, body); }
+  /// The same, for a body that reads and sets the `i32`s of `carried`.
+  void repeatWhile(MutableArrayRef<Int> carried, function_ref<Value()> body);
 
   /// A condition that is constant leaves no branch behind.
   void when(Value condition, function_ref<void()> then,

@@ -14,15 +14,32 @@ bool pkb::isPointwise(Operation *op) {
 bool pkb::readsFromMemory(OpOperand &use) {
   Operation *user = use.getOwner();
   unsigned number = use.getOperandNumber();
-  if (isa<GemmOp>(user))
-    return number < 2;
-  if (isa<PutSortedOp>(user))
+  if (auto gemm = dyn_cast<GemmOp>(user))
+    return number < 2 || use.get() == gemm.getEnds();
+  if (isa<LimitOp, PutSortedOp>(user))
     return number > 0;
   return isa<TakeOp, MergeRunsOp>(user) && number == 0;
 }
 
 bool pkb::isIndexed(Operation *op) {
   return isa<TakeOp, MergeRunsOp, PutSortedOp>(op);
+}
+
+LimitOp pkb::findLimit(PhaseOp phase) {
+  auto limit = phase.getRoot().getDefiningOp<LimitOp>();
+  if (!limit || phase.getFrames())
+    return nullptr;
+  for (unsigned result : llvm::seq(phase.getNumResults())) {
+    auto other = phase.getRoot(result).getDefiningOp<LimitOp>();
+    if (!other || other.getCounts() != limit.getCounts())
+      return nullptr;
+  }
+  // Each warp reads the count for itself, and after a failure they may read
+  // different ones. So they must not meet at a barrier.
+  bool joinsWarps = llvm::any_of(
+      phase.getOps(),
+      llvm::IsaPred<ArgsortOp, CumsumOp, PutSortedOp, ReduceAxisOp>);
+  return joinsWarps ? nullptr : limit;
 }
 
 bool pkb::needsWholeRows(Operation *op) { return isa<ArgsortOp, CumsumOp>(op); }
@@ -127,6 +144,17 @@ Placement Placement::view(ViewOp op) const {
 // Products
 //===----------------------------------------------------------------------===//
 
+bool pkb::hasBands(PhaseOp phase) {
+  return multiplies(phase) &&
+         ((*phase.getOps<GemmOp>().begin()).getEnds() || findLimit(phase));
+}
+
+bool pkb::isReadByGroups(OpOperand &use) {
+  auto gemm = dyn_cast<GemmOp>(use.getOwner());
+  return gemm && gemm.getEnds() && readsFromMemory(use) &&
+         (gemm.groupsK() || use.getOperandNumber() > 0);
+}
+
 bool pkb::usesTensorCores(GemmOp gemm) {
   return gemm.getType().getElementTypeBitWidth() == 16;
 }
@@ -136,8 +164,7 @@ bool pkb::feedsTensorCores(Value base) {
   while (!pending.empty()) {
     for (OpOperand &use : pending.pop_back_val().getUses()) {
       Operation *user = use.getOwner();
-      auto gemm = dyn_cast<GemmOp>(user);
-      if (gemm && usesTensorCores(gemm) && readsFromMemory(use))
+      if (isFactor(use) && usesTensorCores(cast<GemmOp>(user)))
         return true;
       // A tensor is an operand of a receive if it stands in for its own part.
       if (isLayout(user) || isa<ReceiveOp>(user))
@@ -159,7 +186,7 @@ bool pkb::canShareLoop(GemmOp first, GemmOp second) {
     return !gemm.getPlus() && !isContinued(gemm);
   };
   return usesTensorCores(first) && first.getType() == second.getType() &&
-         first.getK() == second.getK() &&
+         first.getK() == second.getK() && first.getEnds() == second.getEnds() &&
          first.getStartsAttr() == second.getStartsAttr() && isAlone(first) &&
          isAlone(second);
 }
@@ -184,9 +211,9 @@ int64_t pkb::getInnerAxis(GemmOp gemm, int64_t side) {
 
 std::optional<int64_t> pkb::getProductAxis(GemmOp gemm, int64_t side,
                                            int64_t axis) {
-  if (axis == getInnerAxis(gemm, side))
-    return std::nullopt;
   bool isBatch = axis + 2 < std::ssize(getShape(gemm->getOperand(side)));
+  if (axis == getInnerAxis(gemm, side) || (isBatch && gemm.getEnds()))
+    return std::nullopt;
   return isBatch ? axis : gemm.getType().getRank() - 2 + side;
 }
 

@@ -17,7 +17,7 @@ using Axis = std::optional<int64_t>;
 static bool readsSameIndex(OpOperand &use) {
   Operation *op = use.getOwner();
   return op->hasTrait<OpTrait::Elementwise>() ||
-         (isIndexed(op) && !readsFromMemory(use));
+         ((isIndexed(op) || annotates(op)) && !readsFromMemory(use));
 }
 
 //===----------------------------------------------------------------------===//
@@ -55,7 +55,9 @@ static Axis followAxis(OpOperand &use, int64_t axis) {
   return llvm::TypeSwitch<Operation *, Axis>(use.getOwner())
       .Case([&](ViewOp view) { return followView(view, axis); })
       .Case([&](ReshapeOp reshape) { return followReshape(reshape, axis); })
-      .Case([&](GemmOp gemm) {
+      .Case([&](GemmOp gemm) -> Axis {
+        if (isReadByGroups(use))
+          return std::nullopt;
         return readsFromMemory(use)
                    ? getProductAxis(gemm, use.getOperandNumber(), axis)
                    : axis;

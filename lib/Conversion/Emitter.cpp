@@ -181,13 +181,25 @@ void Emitter::forRange(Int begin, Int end, function_ref<void(Int)> body) {
   });
 }
 
-void Emitter::repeatWhile(function_ref<Value()> body) {
-  auto loop = scf::WhileOp::create(*this, TypeRange(), ValueRange());
+void Emitter::repeatWhile(MutableArrayRef<Int> carried,
+                          function_ref<Value()> body) {
+  auto get = [&] {
+    return llvm::map_to_vector(carried, [&](Int each) { return i32(each); });
+  };
+  auto set = [&](ValueRange values) {
+    for (auto [each, value] : llvm::zip_equal(carried, values))
+      each = wrap(value);
+  };
+  SmallVector<Type> types(carried.size(), getI32Type());
+  SmallVector<Location> locs(carried.size(), getLoc());
+  auto loop = scf::WhileOp::create(*this, types, get());
   InsertionGuard guard(*this);
-  createBlock(&loop.getBefore());
-  scf::ConditionOp::create(*this, body(), ValueRange());
-  createBlock(&loop.getAfter());
-  scf::YieldOp::create(*this);
+  set(createBlock(&loop.getBefore(), {}, types, locs)->getArguments());
+  Value goesOn = body();
+  scf::ConditionOp::create(*this, goesOn, get());
+  Block *after = createBlock(&loop.getAfter(), {}, types, locs);
+  scf::YieldOp::create(*this, after->getArguments());
+  set(loop.getResults());
 }
 
 void Emitter::when(Value condition, function_ref<void()> then,

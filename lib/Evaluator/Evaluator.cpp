@@ -27,10 +27,13 @@ std::optional<TensorSpec> mlir::pkb::getTensorSpec(Type type) {
 static Error evaluateStep(const Step &step, Inputs inputs, Results results) {
   if (Error error = checkIndices(step, inputs))
     return error;
+  if (Error error = checkCounts(step, inputs))
+    return error;
   if (succeeded(evaluatePointwise(step.op, inputs, results.front())) ||
       succeeded(evaluateLayout(step.op, inputs, results.front())) ||
       succeeded(evaluateCollective(step, inputs, results.front())) ||
       succeeded(evaluateIndexing(step.op, inputs, results)) ||
+      succeeded(evaluateCounts(step, inputs, results)) ||
       succeeded(evaluateSums(step.op, inputs, results)))
     return Error::success();
   return llvm::createStringError("cannot evaluate " + describe(step.op));

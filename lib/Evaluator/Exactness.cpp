@@ -18,8 +18,8 @@ bool eval::isMove(Operation *op) {
     return !getCombiner(op);
   return isa<tensor::TensorDialect>(op->getDialect()) ||
          isa<arith::ConstantOp, arith::SelectOp, linalg::BroadcastOp,
-             linalg::FillOp, linalg::TransposeOp, ReceiveFromOp, SortOp, TakeOp,
-             TopKOp>(op);
+             linalg::FillOp, linalg::TransposeOp, RaggedAllToAllOp,
+             ReceiveFromOp, RequireOp, SortOp, TakeOp, TopKOp>(op);
 }
 
 /// Whether the last result of `op` jumps as its floats change.

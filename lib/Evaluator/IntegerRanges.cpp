@@ -20,7 +20,7 @@ static ArrayRef<Slot> getCarriedInputs(const Step &step) {
   ArrayRef<Slot> inputs = step.inputs;
   if (isa<arith::SelectOp>(step.op))
     return inputs.drop_front();
-  if (isa<TakeOp, PutOp>(step.op))
+  if (isa<RequireOp, TakeOp, PutOp>(step.op))
     return inputs.drop_back();
   if (isMove(step.op) || isa<CollectiveOpInterface, arith::ExtSIOp,
                              arith::ExtUIOp, arith::TruncIOp>(step.op))
@@ -64,6 +64,14 @@ DenseMap<Value, IntegerRange> mlir::pkb::findIntegerRanges(ModuleOp graph) {
       limit(op->getOperands().back(),
             cast<ShapedType>(table.getType()).getDimSize(axis) - 1);
     }
+    if (auto gemm = dyn_cast<GroupedGemmOp>(op))
+      limit(gemm.getSizes(),
+            gemm.getCapacity() / gemm.getSizes().getType().getNumElements());
+    if (auto exchange = dyn_cast<RaggedAllToAllOp>(op))
+      limit(exchange.getSizes(),
+            std::min(exchange.getInput().getType().getDimSize(0),
+                     exchange.getResult().getType().getDimSize(0)) /
+                exchange.getSizes().getType().getNumElements());
     if (auto most = largestIndices.find(op->getResult(0));
         most != largestIndices.end())
       for (int64_t largest = most->second; Slot input : getCarriedInputs(step))

@@ -34,6 +34,14 @@ LogicalResult evaluateSums(Operation *op, Inputs inputs, Results results);
 LogicalResult evaluateIndexing(Operation *op, Inputs inputs, Results results);
 llvm::Error checkIndices(const Step &step, Inputs inputs);
 
+/// Ops with sizes in data, and requirements. They must have passed checkCounts.
+LogicalResult evaluateCounts(const Step &step, Inputs inputs, Results results);
+llvm::Error checkCounts(const Step &step, Inputs inputs);
+
+/// Multiplies matrices, or batches of them, as they are stored.
+void multiply(const Array &lhs, bool transposeLhs, const Array &rhs,
+              bool transposeRhs, Array &result);
+
 void take(const Array &input, const Array &indices, int64_t axis,
           Array &result);
 

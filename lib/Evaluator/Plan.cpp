@@ -40,7 +40,8 @@ ValueRange Plan::getResults(int rank) const {
 static SmallVector<Value> getLocalInputs(Operation *op) {
   using Values = SmallVector<Value>;
   return TypeSwitch<Operation *, Values>(op)
-      .Case<CollectiveOpInterface>([](auto) { return Values(); })
+      .Case<CollectiveOpInterface, RaggedAllToAllOp>(
+          [](auto) { return Values(); })
       .Case<linalg::BroadcastOp, linalg::FillOp, linalg::SoftmaxOp,
             linalg::TransposeOp, tensor::ExpandShapeOp, tensor::ExtractSliceOp,
             tensor::ReshapeOp>([&](auto) { return Values{op->getOperand(0)}; })
@@ -62,6 +63,9 @@ static bool agree(Operation *a, Operation *b) {
     return false;
   if (isa<BarrierOp>(a))
     return true;
+  if (isa<RaggedAllToAllOp>(a))
+    return a->getOperand(0).getType() == b->getOperand(0).getType() &&
+           a->getResult(0).getType() == b->getResult(0).getType();
   for (StringRef name : {"axis", "split_axis", "concat_axis", "sizes", "root"})
     if (a->getAttr(name) != b->getAttr(name))
       return false;
@@ -153,10 +157,11 @@ void Planner::addSteps(int rank) {
       step.inputs.emplace_back(input, rank);
 
     TypeSwitch<Operation *>(&op)
-        .Case<CollectiveOpInterface, BarrierOp>([&](auto collective) {
-          collectives[{isa<PermuteOp>(op), collective.getRankLists()}][rank]
-              .push_back(&op);
-        })
+        .Case<CollectiveOpInterface, BarrierOp, RaggedAllToAllOp>(
+            [&](auto collective) {
+              collectives[{isa<PermuteOp>(op), collective.getRankLists()}][rank]
+                  .push_back(&op);
+            })
         .Case([&](SendToOp send) {
           for (ArrayRef<int64_t> pair : send.getRankLists())
             if (pair[0] == rank)
@@ -188,7 +193,8 @@ void Planner::connect(ArrayRef<int64_t> list, ArrayRef<Operation *> ops) {
     step.place = to;
     for (int64_t from : llvm::seq(std::ssize(list)))
       if (isSent(from, to))
-        step.inputs.emplace_back(ops[from]->getOperand(0), list[from]);
+        for (Value operand : ops[from]->getOperands())
+          step.inputs.emplace_back(operand, list[from]);
   }
 }
 

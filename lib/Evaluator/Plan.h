@@ -26,7 +26,7 @@ struct Step {
   Operation *op;
   int rank;
   /// What it reads: not an operand that only gives a shape. For a collective,
-  /// the input of each member that sends to this rank, in the group's order.
+  /// the operands of each member that sends to this rank, in the group's order.
   SmallVector<Slot> inputs;
   /// The rank's place in its group.
   int64_t place = 0;

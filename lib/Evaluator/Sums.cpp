@@ -43,19 +43,21 @@ static void addScaled(Real *__restrict sums, Real factor, const Real *terms,
 }
 
 template <typename Real>
-static void multiply(GemmOp op, Inputs inputs, Array &result) {
-  int64_t m = op.getM(), n = op.getN(), k = op.getK();
-  auto lhs = readMatrices<Real>(*inputs[0], op.getTransposeLhs());
-  auto rhs = readMatrices<Real>(*inputs[1], op.getTransposeRhs());
+static void multiplyIn(const Array &left, bool transposeLhs, const Array &right,
+                       bool transposeRhs, Array &result) {
+  int64_t m = result.getShape().end()[-2], n = result.getShape().back();
+  int64_t k = left.getShape().take_back(2)[!transposeLhs];
+  auto lhs = readMatrices<Real>(left, transposeLhs);
+  auto rhs = readMatrices<Real>(right, transposeRhs);
   std::vector<Real> sums(result.size());
-  int64_t lhsPitch = op.isBatched(0) ? m * k : 0;
-  int64_t rhsPitch = op.isBatched(1) ? k * n : 0;
+  int64_t lhsPitch = left.size() > m * k ? m * k : 0;
+  int64_t rhsPitch = right.size() > k * n ? k * n : 0;
 
   // With k outermost each sum stays in sequence, the inner loop vectorises, and
   // a band of rows shares each read of the right operand.
   constexpr int64_t kBand = 8;
   int64_t bands = llvm::divideCeilSigned(m, kBand);
-  llvm::parallelFor(0, op.getNumBatches() * bands, [&](int64_t item) {
+  llvm::parallelFor(0, result.size() / (m * n) * bands, [&](int64_t item) {
     int64_t batch = item / bands, first = item % bands * kBand;
     for (int64_t p = 0; p < k; ++p) {
       const Real *terms = rhs.data() + (batch * rhsPitch) + (p * n);
@@ -65,6 +67,13 @@ static void multiply(GemmOp op, Inputs inputs, Array &result) {
     }
   });
   result.write(sums);
+}
+
+void eval::multiply(const Array &lhs, bool transposeLhs, const Array &rhs,
+                    bool transposeRhs, Array &result) {
+  withReal(result, [&]<typename Real>(Real) {
+    multiplyIn<Real>(lhs, transposeLhs, rhs, transposeRhs, result);
+  });
 }
 
 //===----------------------------------------------------------------------===//
@@ -241,9 +250,11 @@ LogicalResult eval::evaluateSums(Operation *op, Inputs inputs,
   };
   return TypeSwitch<Operation *, LogicalResult>(op)
       .Case([&](GemmOp op) {
-        if (op.getPlus())
+        if (!op.getExtras().empty())
           return failure();
-        return floats([&]<typename T>(T) { multiply<T>(op, inputs, result); });
+        multiply(*inputs[0], op.getTransposeLhs(), *inputs[1],
+                 op.getTransposeRhs(), result);
+        return success();
       })
       .Case([&](linalg::ReduceOp op) {
         std::optional<Reduction> reduction = getCombiner(op);

@@ -11,6 +11,7 @@ using namespace mlir::pkb;
 
 void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
   pm.addNestedPass<func::FuncOp>(createCheckSupportPass());
+  pm.addNestedPass<func::FuncOp>(createLowerCountsPass());
   pm.addPass(createJoinRanksPass());
 
   OpPassManager &function = pm.nest<func::FuncOp>();
@@ -39,6 +40,8 @@ void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
   function.addPass(createSplitReductionsPass({options.machine}));
   simplify();
   function.addPass(createChoosePrecisionPass());
+  if (options.fuse)
+    function.addPass(createLimitRowsPass());
   function.addPass(createSplitCollectivesPass({options.transport}));
   function.addPass(createStageOperandsPass());
   function.addPass(createFormPhasesPass({options.fuse}));

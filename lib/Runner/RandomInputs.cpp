@@ -27,16 +27,20 @@ static BlockArgument findArgument(Value value) {
 RandomInputs::RandomInputs(const Program &program, uint64_t seed)
     : program(program), seed(seed),
       ranges(findIntegerRanges(program.getGraph())) {
+  auto scaleWeight = [&](auto gemm) {
+    BlockArgument weight = findArgument(gemm.getRhs());
+    if (!weight)
+      weight = findArgument(gemm.getLhs());
+    if (!weight)
+      return;
+    int64_t k = gemm.getLhs().getType().getShape().take_back(
+        2)[!gemm.getTransposeLhs()];
+    double &deviation = deviations.try_emplace(weight, 1).first->second;
+    deviation = std::min(deviation, 1 / std::sqrt(k));
+  };
   for (auto function : program.getGraph().getOps<func::FuncOp>()) {
-    for (GemmOp gemm : function.getOps<GemmOp>()) {
-      BlockArgument weight = findArgument(gemm.getRhs());
-      if (!weight)
-        weight = findArgument(gemm.getLhs());
-      if (!weight)
-        continue;
-      double &deviation = deviations.try_emplace(weight, 1).first->second;
-      deviation = std::min(deviation, 1 / std::sqrt(gemm.getK()));
-    }
+    llvm::for_each(function.getOps<GemmOp>(), scaleWeight);
+    llvm::for_each(function.getOps<GroupedGemmOp>(), scaleWeight);
   }
 }
 

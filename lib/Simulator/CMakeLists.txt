@@ -1,6 +1,7 @@
 pkb_sources(
   CallHistory.cpp
   Code.cpp
+  Flattener.cpp
   ItemReader.cpp
   Lines.cpp
   Matrix.cpp

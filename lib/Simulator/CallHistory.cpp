@@ -277,7 +277,15 @@ private:
 
   /// A copy has surely landed once its barriers' last round has been awaited.
   Error endCopies() {
+    std::optional<Moment> itemEnd;
     for (auto [event, start] : copies) {
+      if (event->getIf<Touched>()->endsWithItem) {
+        if (!itemEnd)
+          itemEnd = own.running[0].emplace_back(history.ordering.add(
+              llvm::map_to_vector(roles, std::mem_fn(&Role::latest))));
+        addFootprint(*event, start, *itemEnd);
+        continue;
+      }
       unsigned barriers = *event->getIf<Touched>()->barriers;
       const Role *reader = llvm::find_if(roles, [&](const Role &role) {
         return role.barriers[barriers].awaits > 0;

@@ -244,12 +244,13 @@ private:
   void dispatch(Operation *op) {
     using namespace tile;
     llvm::TypeSwitch<Operation *>(op)
-        .Case<SharedOp, BarriersOp, QueueOp, RoleOp, WorkOp, scf::ForOp,
-              scf::WhileOp, scf::IfOp, arith::ConstantOp, RankOp, LookupOp,
-              ArriveOp, AwaitOp, FenceOp, SignalOp, WaitOp, PaceOp, CheckOp,
-              LoadOp, StoreOp, GatherOp, CopyAsyncOp, MmaOp, MmaWaitOp,
-              MmaResultOp, SliceOp, RelayoutOp, BroadcastOp, ExtractOp, IotaOp,
-              ReduceOp, ScanOp, ArgsortOp>([&](auto known) { decode(known); })
+        .Case<SharedOp, BarriersOp, NotesOp, QueueOp, RoleOp, WorkOp,
+              scf::ForOp, scf::WhileOp, scf::IfOp, arith::ConstantOp, RankOp,
+              LookupOp, ArriveOp, AwaitOp, ReadNoteOp, WriteNoteOp, FenceOp,
+              SignalOp, WaitOp, PaceOp, CheckOp, LoadOp, StoreOp, GatherOp,
+              CopyAsyncOp, MmaOp, MmaWaitOp, MmaResultOp, SliceOp, RelayoutOp,
+              BroadcastOp, ExtractOp, IotaOp, ReduceOp, ScanOp, ArgsortOp>(
+            [&](auto known) { decode(known); })
         .Default([&](Operation *) { decodePointwise(op); });
   }
 
@@ -266,6 +267,10 @@ private:
     indices[op] = kernel.barriers.size();
     kernel.barriers.push_back(
         {op.getSlotsAttr().getInt(), op.getArrivalsAttr().getInt()});
+  }
+  void decode(tile::NotesOp op) {
+    indices[op] = kernel.notes.size();
+    kernel.notes.push_back(op.getSlotsAttr().getInt());
   }
   void decode(tile::QueueOp op) {
     indices[op] = kernel.queues.size();
@@ -460,6 +465,15 @@ private:
     add(op,
         Await{get(op.getBarriers()), get(op.getSlot()), get(op.getParity())});
   }
+  template <typename NoteOp>
+  void decodeNote(NoteOp op) {
+    add(op, Note{std::is_same_v<NoteOp, tile::WriteNoteOp>, get(op.getNotes()),
+                 get(op.getSlot()),
+                 llvm::map_to_vector<4>(
+                     op.getWords(), [&](Value word) { return get(word); })});
+  }
+  void decode(tile::ReadNoteOp op) { decodeNote(op); }
+  void decode(tile::WriteNoteOp op) { decodeNote(op); }
   void decode(tile::FenceOp op) { add(op, Fence{op.getKind()}); }
   void decode(tile::SignalOp op) {
     add(op, Signal{get(op.getFlagsAttr()), get(op.getIndex()),

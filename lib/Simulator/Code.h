@@ -163,6 +163,8 @@ struct Access {
   ScalarRegister offset, rowBegin, rowEnd, columnBegin, columnEnd;
   /// The rank whose memory it touches.
   ScalarRegister owner;
+  /// In an outline, whether data decides where in its buffer a load is.
+  bool isAnywhere = false;
 };
 
 struct Gather {
@@ -179,6 +181,8 @@ struct AsyncCopy {
   unsigned buffer, shared, barriers;
   int64_t offset, batches, batchPitch, rows, columns, pitch;
   ScalarRegister batch, row, column, slot;
+  /// In an outline: as for a load, and whether its barriers have been left out.
+  bool isAnywhere = false, endsWithItem = false;
 };
 
 /// An accumulator's register holds a handle to sums that products update in
@@ -215,6 +219,14 @@ struct Await {
   ScalarRegister slot, parity;
 };
 
+/// Writes a slot of notes, or reads it.
+struct Note {
+  bool isWrite;
+  unsigned notes;
+  ScalarRegister slot;
+  SmallVector<ScalarRegister, 4> words;
+};
+
 struct Fence {
   tile::FenceKind kind;
 };
@@ -241,7 +253,7 @@ struct Instruction {
   std::variant<Arithmetic, Lookup, Loop, While, Branch, Work, Splat, Extract,
                TileMove, Pointwise, Slice, Iota, Reduce, Scan, Argsort, Check,
                Access, Gather, AsyncCopy, Product, ProductWait, ProductResult,
-               Arrive, Await, Fence, Signal, Wait>
+               Arrive, Await, Note, Fence, Signal, Wait>
       action;
 };
 
@@ -274,6 +286,8 @@ struct Kernel {
   tile::KernelOp op;
   std::vector<Shared> shared;
   std::vector<Barriers> barriers;
+  /// The number of slots of each.
+  std::vector<int64_t> notes;
   std::vector<Queue> queues;
   /// What every role runs first.
   Code prologue;

@@ -258,21 +258,31 @@ Error ItemReader::close() {
 //===----------------------------------------------------------------------===//
 
 Error ItemReader::execute(Operation *op, const Access &access) {
+  if (access.isAnywhere)
+    return openRange(op, access.buffer, {0},
+                     {program.buffers[access.buffer].size});
   return open({op, access}, scalars[access.offset],
               {scalars[access.rowBegin], scalars[access.rowEnd],
                scalars[access.columnBegin], scalars[access.columnEnd]});
 }
 
 Error ItemReader::execute(Operation *op, const Gather &gather) {
+  return openRange(op, gather.buffer, scalars[gather.begin],
+                   scalars[gather.end]);
+}
+
+Error ItemReader::openRange(Operation *op, unsigned buffer, Affine begin,
+                            Affine end, const AsyncCopy *copy) {
   // One row, which only the end of the range clips.
-  Access access{false, gather.buffer, 0, 1, int64_t{1} << 55, 0, 1, 1};
+  Access access{false, buffer, 0, 1, int64_t{1} << 55, 0, 1, 1};
   access.owner = Kernel::kRank;
-  Affine begin = scalars[gather.begin];
-  return open({op, access}, begin,
-              {{{0}, {1}, {0}, scalars[gather.end] - begin}});
+  return open({op, access, copy}, begin, {{{0}, {1}, {0}, end - begin}});
 }
 
 Error ItemReader::execute(Operation *op, const AsyncCopy &copy) {
+  if (copy.isAnywhere)
+    return openRange(op, copy.buffer, {0}, {program.buffers[copy.buffer].size},
+                     &copy);
   int64_t batch = getConstant(scalars[copy.batch]);
   if (batch < 0 || batch >= copy.batches)
     return Error::success();
@@ -287,7 +297,7 @@ Error ItemReader::execute(Operation *op, const AsyncCopy &copy) {
                 slots.columns, copy.pitch,  1, 1};
   access.owner = Kernel::kRank;
   return open(
-      {op, access, copy.barriers},
+      {op, access, &copy},
       Affine{copy.offset + (batch * copy.batchPitch)} + (row * copy.pitch) +
           column,
       {-row, Affine{copy.rows} - row, -column, Affine{copy.columns} - column});
@@ -337,14 +347,18 @@ Error ItemReader::close(const OpenAccess &open) {
 
   int64_t first = open.window.offset + (last.firstRow * access.rowStride) +
                   (last.firstColumn * access.columnStride);
+  Touched touched{access.buffer, open.owner, access.isWrite};
+  if (open.copy) {
+    touched.barriers = open.copy->barriers;
+    touched.endsWithItem = open.copy->endsWithItem;
+  }
   forEachRectangle(buffer.getStart() + (first * bytes), bytes,
                    {{open.offsetSlope * bytes, steps},
                     {access.rowStride * bytes, last.rows},
                     {access.columnStride * bytes, last.columns}},
                    [&](Rectangle rectangle) {
-                     addTouched(open.op,
-                                {access.buffer, open.owner, access.isWrite,
-                                 open.barriers, rectangle});
+                     touched.bytes = rectangle;
+                     addTouched(open.op, touched);
                    });
   return Error::success();
 }

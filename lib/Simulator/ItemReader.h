@@ -30,6 +30,8 @@ struct Touched {
   /// The barriers at which it completes, if it is asynchronous.
   std::optional<unsigned> barriers;
   Rectangle bytes;
+  /// Whether it is only known to be complete once all the item's roles are.
+  bool endsWithItem = false;
 };
 
 struct Arrived {
@@ -102,7 +104,7 @@ private:
   struct OpenAccess {
     Operation *op;
     Access access;
-    std::optional<unsigned> barriers;
+    const AsyncCopy *copy;
     int owner;
     Window window;
     int64_t offsetSlope;
@@ -137,6 +139,9 @@ private:
   /// Opens an access to the rows and columns between `bounds`.
   llvm::Error open(OpenAccess open, Affine offset,
                    std::array<Affine, 4> bounds);
+  /// Opens a read of the elements from `begin` up to `end`.
+  llvm::Error openRange(Operation *op, unsigned buffer, Affine begin,
+                        Affine end, const AsyncCopy *copy = nullptr);
   /// Adds an event that cannot stand for several steps.
   llvm::Error addSingle(Event event);
   /// Adds all that is open to the strand, now that `steps` is final.

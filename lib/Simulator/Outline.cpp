@@ -1,6 +1,7 @@
 //===- Outline.cpp - The part of a kernel that the proof runs -------------===//
 
 #include "Outline.h"
+#include "Flattener.h"
 #include "OpError.h"
 
 #include "llvm/ADT/BitVector.h"
@@ -40,97 +41,6 @@ static BitVector findForwardBarriers(const Kernel &kernel) {
 }
 
 namespace {
-
-/// Replaces control flow that depends on data with one run of its bodies, which
-/// touches at least as much. An Extract sets each scalar that it decides.
-class Flattener {
-public:
-  explicit Flattener(const Kernel &kernel)
-      : fromData(kernel.constants.size()) {}
-
-  /// Flattens until loops have made no more scalars depend on data.
-  Code run(const Code &code) {
-    while (true) {
-      size_t count = fromData.count();
-      obstacle = nullptr;
-      Code flat = flatten(code);
-      if (fromData.count() == count)
-        return flat;
-    }
-  }
-
-  /// An op that synchronises, or not, depending on data.
-  Operation *obstacle = nullptr;
-
-private:
-  bool isFromData(ArrayRef<ScalarRegister> scalars) const {
-    return llvm::any_of(scalars, [&](ScalarRegister r) { return fromData[r]; });
-  }
-
-  void addUnknown(Operation *op, ScalarRegister scalar, Code &flat) {
-    fromData.set(scalar);
-    flat.push_back({op, Extract{scalar}});
-  }
-
-  void addBody(Operation *parent, const Code &body, Code &flat) {
-    walk(body, [&](const Instruction &inner) {
-      if (isa<tile::ArriveOp, tile::AwaitOp, tile::FenceOp, tile::SignalOp,
-              tile::WaitOp>(inner.op))
-        obstacle = inner.op;
-    });
-    for (Instruction &inner : flatten(body)) {
-      const auto *move = inner.getIf<Arithmetic>();
-      if (move && inner.op->hasTrait<OpTrait::IsTerminator>())
-        addUnknown(parent, move->result, flat);
-      else
-        flat.push_back(std::move(inner));
-    }
-  }
-
-  Code flatten(const Code &code) {
-    Code flat;
-    for (const Instruction &instruction : code) {
-      Operation *op = instruction.op;
-      if (const auto *loop = instruction.getIf<Loop>()) {
-        if (!isFromData({loop->begin, loop->end, loop->step})) {
-          flat.push_back(
-              {op, Loop{loop->index, loop->begin, loop->end, loop->step,
-                        loop->carried, flatten(loop->body)}});
-          continue;
-        }
-        addUnknown(op, loop->index, flat);
-        addBody(op, loop->body, flat);
-      } else if (const auto *loop = instruction.getIf<While>()) {
-        addBody(op, loop->body, flat);
-      } else if (const auto *branch = instruction.getIf<Branch>()) {
-        if (!fromData[branch->condition]) {
-          flat.push_back(
-              {op, Branch{branch->condition, flatten(branch->thenCode),
-                          flatten(branch->elseCode)}});
-          continue;
-        }
-        addBody(op, branch->thenCode, flat);
-        addBody(op, branch->elseCode, flat);
-      } else if (const auto *work = instruction.getIf<Work>()) {
-        flat.push_back({op, Work{work->queue, work->position, work->item,
-                                 work->carried, flatten(work->body)}});
-      } else {
-        if (const auto *extract = instruction.getIf<Extract>())
-          fromData.set(extract->result);
-        if (const auto *lookup = instruction.getIf<Lookup>();
-            lookup && fromData[lookup->index])
-          fromData.set(lookup->result);
-        if (const auto *arithmetic = instruction.getIf<Arithmetic>();
-            arithmetic && isFromData(arithmetic->operands))
-          fromData.set(arithmetic->result);
-        flat.push_back(instruction);
-      }
-    }
-    return flat;
-  }
-
-  BitVector fromData;
-};
 
 /// Drops the instructions that the proof does not depend on.
 class Pruner {
@@ -194,12 +104,13 @@ private:
     return true;
   }
   bool keep(Access &access) {
-    return need({access.offset, access.rowBegin, access.rowEnd,
+    return access.isAnywhere ||
+           need({access.offset, access.rowBegin, access.rowEnd,
                  access.columnBegin, access.columnEnd, access.owner});
   }
   bool keep(Gather &gather) { return need({gather.begin, gather.end}); }
   bool keep(AsyncCopy &copy) {
-    return need({copy.batch, copy.row, copy.column});
+    return copy.isAnywhere || need({copy.batch, copy.row, copy.column});
   }
   bool keep(Arrive &arrive) { return forward[arrive.barriers]; }
   bool keep(Await &await) { return forward[await.barriers]; }
@@ -254,11 +165,8 @@ llvm::Expected<Outline> Outline::create(const Kernel &kernel) {
     }
     llvm::append_range(code, role);
   }
-  Flattener flattener(kernel);
-  code = flattener.run(code);
-  if (flattener.obstacle)
-    return makeError(flattener.obstacle,
-                     "expected control flow that does not depend on data");
+  if (llvm::Error error = flatten(kernel, code).moveInto(code))
+    return error;
   Pruner pruner(kernel);
   code = pruner.run(code);
 

@@ -218,6 +218,19 @@ Role::Outcome Role::execute(const Await &await) {
   return Outcome::Observable;
 }
 
+Role::Outcome Role::execute(const Note &note) {
+  auto *slot = getSlot(block.notes[note.notes], note.slot);
+  if (!slot)
+    return Outcome::Blocked;
+  if (note.isWrite)
+    slot->resize(note.words.size());
+  else if (slot->empty())
+    return fail(makeError(op, "reads a note that nobody has written"));
+  for (auto [word, scalar] : llvm::zip_equal(*slot, note.words))
+    note.isWrite ? word = scalars[scalar] : scalars[scalar] = word;
+  return Outcome::Observable;
+}
+
 Role::Outcome Role::execute(const Signal &signal) {
   int64_t owner = scalars[signal.owner];
   int64_t index = scalars[signal.index];

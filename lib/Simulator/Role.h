@@ -52,6 +52,7 @@ struct BlockState {
   int64_t index;
   std::vector<std::vector<Slot>> shared;
   std::vector<std::vector<Barrier>> barriers;
+  std::vector<std::vector<SmallVector<int64_t, 4>>> notes;
   std::vector<BlockQueue> queues;
   std::vector<PendingCopy> copies;
 };
@@ -150,6 +151,7 @@ private:
   Outcome execute(const ProductResult &result);
   Outcome execute(const Arrive &arrive);
   Outcome execute(const Await &await);
+  Outcome execute(const Note &note);
   Outcome execute(const Signal &signal);
   Outcome execute(const Wait &wait);
 

@@ -81,8 +81,7 @@ Role::Outcome Role::execute(const Argsort &sort) {
 Role::Outcome Role::execute(const Check &check) {
   if (!tiles[check.bad].hasAnySet())
     return Outcome::Private;
-  return fail(llvm::createStringError("index out of range in " +
-                                      check.description + " on rank " +
+  return fail(llvm::createStringError(check.description + " on rank " +
                                       Twine(grid.rank)));
 }
 

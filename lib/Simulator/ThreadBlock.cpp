@@ -11,6 +11,8 @@ ThreadBlock::ThreadBlock(Grid &grid, int64_t index) : state{grid, index} {
     state.shared.emplace_back(slots, Slot{{rows, columns}});
   for (auto [slots, arrivals] : grid.kernel.barriers)
     state.barriers.emplace_back(slots, Barrier{arrivals, arrivals});
+  for (int64_t slots : grid.kernel.notes)
+    state.notes.emplace_back(slots);
   for (const Kernel::Queue &queue : grid.kernel.queues)
     state.queues.push_back({{}, std::vector<size_t>(queue.numLoops)});
   for (const Code &code : grid.kernel.roles)

@@ -159,6 +159,15 @@ class Graph:
         text = f"all_to_all {x} split {axis} concat {axis} sizes {_table(sizes)}"
         return self._reshard(text, x, shape, groups)
 
+    def ragged_all_to_all(
+        self, x: Value, sizes: Value, groups: Groups = None, capacity: int | None = None
+    ) -> list[Value]:
+        """Returns the rows, and how many came from each member. By default any number fits."""
+        shape = resized(x.dims, 0, capacity or x.dims[0] * sizes.dims[0])
+        types = f"{_types([x, sizes])} -> {_type(shape, x.dtype)}"
+        text = f"pkb.ragged_all_to_all {x} sizes {sizes}{_spell(groups)} : {types}"
+        return self._add_several(text, (shape, x.dtype), (sizes.shape, sizes.dtype))
+
     def broadcast_from(self, x: Value, root: int = 0, groups: Groups = None) -> Value:
         return self.op(f"pkb.broadcast {x} root {root}{_spell(groups)} :", x.shape, x.dtype)
 
@@ -335,6 +344,13 @@ class Graph:
         shape = (*(a.dims[:-2] or b.dims[:-2]), a.dims[left - 2], b.dims[-1 - right])
         return self.op(f"pkb.gemm {operands} : {a.type}, {b.type} ->", shape, a.dtype)
 
+    def grouped_gemm(self, a: Value, b: Value, sizes: Value, layout: str = "nt") -> Value:
+        """The groups are rows if `b` has a matrix for each, and otherwise runs of K."""
+        left, right = (letter == "t" for letter in layout)
+        operands = f"{a}{' transposed' * left}, {b}{' transposed' * right} sizes {sizes}"
+        shape = (*sizes.dims[len(b.dims) - 2 :], a.dims[left], b.dims[-1 - right])
+        return self.op(f"pkb.grouped_gemm {operands} : {_types([a, b, sizes])} ->", shape, a.dtype)
+
     def norm(
         self,
         kind: str,
@@ -376,6 +392,10 @@ class Graph:
     ) -> Value:
         text = f"pkb.put {updates} into {x}[{indices}] axis {axis}{f' by {by}' if by else ''}"
         return self._add(f"{text} : {_types([updates, x, indices])}", x.shape, x.dtype)
+
+    def require(self, x: Value, condition: Value, message: str) -> Value:
+        text = f"pkb.require {x} if {condition} {_quoted(message)} : {_types([x, condition])}"
+        return self._add(text, x.shape, x.dtype)
 
     def cumsum(self, x: Value, axis: int) -> Value:
         return self.op(f"pkb.cumsum {x} axis {axis} :", x.shape, x.dtype)

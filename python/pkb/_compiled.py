@@ -1,5 +1,6 @@
 """What pkb.compile returns: it finds the program for each call, or has one built."""
 
+import contextlib
 import functools
 import types
 import warnings
@@ -19,7 +20,7 @@ from pkb._capture.capture import has_collectives
 from pkb._capture.origins import current_line
 from pkb._errors import CompileError, Error, Unsupported
 from pkb._execution import Disagreement, Team
-from pkb._program import Program
+from pkb._program import Program, WrongGuess
 
 # After this many traces of a function, or this many failed ones, PyTorch runs any new kind of call.
 _MOST_TRACES = 128
@@ -83,8 +84,11 @@ class Compiled:
                 return self._fn(*args, **kwargs)
             try:
                 return capture.call(program.run, entry.backward, found)
-            except Disagreement:
-                pass  # Outside the handler, the user's errors do not chain to it.
+            except (Disagreement, WrongGuess) as error:
+                is_misled = isinstance(error, WrongGuess)
+            # Outside the handler, the user's errors do not chain to it.
+            if is_misled:
+                return self._call_as_written(program, args, kwargs)
             return self._build_and_call(entry, team, args, kwargs)
         else:
             return self._miss(None, change, args, kwargs)
@@ -187,7 +191,16 @@ class Compiled:
         self._promote(entry)
         if program.run is None:
             return self._fn(*args, **kwargs)
-        return taken.call(program.run, entry.backward, taken.match(self._fn, args, kwargs))
+        with contextlib.suppress(WrongGuess):
+            return taken.call(program.run, entry.backward, taken.match(self._fn, args, kwargs))
+        return self._call_as_written(program, args, kwargs)
+
+    def _call_as_written(self, program: Program, args: Any, kwargs: Any) -> Any:
+        """Repeats a call whose data does not fit its program. All ranks get here together."""
+        cause = "in this call, a count that it branches on is 0, or bincount() needs more bins"
+        self._latest = Program(program.id, "eager", cause, program.world_size)
+        self._announce(self._latest)
+        return self._fn(*args, **kwargs)
 
     def _call_after_error(
         self, entry: _Entry, team: Team, program: Program, args: Any, kwargs: Any

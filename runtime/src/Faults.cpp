@@ -46,12 +46,16 @@ void Faults::record(std::string message) {
     recorded = std::move(message);
 }
 
-static std::string describeBadIndex(const FaultSource &source) {
-  const std::vector<std::string> &checks = source.variant->checks;
+static std::string describeCheck(const FaultSource &source) {
+  const artifact::VariantT &variant = *source.variant;
   size_t index = source.fault->check - 1;
+  if (index < variant.checks.size())
+    return concat(variant.checks[index], " on rank ", source.rank);
   return concat("index out of range in ",
-                index < checks.size() ? checks[index] : "a call", " on rank ",
-                source.rank);
+                index < variant.index_checks.size()
+                    ? variant.index_checks[index]
+                    : "a call",
+                " on rank ", source.rank);
 }
 
 /// Returns the abort word that `source` has seen, or 0.
@@ -64,12 +68,12 @@ static uint32_t getAbortWord(const FaultSource &source) {
 }
 
 static std::string describeAbort(const FaultSource &source, uint32_t word) {
-  return concat("rank ", source.rank, " abandoned a call of program '",
-                source.program->name, "' because rank ",
-                abi::getAbortWaiter(word),
-                abi::isIndexAbort(word) ? " found an index out of range"
-                                        : concat(" timed out waiting for rank ",
-                                                 abi::getAbortSender(word)));
+  return concat(
+      "rank ", source.rank, " abandoned a call of program '",
+      source.program->name, "' because rank ", abi::getAbortWaiter(word),
+      abi::isIndexAbort(word)
+          ? " found an index out of range, or failed another check"
+          : concat(" timed out waiting for rank ", abi::getAbortSender(word)));
 }
 
 static bool isSound(const FaultSource &source) {
@@ -88,7 +92,7 @@ std::string Faults::findCause() {
   // a rank's own record names the op, so it goes before a peer's word of it.
   for (const FaultSource &source : sources)
     if (source.fault->check != 0)
-      return describeBadIndex(source);
+      return describeCheck(source);
   for (const FaultSource &source : sources)
     if (uint32_t word = getAbortWord(source); abi::isIndexAbort(word))
       return describeAbort(source, word);

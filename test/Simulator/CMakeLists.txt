@@ -3,6 +3,7 @@ include(GoogleTest)
 
 # The compiler library hides its C++ symbols, so these tests link its objects.
 add_executable(pkb-simulator-test
+  CountsTest.cpp
   DataTest.cpp
   InnerLoopTest.cpp
   ItemReaderTest.cpp

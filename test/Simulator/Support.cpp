@@ -46,8 +46,11 @@ CallTensors pkb::makeArguments(ModuleOp module, unsigned seed) {
       HostTensor &tensor = tensors.emplace_back(
           TensorSpec{*toElementType(type),
                      llvm::to_vector<4>(cast<ShapedType>(type).getShape())});
-      for (int64_t i = 0; i < tensor.getNumElements(); ++i)
-        tensor.set(i, static_cast<float>(random() % 7) - 3);
+      for (int64_t i = 0; i < tensor.getNumElements(); ++i) {
+        int number = static_cast<int>(random() % 7) - 3;
+        isFloat(tensor.getElementType()) ? tensor.set(i, number)
+                                         : tensor.setInteger(i, number);
+      }
     }
   }
   return arguments;

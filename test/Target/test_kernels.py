@@ -92,3 +92,14 @@ def test_full_sizes_on_nccl(family):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_ragged_sizes(family, sizes):
     check(getattr(_graphs, family)(*sizes))
+
+
+@pytest.mark.parametrize(("groups", "rows", "n", "k"), [(8, 16384, 4096, 4096), (5, 777, 201, 69)])
+def test_grouped_gemms(groups, rows, n, k):
+    g = _graphs.Graph("grouped")
+    sizes, w = g.argument((groups,), "i32"), g.argument((groups, n, k), "bf16")
+    x, dy = g.argument((rows, k), "bf16"), g.argument((rows, n), "bf16")
+    gate, up = (g.grouped_gemm(x, each, sizes) for each in (w, g.argument(w.shape, "bf16")))
+    g.result(g.grouped_gemm(g.map("arith.mulf", g.silu(gate), up), w, sizes, "nn"))
+    g.result(g.grouped_gemm(dy, x, sizes, "tn"))
+    check(g)

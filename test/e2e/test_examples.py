@@ -25,6 +25,10 @@ def test_every_collective_is_fused(runner, example, most_kernels, kinds):
     assert [(c["kind"], c["fused"]) for c in report["collectives"]] == [(k, True) for k in kinds]
 
 
+def test_the_grouped_mlp_takes_two_kernels(runner):
+    assert len(report_on(runner, "grouped_mlp")["kernels"]) == 2
+
+
 def test_residual_is_added_between_the_halves_of_its_all_reduce(runner):
     [all_reduce] = report_on(runner, "allreduce_rmsnorm")["collectives"]
     assert "between them; read by rms_norm" in all_reduce["reason"]

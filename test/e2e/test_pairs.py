@@ -73,6 +73,18 @@ def test_pair(runner, collective, anchor, side):
             assert why in entry["reason"]
 
 
+@pytest.mark.parametrize("form", ["nt", "tn"])
+@pytest.mark.parametrize("collective", COLLECTIVES)
+def test_grouped_gemm_between_two(runner, collective, form):
+    g = Graph("pair", WORLD)
+    x = COLLECTIVES[collective](g, g.argument((3 * SHAPE[0], SHAPE[1]), "bf16"))
+    other = g.argument((3, 48, x.shape[1]) if form == "nt" else (x.shape[0], 48), "bf16")
+    y = g.grouped_gemm(x, other, g.argument((3,), "i32"), form)
+    g.result(COLLECTIVES[collective](g, y if form == "nt" else g.collapse(y, [[0, 1], [2]])))
+    peer = runner.run(g, "--transport=peer", "--sim-late-rank=1", "--check")
+    assert_same_bits(runner.run(g, "--transport=nccl", "--sim-late-rank=2"), peer)
+
+
 @pytest.mark.parametrize("transport", ["peer", "nccl"])
 @pytest.mark.parametrize("anchor", ANCHORS)
 def test_barrier_beside_an_anchor(runner, anchor, transport):

@@ -13,7 +13,7 @@ SEEDS = range(200)
 FEATURES = {
     "pkb.": "all_gather reduce_scatter all_reduce all_to_all broadcast reduce scatter gather"
     " permute send_to receive_from barrier rank gemm layer_norm rms_norm layer_norm_backward"
-    " rms_norm_backward iota take put cumsum sort top_k",
+    " rms_norm_backward iota take put cumsum sort top_k grouped_gemm ragged_all_to_all",
     "tensor.": "collapse_shape expand_shape reshape extract_slice insert_slice concat pad splat",
     "linalg.": "broadcast transpose fill reduce softmax",
     "by ": "sum mean product min max",

@@ -357,7 +357,8 @@ TEST_F(JoinedGroup, TellsPeersOfABadIndexThroughNccl) {
   options.transport = PKB_TRANSPORT_NCCL;
   ASSERT_THAT(joinAll(2), Each(""));
   ASSERT_THAT(loadAll([](int, ProgramT &source) {
-                source.variants[1]->checks = {"take at a.mlir:3:8"};
+                source.variants[1]->checks = {
+                    "index out of range in take at a.mlir:3:8"};
               }),
               Each(""));
   std::array<CUstream_st, 2> streams;
@@ -377,7 +378,7 @@ TEST_F(JoinedGroup, TellsPeersOfABadIndexThroughNccl) {
             "index out of range in take at a.mlir:3:8 on rank 1");
   EXPECT_EQ(check(groups[0]),
             "rank 0 abandoned a call of program 'mlp' because "
-            "rank 1 found an index out of range");
+            "rank 1 found an index out of range, or failed another check");
 }
 
 TEST_F(JoinedGroup, RefusesAPlaceOutsideTheWorld) {

@@ -310,7 +310,8 @@ TEST_F(LocalGroup, NeedsAlignedTensorsOnAGpuWithoutPools) {
 TEST_F(LocalGroup, NamesTheOpThatFoundABadIndex) {
   ASSERT_EQ(create(3), "");
   ProgramT source = makeProgram(3);
-  source.variants[0]->checks = {"put at a.mlir:2:8", "take at a.mlir:3:8"};
+  source.variants[0]->index_checks = {"put at a.mlir:2:8",
+                                      "take at a.mlir:3:8"};
   ASSERT_EQ(load(group, source, program), "");
   for (int rank = 0; rank < 3; ++rank)
     ASSERT_EQ(call(program, rank), "");

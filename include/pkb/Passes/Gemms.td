@@ -7,10 +7,14 @@ def ShapeGemmsPass : FunctionPass<"pkb-shape-gemms"> {
 
     - A view that transposes an operand becomes the mark `transposed`.
     - A GEMM that is only used transposed swaps its operands.
+    - A 16-bit GEMM with groups of rows that is only used by halves becomes a
+      GEMM for each half of its columns.
     - A tree of `arith.addf` over GEMMs that have no other use becomes a chain
       of up to 8, joined by `plus`, which is rounded once.
     - A batch on the left alone becomes more rows, if that saves a quarter of
       the tiles. Otherwise the reshapes would cost more, in lost fusion.
+    - A 16-bit GEMM with groups of K gets operands that have K on their rows,
+      and at least 128 of those.
     - A GEMM that reads a gather or an all-to-all along K gets `starts`, so
       that each rank begins with its own part, unless both operands are known
       to be the same on the group's ranks, which then expect the same bits.

@@ -1,5 +1,6 @@
 pkb_sources(
   Announcements.cpp
+  Bands.cpp
   Channel.cpp
   Decisions.cpp
   DotPhase.cpp

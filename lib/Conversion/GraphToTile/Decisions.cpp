@@ -20,6 +20,11 @@ static LogicalResult checkGemmTile(PhaseOp phase) {
   if (IntegerAttr slab = phase.getOrderSlabAttr())
     if (TileGrid(phase).counts[1 - *phase.getOrderAxis()] % slab.getInt() != 0)
       return phase.emitOpError("expected slabs that divide its tiles evenly");
+  for (GemmOp gemm : phase.getOps<GemmOp>())
+    if (gemm.groupsK() && (!gemm.getTransposeLhs() || gemm.getTransposeRhs() ||
+                           gemm.getK() < 2 * hopper::kSwizzleElements))
+      return gemm.emitOpError("expected groups of K on the rows of both "
+                              "operands, and at least 128 rows");
   // A stage is given back only once the next one is in use.
   if (phase.getStages() < 2U)
     return phase.emitOpError("expected at least 2 stages");

@@ -42,11 +42,15 @@ static int64_t countUnrolled(GemmOp gemm, const Box &box) {
 /// Adds the outer product at `index` along K to `sums`. It is zero past the
 /// end.
 static Value addProduct(KernelEmitter &b, GemmOp gemm, const Box &box,
-                        Int index, Value sums) {
+                        const Band &band, Int index, Value sums) {
   auto load = [&](int64_t side) {
     Factor factor(gemm, side);
     Box line = factor.map.apply(box).shift(factor.innerAxis, index);
-    if (gemm.getK() % countUnrolled(gemm, box) != 0)
+    if (factor.isByGroup)
+      line = line.shift(0, band.group);
+    if (factor.isCutAlongK)
+      line = line.clip(b, factor.innerAxis, 0, band.firstK + band.depth);
+    else if (gemm.getK() % countUnrolled(gemm, box) != 0)
       line = line.clip(b, factor.innerAxis, 0, gemm.getK());
     auto type = cast<RankedTensorType>(sums.getType());
     Value tile = locateOperand(b.memory, factor.value).load(b, line);
@@ -59,7 +63,7 @@ static Value addProduct(KernelEmitter &b, GemmOp gemm, const Box &box,
 /// Each unrolled load walks through its own share of the step. If they took
 /// turns, the protocol check would have to follow each element by itself.
 static Value multiplyStep(KernelEmitter &b, GemmOp gemm, const Box &box,
-                          Span step, Value zeros) {
+                          const Band &band, Span step, Value zeros) {
   bool isShort = gemm.getK() <= 2 * InnerLoop::kStep &&
                  getElementTypeOrSelf(zeros) == gemm.getType().getElementType();
   int64_t unrolled = countUnrolled(gemm, box);
@@ -68,14 +72,14 @@ static Value multiplyStep(KernelEmitter &b, GemmOp gemm, const Box &box,
     Value sums = isShort ? zeros : carried[0];
     Int index = step.first + round;
     for (int64_t share : llvm::seq(unrolled))
-      sums = addProduct(b, gemm, box, index + rounds * share, sums);
+      sums = addProduct(b, gemm, box, band, index + rounds * share, sums);
     return Values{isShort ? arith::AddFOp::create(b, carried[0], sums) : sums};
   };
   return b.forRange(0, rounds, zeros, addProducts)[0];
 }
 
 static Value multiply(KernelEmitter &b, PhaseOp phase, const Footprint &tile,
-                      const Box &box, Type element) {
+                      const Box &box, const Band &band, Type element) {
   constexpr int64_t kTinyK = 16;
   bool isTiny = llvm::hasSingleElement(phase.getOps<GemmOp>()) &&
                 (*phase.getOps<GemmOp>().begin()).getK() <= kTinyK;
@@ -85,12 +89,13 @@ static Value multiply(KernelEmitter &b, PhaseOp phase, const Footprint &tile,
   Value totals = zeros;
   for (const InnerLoop &loop : getInnerLoops(b, phase)) {
     auto addStep = [&](Int count, ValueRange carried) {
-      Value sums = multiplyStep(b, loop.getGemms().front(), box,
-                                loop.enterStep(tile, count), zeros);
+      Value sums = multiplyStep(b, loop.getGemms().front(), box, band,
+                                loop.enterStep(tile, band, count), zeros);
       return Values{isTiny ? sums : arith::AddFOp::create(b, carried[0], sums)};
     };
-    loop.start(tile);
-    totals = b.forRange(0, loop.getSteps(), totals, addStep)[0];
+    if (!band.rows)
+      loop.start(tile);
+    totals = b.forRange(0, loop.getSteps(band), totals, addStep)[0];
   }
   return castTile(b, totals, element);
 }
@@ -106,13 +111,32 @@ void pkb::emitDotPhase(KernelEmitter &b, PhaseOp phase) {
   Value queue = b.addQueue(TileGrid(phase).getItems());
   b.work(Job::Compute, getWarps(phase), queue, [&](Int item) {
     Footprint tile = locateItem(b, phase, item);
-    Expression epilogue(b, Box(tile, {size[0], size[1]}, layout));
-    epilogue.bind(product, multiply(b, phase, tile, epilogue.getBox(),
-                                    product.getType().getElementType()));
-    Sinks sinks(b, phase, tile);
-    sinks.awaitRoom();
-    awaitSources(b, phase, tile);
-    sinks.write(epilogue);
-    sinks.publish();
+    Box whole(tile, {size[0], size[1]}, layout);
+    auto awaitEpilogue = [&] {
+      Sinks(b, phase, tile).awaitRoom();
+      awaitSources(b, phase, tile);
+    };
+    auto emitBand = [&](const Band &band) {
+      Expression epilogue(b, band.clip(b, whole));
+      epilogue.bind(product, multiply(b, phase, tile, whole, band,
+                                      product.getType().getElementType()));
+      if (!band.rows)
+        awaitEpilogue();
+      Sinks(b, phase, tile).write(epilogue);
+    };
+    if (hasBands(phase)) {
+      awaitBands(b, phase);
+      for (const InnerLoop &loop : getInnerLoops(b, phase))
+        loop.start(tile);
+      awaitEpilogue();
+      forEachBand(b, phase, tile, getWarps(phase), {},
+                  [&](const Band &band, Value /*hasNext*/) {
+                    b.when(b.less(band.rows->first, band.rows->second),
+                           [&] { emitBand(band); });
+                  });
+    } else {
+      emitBand(Band());
+    }
+    Sinks(b, phase, tile).publish();
   });
 }

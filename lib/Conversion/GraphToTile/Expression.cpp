@@ -70,6 +70,8 @@ Value Expression::compute(Value value) {
       .Case([&](tensor::ConcatOp concat) {
         return computeConcat(concat, concat.getDim());
       })
+      .Case([&](LimitOp limit) { return evaluate(limit.getSource()); })
+      .Case([&](RequireOp require) { return emitRequire(*this, require); })
       .Case([&](IotaOp iota) {
         return getIndices(b, box, iota.getAxis(), getElementTypeOrSelf(value));
       })

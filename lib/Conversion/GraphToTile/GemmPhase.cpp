@@ -11,14 +11,21 @@
 // The terms of a sum follow one another through the same stages, into the same
 // accumulators. So do phases with the same tile and stages, each into its own.
 //
+// If data decides a tile's bands, the load role finds them, and tells the
+// compute role of each in a note. That role then waits for flags of its own,
+// since it may get no stage at all.
+//
 //===----------------------------------------------------------------------===//
 
 #include "Expression.h"
 #include "Operands.h"
 
+#include "pkb/Access.h"
 #include "pkb/GraphBuilder.h"
 #include "pkb/Machine.h"
 #include "pkb/Rounding.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
 
 #include <numeric>
 
@@ -66,6 +73,43 @@ private:
   Value full, empty;
 };
 
+/// What the compute role needs to know of each band. Both methods advance the
+/// role's `turn`.
+class BandNotes {
+public:
+  BandNotes(KernelEmitter &b, int64_t readers)
+      : b(b), ring(b, kSlots, 1, readers),
+        notes(b.declare<tile::NotesOp>(kSlots, kWords, IntegerAttr())) {}
+
+  void write(Int &turn, const Band &band, Value hasNext) const {
+    ring.awaitEmpty(turn);
+    Emitter::Values words{b.i32(band.rows->first), b.i32(band.rows->second),
+                          b.i32(band.depth), b.i32(b.select(hasNext, 1, 0))};
+    tile::WriteNoteOp::create(b, notes, ring.getSlot(turn), words);
+    ring.markFull(turn);
+    turn = ring.next(turn);
+  }
+
+  std::pair<Band, Value> read(Int &turn) const {
+    ring.awaitFull(turn);
+    ValueRange words =
+        tile::ReadNoteOp::create(b, SmallVector<Type>(kWords, b.getI32Type()),
+                                 notes, ring.getSlot(turn))
+            .getWords();
+    ring.markEmpty(turn);
+    turn = ring.next(turn);
+    Band band{std::pair(b.wrap(words[0]), b.wrap(words[1]))};
+    band.depth = b.wrap(words[2]);
+    return {band, b.less(0, b.wrap(words[3]))};
+  }
+
+private:
+  static constexpr int64_t kSlots = 4, kWords = 4;
+
+  KernelEmitter &b;
+  Ring ring;
+  Value notes;
+};
 } // namespace
 
 class GemmPhases::Pipeline {
@@ -82,14 +126,27 @@ private:
   using Shared = TypedValue<MemRefType>;
 
   Shared getStages(const InnerLoop &loop, const Factor &factor);
-  Int loadStages(const InnerLoop &loop, const Footprint &tile, Int turn);
-  Emitter::Values multiply(Int &turn);
-  void finish(const Footprint &tile, ValueRange products);
+  /// The first loop always takes a step, which starts the accumulators.
+  Int countSteps(const InnerLoop &loop, const Band &band) const {
+    return max(loop.getSteps(band), &loop == loops.begin() ? 1 : 0);
+  }
+  Int loadStages(const InnerLoop &loop, const Footprint &tile, const Band &band,
+                 Int turn);
+  Emitter::Values multiply(const Band &band, Int &turn);
+  void finish(const Footprint &tile, const Band &band, ValueRange products);
+
+  /// A role's work on a tile. The first turn is in the stages, and the last in
+  /// the notes.
+  void load(const Footprint &tile, MutableArrayRef<Int> turns);
+  void computeBands(const Footprint &tile, MutableArrayRef<Int> turns);
+  /// Runs `body`, which advances `turn`, unless the band has no rows.
+  void unlessEmpty(const Band &band, Int &turn, function_ref<void()> body);
 
   KernelEmitter &b;
   /// The phase in hand.
   PhaseOp phase;
   SmallVector<InnerLoop, 0> loops;
+  std::optional<BandNotes> notes;
 
   int64_t rows, columns, warps;
   Ring stages;
@@ -156,34 +213,58 @@ static void copyTile(Emitter &b, Storage from, const Footprint &at, Value into,
       batches > 1 ? b.i32(batch) : Value(), batches, batchPitch);
 }
 
+/// Copies only the rows of `at`, with zeros in the rest of the slot.
+///
+/// TMA clips at the edges of a matrix alone. So each run of a slot's worth of
+/// rows counts as a matrix, and the box hangs over the edge of one that starts
+/// or ends with the rows. Both factors are shifted alike, which keeps the sum.
+static void copyRows(Emitter &b, Storage from, const Footprint &at, Value into,
+                     Value slot, Value barriers) {
+  constexpr int64_t kRows = InnerLoop::kStep;
+  Span rows = at.front();
+  int64_t runs = from.shape[0] - kRows + 1, pitch = from.strides[0];
+  assert(runs >= kRows && "some rows neither start nor end a run");
+  Value startsRun = b.less(rows.first, runs);
+  Value run = b.i32(b.select(startsRun, rows.first, rows.getEnd() - kRows));
+  Value row = b.i32(b.select(startsRun, rows.size - kRows, kRows - rows.size));
+  tile::CopyAsyncOp::create(b, from.buffer.getSymName(), row,
+                            b.i32(at.back().first), kRows, from.shape[1], pitch,
+                            into, slot, barriers, *from.offset.getConstant(),
+                            run, runs, pitch);
+}
+
 Int GemmPhases::Pipeline::loadStages(const InnerLoop &loop,
-                                     const Footprint &tile, Int turn) {
+                                     const Footprint &tile, const Band &band,
+                                     Int turn) {
   int64_t bytes = 0;
   for (const Factor &factor : loop.getFactors())
     bytes += 2 * kSwizzleElements * (factor.side == 0 ? rows : columns);
 
   auto loadStage = [&](Int count, ValueRange carried) {
     Int turn = b.wrap(carried[0]);
-    Span step = loop.enterStep(tile, count);
+    Span step = loop.enterStep(tile, band, count);
     stages.awaitEmpty(turn);
     stages.markFull(turn, bytes);
     for (const Factor &factor : loop.getFactors()) {
       auto copy = [&](Value source, const Footprint &at) {
-        copyTile(b, locateOperand(b.memory, source), at,
-                 getStages(loop, factor), stages.getSlot(turn),
-                 stages.getFull());
+        (factor.isCutAlongK ? copyRows : copyTile)(
+            b, locateOperand(b.memory, source), at, getStages(loop, factor),
+            stages.getSlot(turn), stages.getFull());
       };
-      factor.forSource(b, factor.getFootprint(tile, step), copy);
+      Footprint footprint = factor.getFootprint(tile, step);
+      if (factor.isByGroup)
+        footprint.front().first = band.group;
+      factor.forSource(b, footprint, copy);
     }
     return Emitter::Values{b.i32(stages.next(turn))};
   };
-  loop.start(tile);
-  return b.wrap(b.forRange(0, loop.getSteps(), b.i32(turn), loadStage)[0]);
+  return b.wrap(
+      b.forRange(0, countSteps(loop, band), b.i32(turn), loadStage)[0]);
 }
 
 /// The main loop. A stage is given back once the products of the next one are
 /// under way, so the tensor cores never run dry.
-Emitter::Values GemmPhases::Pipeline::multiply(Int &turn) {
+Emitter::Values GemmPhases::Pipeline::multiply(const Band &band, Int &turn) {
   auto type = tile::AccumulatorType::get(b.getContext(), rows, columns);
   auto startProducts = [&](const InnerLoop &loop, Int turn, ValueRange sums) {
     stages.awaitFull(turn);
@@ -206,8 +287,8 @@ Emitter::Values GemmPhases::Pipeline::multiply(Int &turn) {
       stages.markEmpty(previous);
       return next;
     };
-    last = b.forRange(&loop == loops.begin() ? 1 : 0, loop.getSteps(), last,
-                      advance);
+    last = b.forRange(&loop == loops.begin() ? 1 : 0, countSteps(loop, band),
+                      last, advance);
   }
 
   auto tileType = RankedTensorType::get(
@@ -221,14 +302,24 @@ Emitter::Values GemmPhases::Pipeline::multiply(Int &turn) {
   return products;
 }
 
+static Value zeroUnless(Emitter &b, Value condition, Value tile) {
+  auto type = cast<RankedTensorType>(tile.getType());
+  Value zero =
+      arith::ConstantOp::create(b, b.getZeroAttr(type.getElementType()));
+  Value mask = widenTile(b, condition, type), zeros = widenTile(b, zero, type);
+  return arith::SelectOp::create(b, mask, tile, zeros);
+}
+
 /// The epilogue. A thread holds only two neighbours of a product, so it
 /// changes layout first, to be read and written in whole cache lines. Only
 /// what leads to its rounding comes before that.
-void GemmPhases::Pipeline::finish(const Footprint &tile, ValueRange products) {
+void GemmPhases::Pipeline::finish(const Footprint &tile, const Band &band,
+                                  ValueRange products) {
   ArrayRef<GemmOp> gemms = loops.back().getGemms();
   Type element = getElementTypeOrSelf(gemms.front()->getResult(0));
   Box narrow(tile, {rows, kSwizzleElements},
              tile::LayoutAttr::getAccumulator(b.getContext(), warps));
+  narrow = band.clip(b, narrow);
   Box first = narrow;
   first.layout = tile::LayoutAttr::getCoalesced(b.getContext(), warps);
   Value &scratch = scratches[element];
@@ -253,12 +344,61 @@ void GemmPhases::Pipeline::finish(const Footprint &tile, ValueRange products) {
     for (GemmOp gemm : gemms) {
       Operation *late = findLateRounding(gemm);
       Value rounded = (late ? late : gemm)->getResult(0);
-      slice.bind(rounded,
-                 tile::RelayoutOp::create(b, first.getType(element),
-                                          sums.evaluate(rounded), scratch));
+      Value wide = tile::RelayoutOp::create(b, first.getType(element),
+                                            sums.evaluate(rounded), scratch);
+      // Past the last group, the one step has multiplied whatever was there.
+      slice.bind(rounded, gemm.groupsRows()
+                              ? zeroUnless(b, b.less(0, band.depth), wide)
+                              : wide);
     }
     sinks.write(slice);
   }
+}
+
+void GemmPhases::Pipeline::unlessEmpty(const Band &band, Int &turn,
+                                       function_ref<void()> body) {
+  auto advance = [&] {
+    body();
+    return b.i32(turn);
+  };
+  Value before = b.i32(turn);
+  turn = b.wrap(
+      b.choose(b.less(band.rows->first, band.rows->second), advance, before));
+}
+
+void GemmPhases::Pipeline::load(const Footprint &tile,
+                                MutableArrayRef<Int> turns) {
+  if (!notes) {
+    Sinks(b, phase, tile).awaitRoom();
+    awaitSources(b, phase, tile);
+    for (const InnerLoop &loop : loops) {
+      loop.start(tile);
+      turns[0] = loadStages(loop, tile, Band(), turns[0]);
+    }
+    return;
+  }
+  awaitBands(b, phase);
+  for (const InnerLoop &loop : loops)
+    loop.start(tile);
+  forEachBand(b, phase, tile, 1, turns, [&](const Band &band, Value hasNext) {
+    notes->write(turns.back(), band, hasNext);
+    unlessEmpty(band, turns[0], [&] {
+      for (const InnerLoop &loop : loops)
+        turns[0] = loadStages(loop, tile, band, turns[0]);
+    });
+  });
+}
+
+void GemmPhases::Pipeline::computeBands(const Footprint &tile,
+                                        MutableArrayRef<Int> turns) {
+  Sinks(b, phase, tile).awaitRoom();
+  awaitSources(b, phase, tile);
+  b.repeatWhile(turns, [&] {
+    auto [band, hasNext] = notes->read(turns.back());
+    unlessEmpty(band, turns[0],
+                [&] { finish(tile, band, multiply(band, turns[0])); });
+    return hasNext;
+  });
 }
 
 void GemmPhases::Pipeline::emit(PhaseOp next) {
@@ -276,21 +416,28 @@ void GemmPhases::Pipeline::emit(PhaseOp next) {
       }))
     stored.emplace(b, 2, warps, 1);
 
-  b.work(Job::Load, 1, queue, loadTurn,
-         [&](Int item, MutableArrayRef<Int> turns) {
-           Footprint tile = locateItem(b, phase, item);
-           Sinks(b, phase, tile).awaitRoom();
-           awaitSources(b, phase, tile);
-           for (const InnerLoop &loop : loops)
-             turns[0] = loadStages(loop, tile, turns[0]);
-         });
+  notes.reset();
+  if (hasBands(phase))
+    notes.emplace(b, warps);
 
-  Emitter::Values counters{computeTurn};
-  counters.resize(stored ? 2 : 1);
+  Emitter::Values counters{loadTurn};
+  counters.resize(notes ? 2 : 1);
+  b.work(Job::Load, 1, queue, counters,
+         [&](Int item, MutableArrayRef<Int> turns) {
+           load(locateItem(b, phase, item), turns);
+         });
+  loadTurn = counters.front();
+
+  counters = {computeTurn};
+  counters.resize(1 + (stored ? 1 : 0) + (notes ? 1 : 0));
   b.work(Job::Compute, warps, queue, counters,
          [&](Int item, MutableArrayRef<Int> turns) {
-           Emitter::Values products = multiply(turns[0]);
-           finish(locateItem(b, phase, item), products);
+           if (notes) {
+             computeBands(locateItem(b, phase, item), turns);
+           } else {
+             Emitter::Values products = multiply(Band(), turns[0]);
+             finish(locateItem(b, phase, item), Band(), products);
+           }
            if (stored) {
              stored->awaitEmpty(turns[1]);
              stored->markFull(turns[1]);

@@ -198,8 +198,14 @@ static Tile search(Emitter &b, const Lines &lines, Tile low, Tile high,
 // The ops
 //===----------------------------------------------------------------------===//
 
+static void check(Emitter &b, Operation *op, Tile isBad, StringRef cause) {
+  tile::CheckOp::create(
+      b, isBad,
+      (cause + " in " + describeAt(Origin(op).name, op->getLoc())).str());
+}
+
 static void checkIndices(Emitter &b, Operation *op, Tile isBad) {
-  tile::CheckOp::create(b, isBad, describeAt(Origin(op).name, op->getLoc()));
+  check(b, op, isBad, "index out of range");
 }
 
 /// Which elements of a tile as large as `like` stand for some in the window.
@@ -310,6 +316,14 @@ Value pkb::emitIndexed(Expression &expression, Operation *op, const Box &box) {
   if (auto merge = dyn_cast<MergeRunsOp>(op))
     return emitMerge(expression.getEmitter(), merge, box);
   return emitPut(expression, cast<PutSortedOp>(op), box);
+}
+
+Value pkb::emitRequire(Expression &expression, RequireOp require) {
+  KernelEmitter &b = expression.getEmitter();
+  Tile holds(b, expression.evaluate(require.getCondition()));
+  check(b, require, !holds & getWindow(b, expression.getBox(), holds),
+        require.getMessage());
+  return expression.evaluate(require.getInput());
 }
 
 Value pkb::emitArgsort(Expression &expression, ArgsortOp sort, const Box &box) {

@@ -15,6 +15,9 @@ Value emitIndexed(Expression &expression, Operation *op, const Box &box);
 /// a power of two of columns.
 Value emitArgsort(Expression &expression, ArgsortOp sort, const Box &box);
 
+/// Checks the condition in the box, and gives the input.
+Value emitRequire(Expression &expression, RequireOp require);
+
 } // namespace mlir::pkb
 
 #endif // PKB_CONVERSION_GRAPHTOTILE_INDEXING_H

@@ -14,12 +14,15 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Bands.h"
 #include "Combine.h"
 #include "EarlyLoads.h"
 #include "Expression.h"
 #include "Indexing.h"
 #include "MapPhase.h"
 #include "Sweeps.h"
+
+#include "pkb/Access.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -75,6 +78,7 @@ private:
   Value scan(Operation *op, Expression &expression, Value carry);
   Values emitHeldStrip(Int strip, ValueRange across);
   void emitLongStrip(Int strip);
+  void emitStrips();
 
   KernelEmitter &b;
   PhaseOp phase;
@@ -225,11 +229,21 @@ void Item::emitLongStrip(Int strip) {
 }
 
 void Item::emit() {
-  if (countSteps(0).getConstant() == 1 && countSteps(1).getConstant() == 1)
+  LimitOp limit = findLimit(phase);
+  if (!limit && countSteps(0).getConstant() == 1 &&
+      countSteps(1).getConstant() == 1)
     sinks.awaitRoomLate();
   else
     sinks.awaitRoom();
   awaitSources(b, phase, footprint);
+  if (!limit)
+    return emitStrips();
+  footprint = clipToLimit(b, phase, footprint,
+                          layout.getWarpRows() * layout.getWarpColumns());
+  b.when(b.less(0, footprint[limit.getAxis()].size), [&] { emitStrips(); });
+}
+
+void Item::emitStrips() {
   if (countSteps(side).getConstant() != 1)
     return b.forRange(0, countSteps(1 - side),
                       [&](Int strip) { emitLongStrip(strip); });

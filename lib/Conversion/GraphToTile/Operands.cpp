@@ -14,6 +14,13 @@ Storage pkb::locateOperand(Memory &memory, Value operand) {
   return {base.buffer, place.shape, place.strides, base.offset + place.offset};
 }
 
+bool pkb::awaitBase(KernelEmitter &b, Value operand) {
+  auto receive = getBase(operand).getDefiningOp<ReceiveOp>();
+  return receive && b.memory.getChannel(receive).await(
+                        b, receive,
+                        llvm::map_to_vector<2>(getShape(receive), Span::whole));
+}
+
 /// A footprint of the base of `operand` that holds one of `operand`.
 ///
 /// The base's axes are cut into groups wherever no index of the operand carries
@@ -53,7 +60,8 @@ static Footprint findInBase(Value operand, const Footprint &footprint) {
 
 Factor::Factor(GemmOp gemm, int64_t side)
     : value(gemm->getOperand(side)), side(side),
-      innerAxis(getInnerAxis(gemm, side)) {
+      innerAxis(getInnerAxis(gemm, side)),
+      isByGroup(gemm.groupsRows() && side == 1), isCutAlongK(gemm.groupsK()) {
   map.offsets.resize(getShape(value).size(), 0);
   map.axes.resize(gemm.getType().getRank(), -1);
   map.steps.resize(gemm.getType().getRank(), 0);
@@ -95,7 +103,8 @@ void Factor::forSource(
 /// Any size gives the right waits. That of the true parts gives the fewest.
 static int64_t getPartAlongK(Memory &memory, GemmOp gemm, int64_t side) {
   auto receive = getBase(gemm->getOperand(side)).getDefiningOp<ReceiveOp>();
-  if (!receive || !memory.getChannel(receive).hasFlags())
+  if (!receive || !memory.getChannel(receive).hasFlags() ||
+      hasBands(gemm->getParentOfType<PhaseOp>()))
     return 0;
   SendOp send = receive.getSender();
   if (!send.getConcat())
@@ -121,6 +130,8 @@ InnerLoop::InnerLoop(KernelEmitter &b, ArrayRef<GemmOp> sharing)
 
 bool InnerLoop::await(const Factor &factor, const Footprint &tile,
                       Span span) const {
+  if (factor.isByGroup || factor.isCutAlongK)
+    return awaitBase(b, factor.value);
   bool waits = false;
   factor.forSource(b, factor.getFootprint(tile, span),
                    [&](Value source, const Footprint &footprint) {
@@ -146,7 +157,11 @@ void InnerLoop::start(const Footprint &tile) const {
     fenceCopies();
 }
 
-Span InnerLoop::enterStep(const Footprint &tile, Int count) const {
+Span InnerLoop::enterStep(const Footprint &tile, const Band &band,
+                          Int count) const {
+  if (factors.front().isCutAlongK)
+    return {band.firstK + count * kStep, min(band.depth - count * kStep, kStep),
+            kStep};
   Int step = count;
   if (!firstSteps.empty()) {
     Int first = lookUpByRank(b, firstSteps);

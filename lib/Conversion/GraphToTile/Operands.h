@@ -3,12 +3,16 @@
 #ifndef PKB_CONVERSION_GRAPHTOTILE_OPERANDS_H
 #define PKB_CONVERSION_GRAPHTOTILE_OPERANDS_H
 
-#include "Lowering.h"
+#include "Bands.h"
 
 namespace mlir::pkb {
 
 /// Where an operand that `readsFromMemory` lies.
 Storage locateOperand(Memory &memory, Value operand);
+
+/// Waits for all of the tensor that such an operand is a view of. Returns
+/// whether there was anything to wait for.
+bool awaitBase(KernelEmitter &b, Value operand);
 
 /// The left or right operand of a GEMM.
 struct Factor {
@@ -25,15 +29,17 @@ struct Factor {
 
   Value value;
   int64_t side, innerAxis;
+  /// Whether data decides which matrix is read, or which part of K.
+  bool isByGroup, isCutAlongK;
   /// From the product to the first index along K.
   IndexMap map;
 };
 
 /// The loop along K of GEMMs that share one, and its waits.
 ///
-/// A factor whose parts come from different ranks along K is awaited part by
-/// part, just before the step that enters each. With 3 parts of 96, on a rank
-/// that starts at 128:
+/// Unless data decides the loop, a factor whose parts come from different ranks
+/// along K is awaited part by part, just before the step that enters each. With
+/// 3 parts of 96, on a rank that starts at 128:
 ///
 ///   step       128   192   256     0    64
 ///   waits for    1     2     -     0   0,1
@@ -48,12 +54,15 @@ public:
   /// Each of them once.
   ArrayRef<Factor> getFactors() const { return factors; }
   int64_t getSteps() const { return llvm::divideCeilSigned(k, kStep); }
+  Int getSteps(const Band &band) const {
+    return min(getSteps(), ceilDiv(band.depth, kStep));
+  }
 
   /// Waits for the factors of `tile` that do not arrive along K.
   void start(const Footprint &tile) const;
   /// Waits for what else the step after `count` others reads, and returns its
   /// span of K.
-  Span enterStep(const Footprint &tile, Int count) const;
+  Span enterStep(const Footprint &tile, const Band &band, Int count) const;
 
 private:
   /// Returns whether there was anything to wait for.

@@ -36,9 +36,12 @@ static SmallVector<Operation *> getWork(PhaseOp phase) {
 
   SmallVector<Operation *> work;
   for (Operation &op : phase.getOps()) {
-    bool moves = isa<ViewOp, ReshapeOp, ShardOp, tensor::SplatOp, SendOp,
-                     ReceiveOp, YieldOp>(op) ||
+    bool moves = isa<ViewOp, ReshapeOp, ShardOp, LimitOp, tensor::SplatOp,
+                     SendOp, ReceiveOp, YieldOp>(op) ||
                  op.hasTrait<OpTrait::ConstantLike>();
+    // CSE gives the ops that two such exchanges share to the first.
+    moves |= Origin(&op).name ==
+             RaggedAllToAllOp::getOperationName().split('.').second;
     if (!moves && isa<RankedTensorType>(op.getResultTypes().front()) &&
         !collectives.contains(Origin(&op).identity) &&
         !packs.contains(op.getLoc()))
@@ -120,6 +123,7 @@ static StringRef describeWaits(ReceiveOp receive, PhaseOp phase) {
   for (GemmOp gemm : phase.getOps<GemmOp>())
     for (int64_t side : {0, 1})
       if (getBase(gemm->getOperand(side)) == receive && !send.getSizes() &&
+          !hasBands(phase) &&
           measureAlongK(gemm, side, send.getConcatAttr().getInt()))
         return ", which waits for each part inside its loop along K";
   return ", each tile waiting for all the parts that it reads";

@@ -1,6 +1,7 @@
 //===- Sources.cpp - Waits for what an item reads -------------------------===//
 
 #include "Expression.h"
+#include "Operands.h"
 
 #include "pkb/Access.h"
 #include "pkb/GraphBuilder.h"
@@ -63,13 +64,10 @@ void SourceFinder::visit(Operation *op, const IndexMap &map) {
                          IndexMap::identity(footprint.size()));
   } else if (!isa<GemmOp>(op)) {
     for (OpOperand &use : op->getOpOperands()) {
-      if (!readsFromMemory(use)) {
+      if (readsFromMemory(use))
+        awaitBase(b, use.get());
+      else
         pending.emplace_back(use.get(), map);
-        continue;
-      }
-      Value base = getBase(use.get());
-      SourceFinder(b, llvm::map_to_vector<2>(getShape(base), Span::whole))
-          .await(base);
     }
   }
 }

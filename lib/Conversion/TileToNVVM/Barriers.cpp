@@ -106,6 +106,30 @@ void KernelLowering::lower(AwaitOp op) {
         getInt(op.getParity()));
 }
 
+Value KernelLowering::getNote(Value notes, Value slot, int64_t word) {
+  auto declaration = notes.getDefiningOp<NotesOp>();
+  return getShared(declaration.getOffsetAttr().getInt() +
+                   (getInt(slot) * declaration.getWordsAttr().getInt() + word) *
+                       NotesOp::kAlignment);
+}
+
+void KernelLowering::lower(WriteNoteOp op) {
+  onLeader([&] {
+    for (int64_t word : llvm::seq(std::ssize(op.getWords())))
+      LLVM::StoreOp::create(*this, get(op.getWords()[word]),
+                            getNote(op.getNotes(), op.getSlot(), word));
+  });
+}
+
+void KernelLowering::lower(ReadNoteOp op) {
+  for (OpResult word : op.getWords()) {
+    Value address =
+        getNote(op.getNotes(), op.getSlot(), word.getResultNumber());
+    mapping.map(word, i32(getUniform(
+                          LLVM::LoadOp::create(*this, getI32Type(), address))));
+  }
+}
+
 /// Hands on the block's item number `turn`, which is past the queue's end if
 /// there is none.
 void KernelLowering::sendItem(QueueOp queue, Int turn, Int item) {

@@ -154,6 +154,9 @@ private:
   Int receiveItem(QueueOp queue, Int turn);
   void lower(ArriveOp op);
   void lower(AwaitOp op);
+  void lower(ReadNoteOp op);
+  void lower(WriteNoteOp op);
+  Value getNote(Value notes, Value slot, int64_t word);
 
   //===--------------------------------------------------------------------===//
   // Work items: Queues.cpp

@@ -120,8 +120,13 @@ void KernelLowering::lower(BroadcastOp op) {
   mapping.map(op.getTile(), rearrange(get(op.getSource()), wide.count, pick));
 }
 
+/// A count decides branches, in which a warp's lanes must stay together even if
+/// its memory changes under them after a failure.
 void KernelLowering::lower(ExtractOp op) {
-  mapping.map(op.getResult(), extract(get(op.getSource()), 0));
+  Value element = extract(get(op.getSource()), 0);
+  bool isCount =
+      op.getSource().getDefiningOp<LoadOp>() && op.getType().isInteger(32);
+  mapping.map(op.getResult(), isCount ? i32(getUniform(element)) : element);
 }
 
 /// stmatrix writes 16x16 blocks of the accumulators' layout row by row, and

@@ -193,10 +193,12 @@ void KernelLowering::lowerOp(Operation &op) {
   llvm::TypeSwitch<Operation *>(&op)
       .Case<ArgsortOp, ArriveOp, AwaitOp, BroadcastOp, CheckOp, CopyAsyncOp,
             ExtractOp, FenceOp, GatherOp, IotaOp, LoadOp, MmaOp, MmaResultOp,
-            MmaWaitOp, PaceOp, ReduceOp, RelayoutOp, ScanOp, SignalOp, SliceOp,
-            StoreOp, WaitOp, WorkOp>([&](auto op) { lower(op); })
+            MmaWaitOp, PaceOp, ReadNoteOp, ReduceOp, RelayoutOp, ScanOp,
+            SignalOp, SliceOp, StoreOp, WaitOp, WorkOp, WriteNoteOp>(
+          [&](auto op) { lower(op); })
       // Their users read these ops' attributes.
-      .Case<BarriersOp, QueueOp, RoleOp, SharedOp, tile::YieldOp>([](auto) {})
+      .Case<BarriersOp, NotesOp, QueueOp, RoleOp, SharedOp, tile::YieldOp>(
+          [](auto) {})
       .Case([&](tile::RankOp rank) {
         mapping.map(rank.getResult(), i32(getRank()));
       })

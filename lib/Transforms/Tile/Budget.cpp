@@ -28,6 +28,7 @@ static LogicalResult budgetSharedMemory(tile::KernelOp kernel) {
     if (tile::isHandedOn(queue))
       place(queue);
   llvm::for_each(kernel.getOps<tile::BarriersOp>(), place);
+  llvm::for_each(kernel.getOps<tile::NotesOp>(), place);
   llvm::for_each(kernel.getOps<tile::SharedOp>(), place);
   for (auto role : kernel.getOps<tile::RoleOp>())
     if (int64_t bytes = tile::ScratchLayout(role).getBytes())
@@ -93,8 +94,9 @@ static LogicalResult budgetWarps(tile::KernelOp kernel) {
   if (equal >= kAmpleRegisters)
     return success();
   bool helpersMoveTiles = llvm::any_of(helpers, [](tile::RoleOp role) {
-    return role.walk([](tile::LoadOp) { return WalkResult::interrupt(); })
-        .wasInterrupted();
+    return role.getKind() == tile::RoleKind::Communicate &&
+           role.walk([](tile::LoadOp) { return WalkResult::interrupt(); })
+               .wasInterrupted();
   });
   int64_t kept = helpersMoveTiles ? kRelayRegisters : kHelperRegisters;
   int64_t left = (equal * warps - kept * helperWarps) * kWarpSize;

@@ -14,6 +14,7 @@ from torch import fx
 
 from pkb._capture import gradients
 from pkb._capture.code import Code, Match, listed
+from pkb._capture.counted import Calls, counting
 from pkb._capture.functional import Replay, choose_device, extract
 from pkb._capture.holders import are_same
 from pkb._capture.inputs import History, Input, Inputs, Symbolic, require_distinct
@@ -21,7 +22,7 @@ from pkb._capture.layouts import choose_operands
 from pkb._capture.origins import GraphRunner, current_line, is_users, line_of
 from pkb._capture.outputs import Outputs, require_on_device
 from pkb._capture.recorder import is_collective
-from pkb._capture.refusals import refusing
+from pkb._capture.refusals import may_be_for_counts, refusing
 from pkb._capture.results import Results, Wanted
 from pkb._capture.state import State
 from pkb._capture.tracer import Tracer
@@ -56,15 +57,17 @@ def capture(
     fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], history: History
 ) -> Capture:
     """Traces `fn(*args, **kwargs)`, which changes nothing that the user can see."""
-    symbolic = max(Symbolic)
+    symbolic, follows_counts = max(Symbolic), False
     with _lock:
         while True:
-            attempt = _Attempt(fn, history, symbolic)
+            attempt = _Attempt(fn, history, symbolic, follows_counts)
             try:
                 return attempt.run(args, kwargs)
             except Unsupported as reason:
-                line = reason.line or line_of(reason)
-                return attempt.give_up(Unsupported(reason.cause, line))
+                if follows_counts or not may_be_for_counts(reason):
+                    line = reason.line or line_of(reason)
+                    return attempt.give_up(Unsupported(reason.cause, line))
+                follows_counts = True
             except Exception as error:
                 # Some code cannot do with a symbolic number, so try again with fewer.
                 *fewer, _ = sorted(attempt.inputs.levels)
@@ -76,10 +79,16 @@ def capture(
 
 
 class _Attempt:
-    def __init__(self, fn: Callable[..., Any], history: History, symbolic: Symbolic) -> None:
+    def __init__(
+        self, fn: Callable[..., Any], history: History, symbolic: Symbolic, follows_counts: bool
+    ) -> None:
         self._fn = fn
         self._history = history
         self._symbolic = symbolic
+        self._follows_counts = follows_counts
+        self._calls: Calls | None = None
+        # The variable of the result that says whether the trace took the data's branches.
+        self._guess: str | None = None
         self._code = Code()
         self.inputs = Inputs(self._code, history, symbolic)
         self._state = State(self._code, self.inputs)
@@ -101,7 +110,7 @@ class _Attempt:
         if state.definitions.compares_types:
             if len(inputs.levels) > 1:
                 raise TypeError("the function may ask a number for its exact type")
-        elif self._symbolic:
+        elif self._symbolic or self._follows_counts:
             state.definitions.shadow_builtins()
 
         count, start = len(inputs.tensors), len(code.match)
@@ -113,8 +122,10 @@ class _Attempt:
         tracer = Tracer(code, inputs)
         if isinstance(function, fx.GraphModule):
             function = GraphRunner(function).run
-        with _apart_from_caller(), state.lent(), tracer.tracing():
-            value = function(*positional, **keywords)
+        counts = counting(tracer) if self._follows_counts else contextlib.nullcontext()
+        with _apart_from_caller(), state.lent(), tracer.tracing(), counts as self._calls:
+            with self._calls or contextlib.nullcontext():
+                value = function(*positional, **keywords)
             tensors = inputs.tensors
             if not (tracer.touches_gradients or tracer.runs_backward):
                 del code.match[gradient_guards]
@@ -134,12 +145,17 @@ class _Attempt:
     ) -> tuple[Results, gradients.Joint | None]:
         """Takes stock of all that the function did, before its state is restored."""
         code, holders = self._code, self._state.holders
-        results = Results(code, self._state)
+        results = Results(code, self._state, self._calls)
         changes = [holder.changes() for holder in holders]
         changed = [holder for holder, change in zip(holders, changes, strict=True) if change]
         returned = results.describe(value)
         results.repeat_changes(changed, tensors)
         results.lines.append(f"return {returned}")
+        ledger = self._calls.ledger if self._calls else None
+        guess = ledger.guess if ledger else None
+        if ledger and ledger.receipt is not None:
+            results.want(ledger.receipt)
+        self._guess = None if guess is None else results.want(guess.clone())
 
         kinds = {type(holder.owner) for holder in changed}
         require_distinct(code, [*{h.name: h for h in holders if type(h.owner) in kinds}])
@@ -157,6 +173,8 @@ class _Attempt:
         joint = gradients.trace_backward(tracer, [*results.wanted, *new_values], tensors)
         if not all(map(are_same, changes, (holder.changes() for holder in holders))):
             raise Unsupported("its backward pass changes Python state")
+        if ledger and ledger.guess is not guess:
+            raise Unsupported("its backward pass branches on a count")
         for tensor, each in zip(rewritten, new_values, strict=True):
             if joint and each in joint.results:
                 results.wanted.append(each)
@@ -175,8 +193,12 @@ class _Attempt:
         written = [tensor for tensor in used if tensor.layout.storage in tracer.writes]
         device = choose_device(tracer, [tracer.nodes[tensor.layout] for tensor in tensors])
         owned = {tensor.layout.storage for tensor in tensors}
-        made = [each.fake for each in results.wanted if each.layout.storage not in owned]
-        require_on_device(tracer, device, [*made, *(tensor.fake for tensor in written)])
+        made = [each for each in results.wanted if each.layout.storage not in owned]
+        # Counts go to the host at the end, and not where the code moves them.
+        counts = [each for each in made if self._calls and each.fake.device != device]
+        results.lines[:0] = [f"{each.name} = {each.name}.cpu()" for each in counts]
+        kept = [each.fake for each in made if each not in counts]
+        require_on_device(tracer, device, [*kept, *(tensor.fake for tensor in written)])
 
         operands = choose_operands(code, self._history, used, written)
         replay = Replay(code, tracer, device)
@@ -192,6 +214,8 @@ class _Attempt:
         joined = replay.recorder.graph
         effects = [n for n in joined.nodes if is_collective(n) and not n.meta.get("is_backward")]
         graph, given = extract(joined, outputs.nodes, effects, lambda n: n.op == "placeholder")
+        if self._guess:
+            graph.meta["guess"] = outputs.names.index(self._guess)
         sources = listed(node.meta["source"] for node in given)
         # Nothing may change before the run, which the ranks can still call off.
         run = f"[{listed(outputs.names)}] = run({sources})"

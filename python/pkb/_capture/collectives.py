@@ -24,6 +24,7 @@ from torch.utils._python_dispatch import (
 )
 
 from pkb._capture.peers import Peers
+from pkb._capture.recorder import name_arguments
 from pkb._errors import Unsupported
 
 _NAMESPACES = ("c10d", "_c10d_functional", "_c10d_functional_autograd", "_dtensor")
@@ -84,13 +85,12 @@ class _Interceptor(TorchDispatchMode):
             return op(*args, **(kwargs or {}))
 
         name = op._opname
-        named = dict(zip((a.name for a in op._schema.arguments), args, strict=False))
-        named.update(kwargs or {})
+        named = name_arguments(op, args, kwargs or {})
         if name in ("wait_tensor", "wait_tensors", "_wrap_tensor_autograd"):
             return args[0]
         if op.namespace != "c10d":
-            return _find_rewrite(f"functional.{name}")(_find_peers(named), **named)
-        _find_rewrite(name)(_find_peers(named), **named)
+            return _find_rewrite(f"functional.{name}")(find_peers(named), **named)
+        _find_rewrite(name)(find_peers(named), **named)
         work = FakeWork().boxed()
         return (args[0], work) if len(op._schema.returns) == 2 else work
 
@@ -101,7 +101,7 @@ def _find_rewrite(name: str) -> Rewrite:
     return _REWRITES[name]
 
 
-def _find_peers(arguments: dict[str, Any]) -> Peers:
+def find_peers(arguments: dict[str, Any]) -> Peers:
     group = arguments.get("process_group", arguments.get("group_name"))
     if isinstance(group, str):
         group = distributed_c10d._resolve_process_group(distributed_c10d.GroupName(group))

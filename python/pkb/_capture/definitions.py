@@ -105,7 +105,7 @@ class Definitions:
 
     def shadow_builtins(self) -> None:
         # NumPy would take our `float` for the type of an array of objects.
-        names = ("min", "max") if self._uses_numpy else numbers.BUILTINS
+        names = ("len", "min", "max") if self._uses_numpy else numbers.BUILTINS
         for namespace in self._globals.values():
             for key in namespace.keys.intersection(names).difference(namespace.owner):
                 namespace.stand_ins[key] = numbers.BUILTINS[key]

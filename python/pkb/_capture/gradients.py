@@ -3,6 +3,7 @@
 The backward pass is traced along with the call, since only there are custom functions, hooks and
 regions without gradients to be seen. It recomputes what it needs from the call's inputs, but for
 what cannot be had again: random numbers, the results of collectives, and inputs that were changed.
+The products of experts are kept too, since they are most of a layer's work.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,6 +22,8 @@ from pkb._capture.recorder import Layout, ancestors, is_collective
 from pkb._capture.results import Wanted
 from pkb._capture.tracer import Tracer
 from pkb._errors import Error, Unsupported
+
+_GROUPED_PRODUCT = torch.ops.aten._grouped_mm.default
 
 
 @dataclass
@@ -89,9 +92,9 @@ def split_backward(
     lost = {replay.placeholders[operand] for operand in changed}
 
     def is_given(node: fx.Node) -> bool:
-        is_unique = is_collective(node) or is_random(node)
+        is_kept = is_collective(node) or is_random(node) or node.target is _GROUPED_PRODUCT
         is_forward = not node.meta.get("is_backward") and isinstance(node.meta["val"], Tensor)
-        return node.op == "placeholder" or (is_unique and is_forward)
+        return node.op == "placeholder" or (is_kept and is_forward)
 
     effects = [n for n in graph.nodes if is_collective(n) and n.meta.get("is_backward")]
     backward, given = extract(graph, gradients, effects, is_given)

@@ -111,8 +111,13 @@ _NODE_METHODS: dict[str, Callable[..., Any]] = {
 }
 
 
+class Unread:
+    """An integer that only the device knows. It is a SymInt for the sake of PyTorch's parser."""
+
+
 def is_symbolic(x: Any) -> bool:
-    return isinstance(x, torch.SymFloat | torch.SymInt | torch.SymBool)
+    is_sym = isinstance(x, torch.SymFloat | torch.SymInt | torch.SymBool)
+    return is_sym and not isinstance(x, Unread)
 
 
 def stand_in(symbol: Symbol) -> Any:
@@ -241,6 +246,11 @@ class _Conversion(type):
     """A class that acts as `float` or `int`, which may only return plain numbers."""
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if cls.__bases__[0] is int and len(args) == 1:
+            is_whole = torch.is_tensor(args[0]) and args[0].dtype in (torch.int32, torch.int64)
+            args = (args[0].item() if is_whole else args[0],)
+            if isinstance(args[0], Unread):
+                return args[0]
         return following(cls.__bases__[0])(*args, **kwargs)
 
     def __instancecheck__(cls, instance: Any) -> bool:
@@ -250,8 +260,14 @@ class _Conversion(type):
         return issubclass(subclass, cls.__bases__[0])
 
 
+def _length(x: Any) -> Any:
+    """The built-in one could not return a count."""
+    return x.shape[0] if torch.is_tensor(x) and x.dim() else len(x)
+
+
 # What the user's code finds in place of these built-in names.
 BUILTINS: dict[str, Any] = {
+    "len": _length,
     **{name: following(getattr(builtins, name)) for name in ("min", "max")},
     **{cls.__name__: _Conversion(cls.__name__, (cls,), {}) for cls in (float, int)},
 }

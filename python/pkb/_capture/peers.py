@@ -52,6 +52,10 @@ def _exchanged(
     return x.new_empty(max(1, sum(received) // math.prod(x.shape[1:])), *x.shape[1:])
 
 
+def _filled(ranks: list[int], channel: str, x: Tensor, sizes: Tensor, capacity: int) -> Tensor:
+    return x.new_empty(capacity, *x.shape[1:])
+
+
 _all_reduce = _define("all_reduce", ", Tensor x, str by", _same)
 _reduce = _define("reduce", ", Tensor x, str by, int root", _same)
 _broadcast = _define("broadcast", ", Tensor x, int root", _same)
@@ -60,6 +64,7 @@ _gather = _define("gather", ", Tensor x, int root", _joined)
 _reduce_scatter = _define("reduce_scatter", ", Tensor x, str by", _split)
 _scatter = _define("scatter", ", Tensor x, int root", _split)
 _all_to_all = _define("all_to_all", ", Tensor x, int[] sent, int[] received", _exchanged)
+_ragged = _define("ragged_all_to_all", ", Tensor x, Tensor sizes, int capacity", _filled)
 _send = _define("send", ", Tensor x", _nothing)
 # Its operand gives only the type.
 _receive = _define("receive", ", Tensor x", _same)
@@ -112,6 +117,12 @@ class Peers:
             x, row = x.flatten(), 1
         operand = x if len(x) else x.new_zeros(1, *x.shape[1:])
         return self._call(_all_to_all, operand, sent, received)[: sum(received) // row]
+
+    def ragged_all_to_all(self, x: Tensor, sizes: Tensor, capacity: int) -> Tensor:
+        """The sizes count rows. Those that arrive are the first of `capacity`."""
+        if self.size == 1:
+            return _padded(x[:capacity], capacity)
+        return self._call(_ragged, x, sizes, capacity)
 
     def send(self, x: Tensor, target: int, tag: int) -> None:
         if x.numel():

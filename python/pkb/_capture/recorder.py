@@ -69,7 +69,7 @@ class Recorder(TorchDispatchMode):
         return self.dispatch(op, args, kwargs)
 
     def dispatch(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if not _is_composite(op):
+        if not is_composite(op):
             return self.record(op, args, kwargs)
         with self:
             return op._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
@@ -146,6 +146,10 @@ def call_plainly(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) ->
     return op(*args, **kwargs)
 
 
+def name_arguments(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    return dict(zip((a.name for a in op._schema.arguments), args, strict=False)) | kwargs
+
+
 def map_operands(
     op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], f: Callable[[Any, bool], Any]
 ) -> tuple[list[Any], dict[str, Any]]:
@@ -170,7 +174,7 @@ def _may_vary(op: OpOverload) -> dict[str, bool]:
 
 
 @functools.cache
-def _is_composite(op: OpOverload) -> bool:
+def is_composite(op: OpOverload) -> bool:
     """Such ops get here whole where autograd is off, as in inference mode."""
     has = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
     is_known = torch._C._dispatch_has_kernel(op.name())

@@ -26,7 +26,9 @@ _PURE = """
 """
 
 HOST_READ = "reads a tensor's value on the host"
+VARIES = "depends on a tensor's values"
 _RESEEDS = "sets the state of the random generator"
+_BLOCKS = "makes the host wait for the GPU"
 _WAITS = "orders work among CUDA streams"
 
 # What no code may call during a trace.
@@ -35,8 +37,9 @@ _FORBIDDEN: list[tuple[Any, str, str]] = [
     (torch, "manual_seed seed", _RESEEDS),
     (torch.random, "manual_seed seed", _RESEEDS),
     (torch.cuda, "manual_seed manual_seed_all", _RESEEDS),
-    (torch.cuda, "synchronize", "makes the host wait for the GPU"),
-    (torch.cuda.Stream, "synchronize wait_event wait_stream", _WAITS),
+    (torch.cuda, "synchronize", _BLOCKS),
+    (torch.cuda.Stream, "synchronize", _BLOCKS),
+    (torch.cuda.Stream, "wait_event wait_stream", _WAITS),
     (torch.cuda.Event, "record synchronize wait", _WAITS),
     (torch.cuda.StreamContext, "__init__", _WAITS),
     (torch, "save load", "uses a file"),
@@ -59,6 +62,11 @@ _raised: list[Unsupported] = []
 def refuse(cause: str) -> NoReturn:
     _raised.append(Unsupported(cause, current_line()))
     raise _raised[-1]
+
+
+def may_be_for_counts(reason: Unsupported) -> bool:
+    """Whether a trace that follows counts could get past it."""
+    return reason.cause.endswith((HOST_READ, VARIES, _BLOCKS))
 
 
 @contextlib.contextmanager

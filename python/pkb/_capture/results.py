@@ -12,6 +12,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 
 from pkb._capture import holders, kinds
 from pkb._capture.code import Code, listed
+from pkb._capture.counted import Calls, Count
 from pkb._capture.inputs import Input
 from pkb._capture.numbers import is_symbolic
 from pkb._capture.origins import is_library_class
@@ -32,12 +33,13 @@ class Wanted:
 class Results:
     """Must be used while the state still holds its stand-ins."""
 
-    def __init__(self, code: Code, state: State) -> None:
+    def __init__(self, code: Code, state: State, calls: Calls | None) -> None:
         self.wanted: list[Wanted] = []
         # The end of a call, which finds each wanted tensor in its variable.
         self.lines: list[str] = []
         self._code = code
         self._state = state
+        self._calls = calls
         self._names = state.variables()
         self._described: list[Any] = []
 
@@ -57,7 +59,7 @@ class Results:
         for tensor in inputs:
             fake = tensor.fake
             if Layout.of(fake) != tensor.layout:
-                data = self._want(fake, is_data=True)
+                data = self.want(fake, is_data=True)
                 self.lines.append(f"{tensor.name}.data = {data}")
             if fake.is_leaf and fake.grad is not tensor.gradient:
                 gradient = self.describe(fake.grad)
@@ -71,6 +73,10 @@ class Results:
 
     def _build(self, value: Any) -> str:
         code, cls = self._code, type(value)
+        if cls is Count:
+            return self._assign(f"{self.want(value.tensor())}.item()")
+        if cls is torch.Size and any(isinstance(size, Count) for size in value):
+            return self._assign(f"{code.constant(cls)}([{listed(map(self.describe, value))}])")
         if value is holders.ABSENT or kinds.is_constant(value):
             return code.constant(value)
         if cls is FakeTensor:
@@ -96,7 +102,11 @@ class Results:
     def _build_tensor(self, fake: Tensor) -> str:
         if self._has_new_attributes(fake, {}):
             raise Unsupported("it returns or keeps a tensor that has attributes of its own")
-        name = self._names[id(fake)] = self._want(fake)
+        name = self._names[id(fake)] = self.want(fake)
+        if self._calls and (extent := self._calls.extents.of(fake)):
+            self._calls.extents.pad_gradient(fake)
+            rows = self.describe(extent.count)
+            self.lines.append(f"{name} = {name}[{':, ' * extent.axis}:{rows}]")
         if isinstance(fake, torch.nn.Parameter):
             self.lines.append(f"{name} = {self._code.constant(torch.nn.Parameter)}({name}, False)")
         if fake.is_leaf and fake.requires_grad:
@@ -128,7 +138,8 @@ class Results:
             self.lines.append(f"{code.constant(object.__setattr__)}({arguments})")
         return name
 
-    def _want(self, fake: Tensor, is_data: bool = False) -> str:
+    def want(self, fake: Tensor, is_data: bool = False) -> str:
+        """Returns the variable for a new result of the graph."""
         name = self._code.local()
         self.wanted.append(Wanted(name, Layout.of(fake), fake.detach() if is_data else fake))
         return name

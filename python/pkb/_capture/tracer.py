@@ -21,8 +21,8 @@ from pkb._capture.collectives import intercept
 from pkb._capture.inputs import Input, Inputs
 from pkb._capture.numbers import Symbol, is_symbolic
 from pkb._capture.origins import current_line
-from pkb._capture.recorder import Layout, Recorder
-from pkb._capture.refusals import HOST_READ, refuse, refusing
+from pkb._capture.recorder import Layout, Recorder, name_arguments
+from pkb._capture.refusals import HOST_READ, VARIES, refuse, refusing
 from pkb._lowering import FUSED_STEPS
 
 aten = torch.ops.aten
@@ -127,7 +127,7 @@ class Tracer(Recorder):
                 return self._mutate(op, args, kwargs)
             return super().dispatch(_SAME_AS.get(op, op), args, kwargs)
         except fake_tensor.DynamicOutputShapeException:
-            refuse(f"the shape of the result of {name}() depends on a tensor's values")
+            refuse(f"the shape of the result of {name}() {VARIES}")
         except fake_tensor.DataDependentOutputException:
             refuse(f"{name}() {HOST_READ}")
         except fake_tensor.UnsupportedOperatorException:
@@ -146,7 +146,7 @@ class Tracer(Recorder):
         return tangent
 
     def _mutate(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        named = _name_arguments(op, args, kwargs)
+        named = name_arguments(op, args, kwargs)
         written = [a.name for a in op._schema.arguments if a.alias_info and a.alias_info.is_write]
         targets = [x for name in written for x in tree_leaves(named.get(name)) if x is not None]
         layouts = [*map(Layout.of, targets)]
@@ -177,7 +177,7 @@ class Tracer(Recorder):
     def _check_offset(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         """An offset counts from the start of a storage, at which an input's stand-in begins."""
         tensor = self._inputs.get(Layout.of(args[0]).storage)
-        if tensor and _name_arguments(op, args, kwargs).get("storage_offset") is not None:
+        if tensor and name_arguments(op, args, kwargs).get("storage_offset") is not None:
             start = tensor.real.storage_offset()
             what = f"the start of {tensor.path}"
             self._code.require_same(f"({tensor.name}.storage_offset() == 0)", start == 0, what)
@@ -200,9 +200,11 @@ class Tracer(Recorder):
         count = self.known[layout.storage] + 1
         return numbers.compute(_round_to_f32, count) if layout.dtype == torch.float32 else count
 
+    def knows(self, x: Tensor) -> bool:
+        return Layout.of(x).storage in self.known
+
     def _read(self, x: Tensor, cause: str) -> Any:
-        storage = Layout.of(x).storage
-        return self.known[storage] if storage in self.known else refuse(cause)
+        return self.known[Layout.of(x).storage] if self.knows(x) else refuse(cause)
 
     def _constant(self, real: Tensor) -> Tensor:
         if isinstance(real, FakeTensor):
@@ -242,10 +244,6 @@ def _without_cudnn() -> Iterator[None]:
         yield
     finally:
         torch._C._set_cudnn_enabled(was_enabled)
-
-
-def _name_arguments(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    return dict(zip((a.name for a in op._schema.arguments), args, strict=False)) | kwargs
 
 
 def _can_count(x: Tensor) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from pkb._builder import FLOATS, Graph, Module
-from pkb._fuzz import collectives, idioms, layouts, pointwise, reductions
+from pkb._fuzz import collectives, counts, idioms, layouts, pointwise, reductions
 from pkb._fuzz.chance import Chance
 from pkb._fuzz.draft import Draft
 from pkb._fuzz.terms import Error, Term
@@ -22,8 +22,9 @@ _LOCAL_STEPS: dict[Callable[[Draft], None], float] = {
     **layouts.STEPS,
     **reductions.STEPS,
     **idioms.STEPS,
+    **counts.STEPS,
 }
-_COLLECTIVE_STEPS = collectives.STEPS | idioms.COLLECTIVE_STEPS
+_COLLECTIVE_STEPS = collectives.STEPS | idioms.COLLECTIVE_STEPS | counts.COLLECTIVE_STEPS
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pkb._errors import Unsupported
 from pkb._lowering.call import Call, Scalar
 from pkb._lowering.dtypes import is_fp8
 from pkb._lowering.registry import aten, rule
-from pkb._lowering.terms import Term, where
+from pkb._lowering.terms import Term, concat, where
 
 
 def _gemm(a: Term, b: Term, wide: bool = False) -> Term:
@@ -23,6 +23,24 @@ def _gemm(a: Term, b: Term, wide: bool = False) -> Term:
 
 def _column(vector: Term) -> Term:
     return vector.reshape([vector.numel, 1])
+
+
+@rule(aten._grouped_mm.default)
+def _grouped_mm(
+    call: Call, a: Term, b: Term, offs: Term | None = None, bias: Any = None, out_dtype: Any = None
+) -> Term:
+    """Where PyTorch leaves the result past the last group as it finds it, we give zeros."""
+    if bias is not None or not a.dtype == b.dtype == call.dtype or is_fp8(a.dtype):
+        raise Unsupported("pkb has no grouped product with a bias, or of several types")
+    if offs is None or not a.numel:
+        return _gemm(a, b) if a.numel else a.full(0, call.shape)
+    if a.ndim == 3:
+        return _grouped_mm(call, b.transpose(), a.transpose(), offs).transpose()
+    length = a.shape[b.ndim == 2]
+    starts = concat([offs.full(0, [1]), offs.slice(0, 0, offs.numel - 1)], 0)
+    message = f"`offs` of _grouped_mm() must not be negative, fall, or pass {length}"
+    sizes = a.g.require((offs - starts).value, ((offs >= starts) & (offs <= length)).value, message)
+    return a.like(a.g.grouped_gemm(a.value, b.value, sizes, "nn"))
 
 
 rule(aten.mm.default, aten.bmm.default)(lambda call, a, b: _gemm(a, b))

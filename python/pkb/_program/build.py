@@ -18,7 +18,7 @@ from pkb._errors import CompileError, Unsupported
 from pkb._execution import Executable, Team
 from pkb._program.calls import Call, Meeting, match
 from pkb._program.functions import SharedFunction, Sketch, share
-from pkb._program.program import Program, Stage, connect
+from pkb._program.program import Program, Stage, connect, verifying
 from pkb._program.segments import Cutter, Segment
 
 # A module is loaded once, since two copies of it would not hear each other's signals.
@@ -41,15 +41,18 @@ def build(team: Team, graph: fx.GraphModule | Unsupported, device: torch.device)
     except (Unsupported, CompileError) as reason:
         return replace(eager, complaint=str(reason))
     complaint = _find_complaint(team, [view["fallbacks"] for view in views])
+    run = connect(cutter.graph, stages, device)
+    if any(view["guess"] is not None for view in views):
+        run = verifying(run, views[team.place]["guess"], team)
     return replace(
         eager,
-        id=_digest([*(view["device"] for view in views), *modules]),
+        id=_digest([*(f"{view['device']} {view['guess']}" for view in views), *modules]),
         status="partial" if complaint else "whole",
         complaint=complaint,
         compiles=compiles,
         modules=[module for module in modules if module],
         stages=stages,
-        run=connect(cutter.graph, stages, device),
+        run=run,
     )
 
 
@@ -65,6 +68,7 @@ def _introduce(
         try:
             cutter = Cutter(graph.graph, device)
             view["calls"] = [asdict(Call.of(node)) for node in cutter.collectives]
+            view["guess"] = graph.meta.get("guess")
             view["fallbacks"] = [*map(str, cutter.fallbacks.values())]
         except Unsupported as reason:
             view["refusals"].append(str(reason))

@@ -36,6 +36,7 @@ class Call:
     root: int = 0
     sent: Sequence[int] = ()
     received: Sequence[int] = ()
+    capacity: int = 0
 
     @staticmethod
     def of(node: fx.Node) -> "Call":
@@ -48,6 +49,7 @@ class Call:
         if "x" not in named:
             return Call(op._opname, line, **named)
         x = named.pop("x").meta["val"]
+        named.pop("sizes", None)
         try:
             call = Call(op._opname, line, dtype=element_type(x.dtype), shape=x.shape, **named)
         except Unsupported as reason:
@@ -137,6 +139,10 @@ def _agree(parts: dict[int, Call], is_message: bool) -> Form:
         raise Unsupported(
             "the ranks use their process groups or tags in different orders", first.line
         )
+    capacities = {(*call.shape[:1], call.capacity) for call in calls}
+    if any(call.capacity for call in calls) and len(capacities) > 1:
+        cause = "its splits depend on data, and the ranks' tensors have different capacities"
+        raise Unsupported(cause, first.line)
     for i, (rank, call) in enumerate(parts.items()):
         for j, (peer, other) in enumerate(parts.items()):
             if not (
@@ -153,7 +159,9 @@ def _agree(parts: dict[int, Call], is_message: bool) -> Form:
                 )
 
     shapes = {tuple(call.shape[1:] if call.sent else call.shape) for call in calls}
-    flat = () if first.sent else (math.prod(first.shape),)
+    flat: Shape = () if first.sent else (math.prod(first.shape),)
+    if first.capacity:
+        flat = (first.shape[0], math.prod(first.shape[1:]))
     form = Form(first.by, first.root, first.dtype, shapes.pop() if len(shapes) == 1 else flat)
     row = math.prod(form.shape)
     sizes = tuple(tuple(size // row for size in call.sent) for call in calls)
@@ -162,12 +170,18 @@ def _agree(parts: dict[int, Call], is_message: bool) -> Form:
 
 
 def write(
-    g: Graph, kind: str, form: Form, groups: list[list[int]], x: Value | None, shape: Shape | None
+    g: Graph,
+    kind: str,
+    form: Form,
+    groups: list[list[int]],
+    operands: Sequence[Value],
+    shape: Shape | None,
 ) -> Value | None:
     """Adds the op for `groups`, or for the pairs of a message. `shape` is that of the result."""
-    if x is None:
+    if not operands:
         g.barrier(groups)
         return None
+    x = operands[0]
     row = math.prod(form.shape)
     x = _shaped(
         g, x, (math.prod(x.dims) // row, *form.shape) if kind == "all_to_all" else form.shape
@@ -196,6 +210,8 @@ def write(
             y = g.uneven_all_to_all(x, form.sizes, 0, lists, math.prod(shape) // row)
         case "all_to_all":
             y = g.all_to_all(x, 0, 0, lists)
+        case "ragged_all_to_all":
+            y, _ = g.ragged_all_to_all(x, operands[1], lists, shape[0])
         case _:
             y = g.receive_from(x.dims, x.dtype, groups)
     return _shaped(g, y, shape)

@@ -17,7 +17,9 @@ from pkb._program.calls import Form, Meeting, Site
 
 
 class Function(Graph):
-    def communicate(self, kind: str, x: Value | None, shape: Shape | None) -> Value | None:
+    def communicate(
+        self, kind: str, operands: Sequence[Value], shape: Shape | None
+    ) -> Value | None:
         """Adds this rank's next collective, whose result has `shape` if there is one."""
         raise NotImplementedError
 
@@ -43,8 +45,10 @@ class Sketch(Function):
         self._details.append(list(offsets))
         return super().insert(part, x, [0] * len(offsets))
 
-    def communicate(self, kind: str, x: Value | None, shape: Shape | None) -> Value | None:
-        return self.op(f"{kind} {x} :", shape, x.dtype if x else "")
+    def communicate(
+        self, kind: str, operands: Sequence[Value], shape: Shape | None
+    ) -> Value | None:
+        return self.op(f"{kind} {operands} :", shape, operands[0].dtype if operands else "")
 
 
 @dataclass(frozen=True)
@@ -120,9 +124,11 @@ class SharedFunction(Function):
         self._details = details
         self._exchanges = exchanges
 
-    def communicate(self, kind: str, x: Value | None, shape: Shape | None) -> Value | None:
+    def communicate(
+        self, kind: str, operands: Sequence[Value], shape: Shape | None
+    ) -> Value | None:
         exchange = next(self._exchanges)
-        return calls.write(self, kind, exchange.form, exchange.groups, x, shape)
+        return calls.write(self, kind, exchange.form, exchange.groups, operands, shape)
 
     def full(self, number: float, shape: Shape | None, dtype: str) -> Value:
         return self._by_rank(next(self._details), shape, dtype)

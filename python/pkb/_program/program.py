@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from pkb._execution import Executable, Numbers
+from pkb._execution import Executable, Numbers, Team
 from pkb._program.segments import Segment, is_blank
 
 
@@ -116,6 +116,24 @@ def connect(
     run: Callable[..., list[Tensor]] = fx.GraphModule({}, graph).forward
     # The graph already holds the casts and the gradients that the user asked for.
     return torch.no_grad()(torch.autocast(device.type, enabled=False)(run)) if theirs else run
+
+
+class WrongGuess(Exception):
+    """The data of some rank does not take the branches that were traced. Nothing has changed."""
+
+
+def verifying(
+    run: Callable[..., list[Tensor]], guess: int | None, team: Team
+) -> Callable[..., list[Tensor]]:
+    """`guess` is the place of the result that says so, on a rank that has one."""
+
+    def verify(*inputs: Any) -> list[Tensor]:
+        results = run(*inputs)
+        if not team.agree(int(guess is None or results[guess].item()), "the end of a call"):
+            raise WrongGuess
+        return results
+
+    return verify
 
 
 def _restride(x: Tensor, strides: Sequence[int]) -> Tensor:

@@ -69,7 +69,7 @@ def _write(g: Function, node: fx.Node, args: Any, kwargs: Any) -> Value | list[V
     if is_collective(node):
         result = node.meta.get("val")
         shape = None if result is None else tuple(result.shape)
-        return g.communicate(node.target._opname, args[2] if args[2:] else None, shape)
+        return g.communicate(node.target._opname, [x for x in args if isinstance(x, Value)], shape)
     return lower(g, node, args, kwargs)
 
 

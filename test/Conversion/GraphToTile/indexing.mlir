@@ -3,7 +3,7 @@
 // A row has one index, which is checked, and then moves in vectors.
 // CHECK-LABEL: pkb_tile.program @index_select
 // CHECK: pkb_tile.load @argument1{{.*}} : tensor<{{[0-9]+}}x1xi64
-// CHECK: pkb_tile.check %{{.*}} "take at
+// CHECK: pkb_tile.check %{{.*}} "index out of range in take at
 // CHECK: pkb_tile.gather @argument0{{.*}} vector 8
 func.func @index_select(%x: tensor<9x512xbf16>, %rows: tensor<30xi64>) -> tensor<30x512xbf16> {
   %empty = tensor.empty() : tensor<30x512xi64>

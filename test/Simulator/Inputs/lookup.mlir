@@ -29,7 +29,7 @@ pkb_tile.program @lookup world 2 transport peer
             rows %c0 to %c32 columns %c0 to %c2 : !index
         %count = arith.constant dense<8> : !index
         %bad = arith.cmpi uge, %index, %count : !index
-        pkb_tile.check %bad "take at a.mlir:3:8" : tensor<32x1xi1, #lane> // check
+        pkb_tile.check %bad "index out of range in take at a.mlir:3:8" : tensor<32x1xi1, #lane> // check
 
         %first = arith.addi %index, %index : !index // first
         %firsts = pkb_tile.broadcast %first : !index -> !indices

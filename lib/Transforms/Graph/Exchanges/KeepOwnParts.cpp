@@ -20,7 +20,7 @@ static bool readsWholeParts(ReceiveOp receive, SendOp send) {
     return false;
   return llvm::all_of(receive->getUses(), [&](OpOperand &use) {
     auto gemm = dyn_cast<GemmOp>(use.getOwner());
-    if (!gemm)
+    if (!gemm || isReadByGroups(use))
       return false;
     std::optional<int64_t> axis = getProductAxis(gemm, use.getOperandNumber(),
                                                  send.getConcatAttr().getInt());

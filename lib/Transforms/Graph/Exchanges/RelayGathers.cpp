@@ -41,7 +41,14 @@ static bool onlySendsArgument(PhaseOp phase) {
 static void relayGathers(PhaseOp phase, PhaseOp gemm) {
   for (OpResult result : phase.getResults()) {
     auto send = getYieldedValue(result).getDefiningOp<SendOp>();
-    if (!send || send.sums() || send.getRoute() != Route::Peer)
+    // A relay would copy what lies past a limit too.
+    if (!send || send.sums() || send.getRoute() != Route::Peer ||
+        findLimit(phase))
+      continue;
+    // What decides a GEMM's bands must be there before it, not beside it.
+    if (hasBands(gemm) && llvm::none_of(send.getReceivers(), [&](ReceiveOp op) {
+          return op->getParentOp() == gemm;
+        }))
       continue;
     if (onlySendsArgument(phase))
       phase.setAnchor(Anchor::Relay);

@@ -47,8 +47,9 @@ static bool isBetterLaunched(ArrayRef<PhaseOp> open, PhaseOp next) {
   if (llvm::any_of(open, crossesRanks))
     return false;
   bool isAlone = getWorldSize(next) == 1;
-  bool couldBeLight =
-      isAlone && !multiplies(next) && llvm::none_of(open, multiplies);
+  // What has a limit is on its way to a GEMM.
+  bool couldBeLight = isAlone && !multiplies(next) && !findLimit(next) &&
+                      llvm::none_of(open, multiplies);
   return llvm::any_of(getSources(next), [&](SendOp send) {
     // The second stage of a reduction would have nothing to overlap with. Among
     // several ranks items are claimed anyway, so only a large first stage

@@ -90,6 +90,8 @@ private:
   /// The latest group to load each tensor, and to reduce at each level.
   DenseMap<std::pair<Value, const void *>, Group *> readers;
   std::map<std::pair<int64_t, SmallVector<int64_t, 4>>, Group *> reducers;
+  /// The latest group to multiply each tensor in groups.
+  DenseMap<Value, Group *> multipliers;
   /// The pointwise ops that lead to a reduction through pointwise ops alone,
   /// none of which is stored anyway.
   DenseSet<Operation *> reduced;
@@ -192,7 +194,8 @@ Group *Grouper::tryToPlace(Loop loop, ArrayRef<OpOperand *> uses,
 Group *Grouper::share(Group *group, ArrayRef<Value> loads) {
   auto tryToJoin = [&](Group *&slot) {
     Group *other = resolve(std::exchange(slot, group));
-    if (!other || other == group || other->loop.multiplies())
+    if (!other || other == group ||
+        other->loop.multiplies() != group->loop.multiplies())
       return;
     std::optional<Loop> both = group->loop.join(other->loop);
     if (both && both->fits()) {
@@ -200,8 +203,14 @@ Group *Grouper::share(Group *group, ArrayRef<Value> loads) {
       merge(group, other);
     }
   };
-  if (group->loop.multiplies())
+  if (GemmOp gemm = group->loop.gemm) {
+    // An expert's gate and up weights meet the same tokens, as do their
+    // gradients.
+    if (gemm.getEnds() && fuse)
+      for (Value factor : {gemm.getLhs(), gemm.getRhs()})
+        tryToJoin(multipliers[getBase(factor)]);
     return group;
+  }
   for (Value load : loads)
     tryToJoin(readers[{load, origin}]);
   // Reductions that are ready together are mostly small, and would take turns.
@@ -268,6 +277,10 @@ bool Grouper::staysApart(OpOperand &use) {
     return doesWork && !onlyKeeps && !(gemm && gemm.getPlus() == use.get()) &&
            Origin(source).identity != Origin(user).identity;
   }
+  // A put joins the warps, which may not agree on their bands after a failure.
+  if (pin && isa<PutSortedOp>(user) && pin->group->loop.multiplies() &&
+      pin->group->loop.gemm.getEnds())
+    return true;
   // A product on its way to a reduction is stored before it fans out or grows.
   return pin && pin->group->loop.multiplies() && reduced.contains(user) &&
          !widensSums(user) &&

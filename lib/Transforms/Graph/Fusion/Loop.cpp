@@ -37,7 +37,7 @@ std::optional<Loop> Loop::ofAnchor(Operation *op, const Ranks &ranks) {
   }
   auto gemm = dyn_cast<GemmOp>(op);
   bool isRowWise = needsWholeRows(op);
-  if (!gemm && !isRowWise && !isIndexed(op))
+  if (!gemm && !isRowWise && !isIndexed(op) && !annotates(op))
     return std::nullopt;
 
   Loop loop(getShape(op->getResult(0)), ranks);

@@ -50,7 +50,9 @@ struct GemmLoop {
     SmallVector<GemmOp> sums = getProducts(*phase.getBody());
     products = std::ssize(sums);
     for (GemmOp term : getTerms(sums.front()))
-      steps += divideCeilSigned(term.getK(), kSwizzleElements);
+      steps += divideCeilSigned(
+          term.getK(),
+          kSwizzleElements * (term.groupsK() ? term.getNumBatches() : 1));
 
     // The terms of a sum take turns in a buffer, if they lie the same way
     // round.

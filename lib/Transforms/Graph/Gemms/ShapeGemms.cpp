@@ -35,7 +35,7 @@ static void foldTransposes(GemmOp gemm) {
 
 /// The transpose of a product is that of the transposes, in the other order.
 static void foldTransposedResult(GemmOp gemm) {
-  if (!gemm->hasOneUse() || gemm.getPlus())
+  if (!gemm->hasOneUse() || gemm.getPlus() || gemm.groupsRows())
     return;
   auto view = dyn_cast<ViewOp>(*gemm->user_begin());
   if (!view || !getUntransposed(view))
@@ -43,9 +43,37 @@ static void foldTransposedResult(GemmOp gemm) {
   OpBuilder builder(gemm);
   view.replaceAllUsesWith(Value(GemmOp::create(
       builder, gemm.getLoc(), view.getType(), gemm.getRhs(), gemm.getLhs(),
-      /*plus=*/nullptr, !gemm.getTransposeRhs(), !gemm.getTransposeLhs(),
-      gemm.getStartsAttr())));
+      !gemm.getTransposeRhs(), !gemm.getTransposeLhs(), /*plus=*/nullptr,
+      gemm.getEnds(), gemm.getStartsAttr())));
   view.erase();
+  gemm.erase();
+}
+
+/// Experts often keep the gate's and the up weights in one tensor. As a GEMM
+/// for each half, the two meet in the epilogue and not in memory.
+static void splitHalves(GemmOp gemm) {
+  int64_t half = gemm.getN() / 2;
+  auto isHalf = [&](Operation *user) {
+    auto view = dyn_cast<ViewOp>(user);
+    return view && getShape(view) == ArrayRef{gemm.getM(), half} &&
+           view.getOffsets()[0] == 0 && view.getOffsets()[1] % half == 0 &&
+           view.getAxes() == ArrayRef<int64_t>{0, 1} &&
+           view.getSteps() == ArrayRef<int64_t>{1, 1};
+  };
+  if (!gemm.groupsRows() || gemm.getPlus() || !usesTensorCores(gemm) ||
+      gemm.getN() % (2 * hopper::kVectorElements) != 0 ||
+      !llvm::all_of(gemm->getUsers(), isHalf))
+    return;
+  GraphBuilder b(gemm.getLoc(), gemm);
+  for (Operation *user : llvm::make_early_inc_range(gemm->getUsers())) {
+    auto view = cast<ViewOp>(user);
+    Value weights = b.slice(gemm.getRhs(), gemm.getTransposeRhs() ? 1 : 2,
+                            view.getOffsets()[1], half);
+    view.replaceAllUsesWith(Value(GemmOp::create(
+        b, view.getType(), gemm.getLhs(), weights, gemm.getTransposeLhs(),
+        gemm.getTransposeRhs(), /*plus=*/nullptr, gemm.getEnds())));
+    view.erase();
+  }
   gemm.erase();
 }
 
@@ -53,14 +81,15 @@ static void foldTransposedResult(GemmOp gemm) {
 static void chainSums(arith::AddFOp add) {
   auto left = add.getLhs().getDefiningOp<GemmOp>();
   auto right = add.getRhs().getDefiningOp<GemmOp>();
-  if (!left || !right || !left->hasOneUse() || !right->hasOneUse())
+  if (!left || !right || !left->hasOneUse() || !right->hasOneUse() ||
+      left.getEnds() != right.getEnds())
     return;
   SmallVector<GemmOp> terms = getTerms(right);
   if (getTerms(left).size() + terms.size() > kMaxTerms)
     return;
   for (GemmOp term : terms)
     term->moveBefore(add);
-  terms.front().getPlusMutable().assign(left);
+  terms.front().setPlus(left);
   add.replaceAllUsesWith(right.getResult());
   add.erase();
 }
@@ -76,7 +105,7 @@ static void foldBatches(GemmOp last) {
   SmallVector<GemmOp> terms = getTerms(last);
   for (GemmOp term : terms) {
     std::optional<Placement> lhs = place(term.getLhs());
-    if (term.isBatched(1) || term.getTransposeLhs() ||
+    if (term.isBatched(1) || term.getTransposeLhs() || term.getEnds() ||
         (lhs && !lhs->reshape({rows, term.getK()})))
       return;
   }
@@ -92,6 +121,26 @@ static void foldBatches(GemmOp last) {
   Value batched = b.reshape(last, type.getShape());
   for (OpOperand *use : uses)
     use->set(batched);
+}
+
+/// TMA can start a group of K at any row of a matrix, but not at any column. It
+/// also needs two steps' worth of rows to clip at both ends of one.
+static void layGroupsOnRows(GemmOp gemm) {
+  constexpr int64_t kLeastRows = 2 * hopper::kSwizzleElements;
+  if (!gemm.groupsK() || !usesTensorCores(gemm))
+    return;
+  int64_t missing = kLeastRows - gemm.getK();
+  for (int64_t side : {0, 1}) {
+    if (getInnerAxis(gemm, side) == 1)
+      transposeOperand(gemm, side);
+    if (missing <= 0)
+      continue;
+    Value operand = gemm->getOperand(side);
+    GraphBuilder b(gemm.getLoc(), gemm);
+    Value zeros =
+        b.broadcast(b.constant(operand, 0), {missing, getShape(operand)[1]});
+    gemm->setOperand(side, b.concat({operand, zeros}, 0));
+  }
 }
 
 /// The axis along which `op` joins an even part from each member of a group.
@@ -115,7 +164,8 @@ static bool isSameOnGroup(Value operand) {
 /// The order along K shows in the last bits. It is fixed here, from the graph
 /// alone, so that no later choice of fusion or transport changes it.
 static void startOnOwnPart(GemmOp gemm) {
-  if (isSameOnGroup(gemm.getLhs()) && isSameOnGroup(gemm.getRhs()))
+  if (gemm.getEnds() ||
+      (isSameOnGroup(gemm.getLhs()) && isSameOnGroup(gemm.getRhs())))
     return;
   for (int64_t side : {0, 1}) {
     Operation *collective = getBase(gemm->getOperand(side)).getDefiningOp();
@@ -143,9 +193,11 @@ struct ShapeGemms : pkb::impl::ShapeGemmsPassBase<ShapeGemms> {
     func::FuncOp function = getOperation();
     function.walk(foldTransposes);
     llvm::for_each(getProducts(function.front()), foldTransposedResult);
+    llvm::for_each(getProducts(function.front()), splitHalves);
     function.walk(chainSums);
     for (GemmOp last : getProducts(function.front()))
       foldBatches(last);
+    function.walk(layGroupsOnRows);
     function.walk(startOnOwnPart);
   }
 };

@@ -41,9 +41,9 @@ static Value sumPieces(GraphBuilder &b, GemmOp gemm, int64_t pieces) {
       return b.transpose(lines, {1, 0, 2});
     };
     Value lhs = cut(0), rhs = cut(1);
-    Value products = GemmOp::create(
-        b, gemm.getType().clone({count, m, n}), lhs, rhs, /*plus=*/nullptr,
-        /*transpose_lhs=*/false, /*transpose_rhs=*/true, /*starts=*/nullptr);
+    Value products =
+        GemmOp::create(b, gemm.getType().clone({count, m, n}), lhs, rhs,
+                       /*transposeLhs=*/false, /*transposeRhs=*/true);
     return b.reshape(products, {count, m * n});
   };
   Value sum = b.reduce(Reduction::Sum, multiply(0, pieces, length), 0);
@@ -54,8 +54,8 @@ static Value sumPieces(GraphBuilder &b, GemmOp gemm, int64_t pieces) {
 
 static void split(GemmOp gemm, int64_t sms) {
   int64_t m = gemm.getM(), n = gemm.getN(), k = gemm.getK();
-  if (usesTensorCores(gemm) || gemm.getType().getRank() > 2 || gemm.getPlus() ||
-      k < kLongK)
+  if (usesTensorCores(gemm) || gemm.getType().getRank() > 2 ||
+      !gemm.getExtras().empty() || k < kLongK)
     return;
   int64_t tiles =
       divideCeilSigned(m, kTileSide) * divideCeilSigned(n, kTileSide);

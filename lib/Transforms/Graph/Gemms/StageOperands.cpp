@@ -129,7 +129,7 @@ static bool isWorthTurning(GemmOp gemm, int64_t side) {
 }
 
 void Stager::stage(OpOperand &use) {
-  auto gemm = dyn_cast<GemmOp>(use.getOwner());
+  auto gemm = isFactor(use) ? cast<GemmOp>(use.getOwner()) : nullptr;
   bool byTMA = gemm && usesTensorCores(gemm);
   if (gemm && !byTMA && isWorthTurning(gemm, use.getOperandNumber())) {
     Value &copy = turned[use.get()];
@@ -164,7 +164,7 @@ static void unshareTerms(GemmOp gemm) {
   while (gemm.getPlus() && !gemm.getPlus().hasOneUse()) {
     auto copy =
         cast<GemmOp>(OpBuilder(gemm).clone(*gemm.getPlus().getDefiningOp()));
-    gemm.getPlusMutable().assign(copy);
+    gemm.setPlus(copy);
     gemm = copy;
   }
 }

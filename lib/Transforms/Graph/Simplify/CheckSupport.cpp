@@ -226,14 +226,31 @@ static LogicalResult check(GemmOp op) {
   if (op.getPlus() || op.getStarts())
     return refuse(op) << "'plus' or 'starts', which only passes write; add "
                          "products with arith.addf";
+  if (op.getEnds())
+    return refuse(op)
+           << "'ends', which only passes write; use pkb.grouped_gemm";
+  return success();
+}
+
+static LogicalResult check(RaggedAllToAllOp op) {
+  RankedTensorType input = op.getInput().getType();
+  int64_t rows =
+      op.getSizes().getType().getNumElements() *
+      std::min(input.getDimSize(0), op.getResult().getType().getDimSize(0));
+  if (std::max(rows, input.getNumElements() / input.getDimSize(0)) >
+      kMaxAxisSize)
+    return refuse(op)
+           << "exchange of over 2^30 rows from all members together, "
+              "or of over 2^30 elements in a row";
   return success();
 }
 
 static bool isSupported(Operation *op) {
   return isKnownPointwise(op) || isa<CollectiveOpInterface>(op) ||
-         isa<BarrierOp, CumsumOp, GemmOp, IotaOp, LayerNormBackwardOp,
-             LayerNormOp, PutOp, RankOp, ReceiveFromOp, RmsNormBackwardOp,
-             RmsNormOp, SendToOp, SortOp, TakeOp, TopKOp>(op) ||
+         isa<BarrierOp, CumsumOp, GemmOp, GroupedGemmOp, IotaOp,
+             LayerNormBackwardOp, LayerNormOp, PutOp, RaggedAllToAllOp, RankOp,
+             ReceiveFromOp, RequireOp, RmsNormBackwardOp, RmsNormOp, SendToOp,
+             SortOp, TakeOp, TopKOp>(op) ||
          isa<tensor::CollapseShapeOp, tensor::ConcatOp, tensor::EmptyOp,
              tensor::ExpandShapeOp, tensor::ExtractSliceOp,
              tensor::InsertSliceOp, tensor::PadOp, tensor::ReshapeOp,
@@ -259,9 +276,9 @@ static LogicalResult checkOp(Operation *op) {
     return checkPointwise(op);
   return llvm::TypeSwitch<Operation *, LogicalResult>(op)
       .Case<arith::ConstantOp, GemmOp, linalg::FillOp, linalg::ReduceOp,
-            linalg::SoftmaxOp, tensor::EmptyOp, tensor::ExtractSliceOp,
-            tensor::InsertSliceOp, tensor::PadOp, tensor::ReshapeOp>(
-          [](auto known) { return check(known); })
+            linalg::SoftmaxOp, RaggedAllToAllOp, tensor::EmptyOp,
+            tensor::ExtractSliceOp, tensor::InsertSliceOp, tensor::PadOp,
+            tensor::ReshapeOp>([](auto known) { return check(known); })
       .Case<linalg::BroadcastOp, linalg::TransposeOp>(checkKeepsElements)
       .Default(success());
 }

@@ -226,7 +226,7 @@ static int64_t countBatches(Operation *op, int64_t rows) {
 /// would hide that axis from it. So the GEMM takes B as batches.
 static void absorbBatches(GemmOp last) {
   SmallVector<GemmOp> terms = getTerms(last);
-  if (last.getType().getRank() > 2 ||
+  if (last.getType().getRank() > 2 || last.getEnds() ||
       llvm::any_of(terms, std::mem_fn(&GemmOp::getTransposeLhs)))
     return;
   Operation *user = last;
@@ -250,8 +250,8 @@ static void absorbBatches(GemmOp last) {
     sum = GemmOp::create(
         b, last.getType().clone({batches, rows / batches, columns}),
         b.reshape(term.getLhs(), {batches, rows / batches, term.getK()}),
-        term.getRhs(), sum, /*transpose_lhs=*/false, term.getTransposeRhs(),
-        term.getStartsAttr());
+        term.getRhs(), /*transposeLhs=*/false, term.getTransposeRhs(), sum,
+        /*ends=*/nullptr, term.getStartsAttr());
     sum.getDefiningOp()->setDiscardableAttrs(
         term->getDiscardableAttrDictionary());
   }

@@ -27,7 +27,7 @@ static Value takePart(GraphBuilder &b, ShardOp shard, Value tensor,
 
 static Value hoist(GraphBuilder &b, ShardOp shard, GemmOp gemm) {
   int64_t side = shard.getAxisAttr().getInt() + 2 - gemm.getType().getRank();
-  if (side < 0 || gemm.getPlus())
+  if (side < 0 || !gemm.getExtras().empty())
     return nullptr;
   Value operand = gemm->getOperand(side);
   int64_t axes = std::ssize(getShape(operand));

@@ -68,7 +68,7 @@ static bool isRowWise(Operation *op, int64_t members) {
     return reduce.getAxis() != 0;
   if (auto gemm = dyn_cast<GemmOp>(op))
     return gemm.getType().getRank() == 2 && !gemm.getTransposeLhs() &&
-           hasRows(gemm, members) && !gemm.getPlus() &&
+           hasRows(gemm, members) && gemm.getExtras().empty() &&
            llvm::all_of(gemm->getUses(), [](OpOperand &use) {
              return !isa<GemmOp>(use.getOwner()) || readsFromMemory(use);
            });

@@ -53,6 +53,11 @@ int64_t pkb::countBytes(Value tensor) {
          llvm::divideCeilSigned(type.getElementTypeBitWidth(), 8);
 }
 
+Value pkb::getLast(GraphBuilder &b, Value list) {
+  ArrayRef<int64_t> shape = getShape(list);
+  return shape.empty() ? list : b.view(list, {}, shape.front() - 1, {}, {});
+}
+
 void pkb::eraseDeadOps(Block &body) {
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))
     if (isOpTriviallyDead(&op))

@@ -31,6 +31,9 @@ int64_t countBytes(Value tensor);
 Value countAlong(GraphBuilder &b, ArrayRef<int64_t> shape, int64_t axis,
                  Type element);
 
+/// The last element of a tensor of at most one axis, as a tensor of none.
+Value getLast(GraphBuilder &b, Value list);
+
 /// Converts to the type in which sums are kept.
 Value widen(GraphBuilder &b, Value tensor);
 

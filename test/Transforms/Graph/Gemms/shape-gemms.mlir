@@ -67,3 +67,28 @@ module attributes {pkb.world_size = 3 : i32} {
     return %a, %b : !y, !y
   }
 }
+
+// -----
+
+!m = tensor<64x64xbf16>
+!half = tensor<64x32xbf16>
+
+// CHECK-LABEL: @halves
+// CHECK-DAG: %[[GATE:.*]] = pkb.view %arg1 offsets [0, 0, 0] {{.*}} -> tensor<3x32x64xbf16>
+// CHECK-DAG: %[[UP:.*]] = pkb.view %arg1 offsets [0, 32, 0] {{.*}} -> tensor<3x32x64xbf16>
+// CHECK-DAG: %[[G:.*]] = pkb.gemm %arg0, %[[GATE]] transposed ends
+// CHECK-DAG: %[[U:.*]] = pkb.gemm %arg0, %[[UP]] transposed ends
+// CHECK: return %[[G]], %[[U]]
+func.func @halves(%x: !m, %w: tensor<3x64x64xbf16>, %ends: tensor<3xi32>) -> (!half, !half) {
+  %y = pkb.gemm %x, %w transposed ends(%ends : tensor<3xi32>) : !m, tensor<3x64x64xbf16> -> !m
+  %gate = pkb.view %y offsets [0, 0] axes [0, 1] steps [1, 1] : !m -> !half
+  %up = pkb.view %y offsets [0, 32] axes [0, 1] steps [1, 1] : !m -> !half
+  return %gate, %up : !half, !half
+}
+
+// CHECK-LABEL: @groups_of_k
+// CHECK: pkb.gemm %{{.*}} transposed, %{{.*}} ends({{.*}}) : tensor<128x64xbf16>, tensor<128x64xbf16>
+func.func @groups_of_k(%x: !half, %ends: tensor<3xi32>) -> tensor<3x64x64xbf16> {
+  %y = pkb.gemm %x, %x transposed ends(%ends : tensor<3xi32>) : !half, !half -> tensor<3x64x64xbf16>
+  return %y : tensor<3x64x64xbf16>
+}

@@ -1,0 +1,40 @@
+//===- Counts.td - Lengths that depend on data ----------------------------===//
+
+def LowerCountsPass : FunctionPass<"pkb-lower-counts"> {
+  let summary = "Writes the ops whose sizes are data as static ones";
+  let description = [{
+    Sizes are summed, clamped to their axis, and checked by a `pkb.require`. A
+    `pkb.grouped_gemm` becomes a `pkb.gemm` with those sums as its `ends`.
+
+    A `pkb.ragged_all_to_all` becomes two even exchanges: one of its sizes, and
+    one of a region for each member, as long as the shorter of its input and its
+    result. A `pkb.take` moves each run of rows to the start of its region, and a
+    `pkb.limit` keeps the rest from being sent. Another take packs what arrives.
+
+    ```mlir
+    %y = pkb.grouped_gemm %x, %w sizes %s : ...
+    // becomes
+    %sums = pkb.cumsum ...
+    %ends = pkb.require ... "the sizes must not be negative or add up to ..."
+    %y = pkb.gemm %x, %w ends(%ends : tensor<8xi32>) : ...
+    ```
+  }];
+}
+
+def LimitRowsPass : FunctionPass<"pkb-limit-rows"> {
+  let summary = "Keeps the rows that nothing reads from being computed";
+  let description = [{
+    A grouped GEMM reads no row past its last group, nor a `pkb.limit` past its
+    count. The same then holds for what leads to them through pointwise ops,
+    reductions of rows and GEMMs. A computed operand of a GEMM gets a limit if
+    all its uses have the same count. A limit on what lies in memory is dropped.
+
+    ```mlir
+    %h = math.exp %g : tensor<512x64xbf16>
+    %y = pkb.gemm %h, %w ends(%ends : tensor<8xi32>) : ...
+    // becomes, where %last is the last of %ends
+    %used = pkb.limit %h to %last : tensor<512x64xbf16>, tensor<i32>
+    %y = pkb.gemm %used, %w ends(%ends : tensor<8xi32>) : ...
+    ```
+  }];
+}

@@ -1,0 +1,6 @@
+pkb_sources(
+  LimitRows.cpp
+  LowerCounts.cpp
+
+  LINK
+  MLIRTransformUtils)

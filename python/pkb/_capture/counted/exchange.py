@@ -1,0 +1,72 @@
+"""An all-to-all whose splits are counts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pkb._capture.counted.counts import Count, as_vector
+from pkb._capture.counted.extents import DEPENDS, Extents
+from pkb._capture.counted.rows import Length, Rows
+from pkb._capture.peers import Peers
+from pkb._capture.refusals import refuse
+
+Splits = Sequence[Length]
+
+
+class Exchanger:
+    def __init__(self, extents: Extents, rows: Rows) -> None:
+        self._extents = extents
+        self._ledger = extents.ledger
+        self._rows = rows
+
+    def into(self, output: Tensor, peers: Peers, x: Tensor, received: Splits, sent: Splits) -> None:
+        """As `dist.all_to_all_single`, which autograd does not see."""
+        promised = self._extents.promised(output)
+        length = self._rows.length(output) if promised is None else promised
+        if output.dtype != x.dtype or output.shape[1:] != x.shape[1:]:
+            refuse(f"it exchanges rows of {DEPENDS} into another shape or type")
+        with torch.no_grad():
+            capacity = None if promised is not None else output.shape[0]
+            result = self._exchange(peers, x, received, sent, capacity)
+            self._ledger.require_equal(sum(received), length, "the output's splits do not add up")
+            if promised is None:
+                with self._extents.unchecked():
+                    output.copy_(result)
+            else:
+                self._ledger.bound(promised, result.shape[0])
+                output.data = self._extents.pad(result, promised)
+
+    def differentiably(self, peers: Peers, x: Tensor, received: Splits, sent: Splits) -> Tensor:
+        """As the functional collective."""
+
+        class Exchange(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx: Any, x: Tensor) -> Tensor:
+                total = self._ledger.resolve(sum(received))
+                capacity = self._ledger.capacity(total) if isinstance(total, Count) else total
+                return self._extents.pad(self._exchange(peers, x, received, sent, capacity), total)
+
+            @staticmethod
+            def backward(ctx: Any, gradient: Tensor) -> Tensor:
+                with torch._C.DisableTorchFunction():
+                    return self._exchange(peers, gradient, sent, received, x.shape[0])
+
+        result: Tensor = Exchange.apply(x)
+        return result
+
+    def _exchange(
+        self, peers: Peers, x: Tensor, received: Splits, sent: Splits, capacity: int | None
+    ) -> Tensor:
+        """Without a capacity, all the rows of all members fit."""
+        if len(sent or ()) != peers.size or len(received or ()) != peers.size or not x.numel():
+            refuse(f"it exchanges {DEPENDS} with no rows, or without a split for each rank")
+        self._ledger.require_equal(
+            sum(sent), self._rows.length(x), "the input's splits do not add up"
+        )
+        capacity = capacity or peers.size * x.shape[0]
+        self._ledger.bound(sum(sent), x.shape[0])
+        self._ledger.bound(sum(received), capacity)
+        with self._extents.unchecked():
+            return peers.ragged_all_to_all(x, as_vector(sent, x.device), capacity)

@@ -1,0 +1,113 @@
+"""What `.item()` and `.tolist()` give while counts are followed."""
+
+import operator
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.utils._python_dispatch import _disable_current_modes
+
+from pkb._capture.counted.counts import Count, Read, refuse_read
+from pkb._capture.counted.extents import Extents
+from pkb._capture.functional import is_random
+from pkb._capture.recorder import Layout, ancestors, is_collective, name_arguments
+from pkb._capture.tracer import Tracer
+
+aten = torch.ops.aten
+
+
+class Element:
+    """A float or a bool of `.tolist()`, which the code may only put into a tensor again."""
+
+    def __init__(self, values: Tensor, index: int) -> None:
+        self.values, self.index = values, index
+
+    __bool__ = __eq__ = __hash__ = __repr__ = __format__ = __float__ = __int__ = refuse_read
+
+
+class Reader:
+    def __init__(self, tracer: Tracer, extents: Extents) -> None:
+        self._tracer = tracer
+        self._extents = extents
+        self._reads: dict[Hashable, Read] = {}
+
+    @property
+    def has_copied_to_host(self) -> bool:
+        copies = self._tracer.graph.find_nodes(op="call_function", target=aten._to_copy.default)
+        return any(
+            node.meta["val"].is_cpu and node.args[0].meta["val"].is_cuda and _is_whole(node)
+            for node in copies
+        )
+
+    def tolist(self, x: Tensor) -> Any:
+        if self._extents.of(x):
+            refuse_read()
+        if (constant := self._evaluate(self._tracer.node_of(x))) is not None:
+            return constant
+        if x.is_floating_point() or x.dtype == torch.bool:
+            values = x.detach().flatten().clone()
+            return _nested([Element(values, i) for i in range(x.numel())], x.shape)
+        # Equal counts have equal capacities, so two reads of the same values are one.
+        node = self._tracer.node_of(x)
+        while node.target is aten._to_copy.default and self._is_unchanged(node, node.args[0]):
+            if node.args[0].meta["val"].dtype != x.dtype:
+                break
+            node = node.args[0]
+        key = node, self._tracer.writes.get(Layout.of(x).storage)
+        if key not in self._reads:
+            self._reads[key] = Read(x.flatten().to(torch.int64, copy=True))
+        ledger, read = self._extents.ledger, self._reads[key]
+        return _nested([Count(ledger, {(read, i): 1}) for i in range(x.numel())], x.shape)
+
+    def bound(self, x: Tensor) -> int | None:
+        """A number that all of `x` is known to be below, by the op that made it."""
+        node = self._tracer.node_of(x)
+        while self._is_unchanged(node):
+            op, args = node.target, node.args
+            if op is operator.getitem and args[0].target is aten.topk.default and args[1] == 1:
+                named = name_arguments(aten.topk.default, args[0].args, args[0].kwargs)
+                return int(named["self"].meta["val"].shape[named.get("dim", -1)])
+            if op in (aten.remainder.Scalar, aten.remainder.Tensor) and type(args[1]) is int:
+                return abs(args[1])
+            keeps = op in (aten.clone.default, aten._to_copy.default) or getattr(
+                op, "is_view", False
+            )
+            if not keeps or not _is_whole(args[0]) or op is aten.view.dtype:
+                break
+            node = args[0]
+        return None
+
+    def _is_unchanged(self, *nodes: fx.Node) -> bool:
+        layouts = (node.meta.get("layout") for node in nodes)
+        return not any(layout and layout.storage in self._tracer.writes for layout in layouts)
+
+    def _evaluate(self, node: fx.Node) -> Any:
+        """Lists a tensor that depends on no input, such as an order of experts, or gives None."""
+        constants, needed = self._tracer.constants, ancestors([node], lambda _: False)
+        if not self._is_unchanged(*needed) or not all(
+            each in constants
+            if each.op == "placeholder"
+            else not (is_collective(each) or is_random(each) or "empty" in str(each.target))
+            for each in needed
+        ):
+            return None
+        values: dict[fx.Node, Any] = {}
+        with _disable_current_modes():
+            for each in filter(needed.__contains__, self._tracer.graph.nodes):
+                args, kwargs = fx.map_arg((each.args, each.kwargs), values.__getitem__)
+                kwargs = {**kwargs, "device": "cpu"} if "device" in kwargs else kwargs
+                is_given = each in constants
+                values[each] = constants[each].cpu() if is_given else each.target(*args, **kwargs)
+            return values[node].tolist()
+
+
+def _is_whole(node: fx.Node) -> bool:
+    return node.meta["val"].dtype in (torch.int32, torch.int64)
+
+
+def _nested(items: list[Any], shape: torch.Size) -> Any:
+    if not shape:
+        return items[0]
+    step = shape[1:].numel()
+    return [_nested(items[row * step : (row + 1) * step], shape[1:]) for row in range(shape[0])]

@@ -1,0 +1,355 @@
+"""Lengths that depend on data: one program serves every routing, or PyTorch runs the call."""
+
+import warnings
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed import _functional_collectives as functional
+from torch.nn import functional as nn
+
+import pkb
+from pkb._verdict import find_violations
+
+from . import harness
+
+ROWS = 24
+PROGRAMS = {}
+REFUSED = {}
+
+
+def program(function):
+    PROGRAMS[function.__name__] = function
+    return function
+
+
+def refused(function):
+    REFUSED[function.__name__] = function
+    return function
+
+
+def make_inputs(trial, share=None):
+    """Rows, a weight, and a key for each row. Half of the keys are 0, then all, then none."""
+    generator = torch.Generator().manual_seed(100 * trial + dist.get_rank())
+    x, w = (torch.randn(rows, 16, generator=generator) for rows in (ROWS, 16))
+    keys = torch.randint(1, 6, (ROWS,), generator=generator)
+    keys[torch.rand(ROWS, generator=generator) < (share or [0.5, 1, 0][trial % 3])] = 0
+    x, w = (each.to(harness.device(), torch.bfloat16) for each in (x, w))
+    return [x, w, keys.to(harness.device())]
+
+
+def splits_by(keys):
+    """The order that sorts rows by their target, and the splits of their exchange."""
+    targets = keys % dist.get_world_size()
+    sent = torch.bincount(targets, minlength=dist.get_world_size())
+    received = torch.empty_like(sent)
+    dist.all_to_all_single(received, sent)
+    return targets.argsort(stable=True), received.tolist(), sent.tolist()
+
+
+def exchanged(x, received, sent):
+    result = torch.empty((sum(received), *x.shape[1:]), dtype=x.dtype, device=x.device)
+    dist.all_to_all_single(result, x, received, sent)
+    return result
+
+
+@program
+def selections(x, w, keys):
+    chosen = x[keys > 0]
+    return chosen, x.masked_select(keys[:, None] == 2), len(chosen), chosen.shape, chosen.numel()
+
+
+@program
+def positions(x, w, keys):
+    grid = keys.view(4, 6)
+    rows, columns = torch.where(grid > 2)
+    return grid.nonzero(), rows, x[columns].T, keys.nonzero(as_tuple=True)[0] * len(rows)
+
+
+@program
+def a_selection_of_a_selection(x, w, keys):
+    rows, left = x[keys > 0], keys[keys > 0]
+    return rows[left < 4] @ w, torch.cat([rows[left == 5], x[:3], rows[left == 1]])
+
+
+@program
+def work_on_each_row(x, w, keys):
+    rows = x[keys > 0]
+    gate, up = nn.linear(nn.layer_norm(rows, (16,)), w, w[0]).chunk(2, -1)
+    y = torch.cat([nn.silu(gate) * up, rows[:, 3:7]], 1).view(len(rows), 3, 4)
+    return y.softmax(-1).sum(1), y.amax((1, 2)), nn.one_hot(keys[keys > 0], 6)
+
+
+@program
+def sums_over_the_rows(x, w, keys):
+    """The padding is infinite here."""
+    rows = (x.abs() + 1)[keys > 0]
+    inverses = 1 / (rows * keys[keys > 0, ...][:, None])
+    return inverses.sum(0), inverses.T @ rows, (keys[keys > 0] > 0).all(), keys[keys > 3].cumsum(0)
+
+
+@program
+def writes_by_index(x, w, keys):
+    [places] = torch.nonzero(keys, as_tuple=True)
+    rows = x[places] * 2
+    kept, masked = x.clone(), x.clone()
+    kept[places - ROWS] = rows
+    masked[keys > 0] = rows + 1
+    sums = torch.zeros(6, 16, device=x.device).index_add_(0, keys[places], rows.float())
+    return kept, masked, sums.bfloat16(), x.index_copy(0, places, -rows)
+
+
+@program
+def cuts_at_counts(x, w, keys):
+    sizes = torch.bincount(keys % 3, minlength=3).tolist()
+    first, second, third = x.split(sizes)
+    n = int((keys == 0).sum())
+    return (
+        torch.cat([third, first, second]),
+        torch.cat([third, first]),
+        x[:n],
+        x[n - 30 : -2],
+        sizes,
+    )
+
+
+@program
+def repeats(x, w, keys):
+    total = keys.sum().item()
+    torch._check(total <= 5 * ROWS)
+    copies = x.repeat_interleave(keys, 0, output_size=total)
+    return copies, torch.arange(total, device=x.device) + total // 2, x.new_ones(total, 2)
+
+
+@program
+def there_and_back(x, w, keys):
+    order, received, sent = splits_by(keys)
+    arrived, tags = (exchanged(each[order], received, sent) for each in (x, keys))
+    by_tag = tags.argsort(stable=True)
+    y = torch.empty_like(arrived)
+    y[by_tag] = (arrived[by_tag] @ w).relu()
+    return exchanged(y, sent, received).view(2, ROWS // 2, 16), tags[by_tag]
+
+
+@program
+def a_functional_exchange_of_a_selection(x, w, keys):
+    rows, left = x[keys > 0], keys[keys > 0]
+    order, received, sent = splits_by(left)
+    if sum(sent) != rows.shape[0]:
+        raise ValueError("a row is lost")
+    return functional.all_to_all_single(rows[order], received, sent, dist.group.WORLD) + 1
+
+
+@program
+def gradients(x, w, keys):
+    x, w = (each.detach().requires_grad_() for each in (x, w))
+    rows = x[keys > 0]
+    y = (nn.linear(rows, w, w[1]).tanh() * w[2])[:, 2:9]
+    torch.cat([y, y[keys[keys > 0] > 2]]).float().square().sum().backward()
+    return x.grad, w.grad
+
+
+def check_program(name):
+    function = PROGRAMS[name]
+    fast = pkb.compile(function, strict=True)
+    assert find_violations(function, fast, make_inputs) == []
+    inputs = make_inputs(2)
+    torch.testing.assert_close(fast(*inputs), function(*inputs), atol=0.25, rtol=0.05)
+    assert fast.report()["compiles"] <= 1
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_whole_for_any_counts(ranks, name):
+    ranks(3).run(check_program, name)
+
+
+def later_backward():
+    def selected(x, w, keys):
+        return (x[keys > 0] @ w).exp()
+
+    fast = pkb.compile(selected, strict=True)
+    for trial in range(3):
+        x, w, keys = make_inputs(trial)
+        inputs = [(each.float() / 4).requires_grad_() for each in (x, w)]
+        found = [torch.autograd.grad(f(*inputs, keys).sum(), inputs) for f in (fast, selected)]
+        torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
+
+
+def test_a_later_backward_pass(ranks):
+    ranks(2).run(later_backward)
+
+
+@refused
+def a_mean_of_the_rows(x, w, keys):
+    return x[keys > 0].mean(0)
+
+
+@refused
+def the_last_row(x, w, keys):
+    return x[keys > 0][-1]
+
+
+@refused
+def a_flattened_selection(x, w, keys):
+    return x[keys > 0].T.flatten()
+
+
+@refused
+def a_static_tensor_shaped_like_a_selection(x, w, keys):
+    return w[0].expand_as(x[keys > 0])
+
+
+@refused
+def a_loss_that_divides_by_the_rows(x, w, keys):
+    rows = x[keys > 0].float()
+    return nn.cross_entropy(rows, rows.softmax(1))
+
+
+@refused
+def a_loop_over_a_count(x, w, keys):
+    return sum(x[row] for row in range(int(keys.max())))
+
+
+@refused
+def a_branch_on_a_size(x, w, keys):
+    return x if len(x[keys > 0]) > 5 else -x
+
+
+@refused
+def a_write_through_a_slice(x, w, keys):
+    y = x.clone()
+    y[: int(keys.max())].zero_()
+    return y
+
+
+@refused
+def a_count_without_a_bound(x, w, keys):
+    return torch.zeros(int(keys.sum()), device=x.device)
+
+
+@refused
+def an_assertion_that_is_caught(x, w, keys):
+    try:
+        assert keys.sum().item() == 1
+    except AssertionError:
+        return x
+    return -x
+
+
+def check_refused(name):
+    function, inputs = REFUSED[name], make_inputs(0)
+    fast = pkb.compile(function)
+    with pytest.warns(UserWarning, match=r"written: .*test_counts.py:\d+: .*(data|host|count)"):
+        torch.testing.assert_close(fast(*inputs), function(*inputs), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_padding_would_change_runs_in_pytorch(cpu_ranks, name):
+    cpu_ranks(2).run(check_refused, name)
+
+
+def branches_on_emptiness():
+    def total(x, w, keys):
+        rows = x[keys > 0]
+        y = rows.float().sum(0) if len(rows) > 0 else torch.full((16,), -1.0, device=x.device)
+        dist.all_reduce(y)
+        w += 1
+        return y
+
+    fast, strict = pkb.compile(total), pkb.compile(total, strict=True)
+    for is_empty in False, True, False:
+        ours, theirs = (make_inputs(0, share=is_empty and dist.get_rank()) for _ in range(2))
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.testing.assert_close((fast(*ours), ours), (total(*theirs), theirs))
+        assert ["is 0" in str(each.message) for each in caught] == [True] * is_empty
+        assert fast.report()["status"] == ("eager" if is_empty else "whole")
+    with pytest.raises(pkb.CompileError, match="a count that it branches on is 0"):
+        strict(*make_inputs(1))
+
+
+def more_bins_than_asked_for():
+    def count(x, w, keys):
+        return torch.bincount(keys, minlength=3)
+
+    fast = pkb.compile(count)
+    assert fast(*make_inputs(1)).tolist() == [ROWS, 0, 0]
+    with pytest.warns(UserWarning, match="bincount"):
+        assert torch.equal(fast(*make_inputs(2)), count(*make_inputs(2)))
+
+
+def ranks_of_different_capacities():
+    def send(x, keys):
+        order, received, sent = splits_by(keys)
+        return exchanged(x[order], received, sent)
+
+    x, _, keys = make_inputs(0)
+    for rows in 5, 0:
+        inputs = [each if dist.get_rank() else each[:rows] for each in (x, keys)]
+        with pytest.warns(UserWarning, match="as it is written"):
+            assert torch.equal(pkb.compile(send)(*inputs), send(*inputs))
+
+
+@pytest.mark.parametrize(
+    "case", [branches_on_emptiness, more_bins_than_asked_for, ranks_of_different_capacities]
+)
+def test_data_that_does_not_fit_the_trace(ranks, case):
+    ranks(2).run(case)
+
+
+def asserted(x, w, keys):
+    if keys.sum().item() < 0:
+        raise ValueError("the keys are negative")
+    return x + 1
+
+
+def bounded(x, w, keys):
+    order, received, sent = splits_by(keys)
+    torch._check(sum(received) <= ROWS + 6)
+    return exchanged(x[order], received, sent)
+
+
+def indexed(x, w, keys):
+    return x[keys > 0][keys[:1] * 0]
+
+
+def fail(function, good, bad, message):
+    fast = pkb.compile(function, strict=True)
+    x, w, keys = make_inputs(0)
+
+    def with_keys(choose):
+        return x, w, torch.tensor([choose(row) for row in range(ROWS)], device=keys.device)
+
+    torch.testing.assert_close(fast(*with_keys(good)), function(*with_keys(good)))
+    with pytest.raises(pkb.Error, match=message):
+        fast(*with_keys(bad))
+        pkb.check()
+
+
+def one(row):
+    return 1
+
+
+def minus_one(row):
+    return -1
+
+
+def full_to_the_brim(row):
+    return int(row >= 15)
+
+
+def one_too_many(row):
+    return int(row >= 15 + dist.get_rank())
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        (asserted, one, minus_one, "an assertion on a count has failed|another check"),
+        (bounded, full_to_the_brim, one_too_many, "above the 30|capacity of 30|another check"),
+        (indexed, one, minus_one, "index out of range"),
+    ],
+    ids=lambda case: case[0].__name__,
+)
+def test_what_pytorch_would_refuse_fails_the_call(ranks, case):
+    ranks(2, fresh=ranks.device_type == "cuda").run(fail, *case)
