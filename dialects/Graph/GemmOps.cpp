@@ -18,14 +18,6 @@ static LogicalResult verifyProduct(Op op, Value groups) {
     if (type.getRank() < 2)
       return op.emitOpError("expected a matrix, but found ") << type;
 
-  Type element = lhs.getElementType(), result = op.getType().getElementType();
-  if (rhs.getElementType() != element)
-    return op.emitOpError("expected operands of one element type, but found ")
-           << element << " and " << rhs.getElementType();
-  if (result != element)
-    return op.emitOpError("expected a result of ")
-           << element << ", but found " << result;
-
   ArrayRef<int64_t> left = lhs.getShape().take_back(2);
   ArrayRef<int64_t> right = rhs.getShape().take_back(2);
   int64_t lhsK = left[!op.getTransposeLhs()],
@@ -58,8 +50,60 @@ static LogicalResult verifyProduct(Op op, Value groups) {
   return verifyResultShape(op, shape);
 }
 
+template <typename Op>
+static LogicalResult verifyOneType(Op op) {
+  Type lhs = getElementTypeOrSelf(op.getLhs());
+  Type rhs = getElementTypeOrSelf(op.getRhs());
+  if (rhs != lhs)
+    return op.emitOpError("expected operands of one element type, but found ")
+           << lhs << " and " << rhs;
+  if (Type result = op.getType().getElementType(); result != lhs)
+    return op.emitOpError("expected a result of ")
+           << lhs << ", but found " << result;
+  return success();
+}
+
 LogicalResult GroupedGemmOp::verify() {
-  return verifyProduct(*this, getSizes());
+  return failure(failed(verifyProduct(*this, getSizes())) ||
+                 failed(verifyOneType(*this)));
+}
+
+/// `shape` is that of an operand, whose axis `inner` is K.
+static LogicalResult verifyScales(Operation *op, ArrayRef<int64_t> shape,
+                                  size_t inner, Value scales) {
+  auto type = cast<RankedTensorType>(scales.getType());
+  auto fits = [&](size_t axis) {
+    int64_t size = type.getShape()[axis];
+    if (axis + 2 < shape.size())
+      return size == shape[axis];
+    return size == 1 || (axis != inner && size == shape[axis]) ||
+           size == llvm::divideCeilSigned(shape[axis], ScaledGemmOp::kBlock);
+  };
+  if (type.getShape().size() == shape.size() && type.getElementType().isF32() &&
+      llvm::all_of(llvm::seq(shape.size()), fits))
+    return success();
+  return op->emitOpError("expected a scale for each matrix, row or block of "
+                         "128 of an operand of shape [")
+         << shape << "], but found " << type;
+}
+
+template <typename Op>
+static LogicalResult verifyScaled(Op op, Value groups) {
+  if (op.getLhs().getType().getRank() != 2 ||
+      op.getRhs().getType().getRank() != (groups ? 3 : 2))
+    return op.emitOpError("expected two matrices, or with groups a matrix for "
+                          "each on the right");
+  return verifyProduct(op, groups);
+}
+
+LogicalResult ScaledGemmOp::verify() {
+  ArrayRef<int64_t> lhs = getLhs().getType().getShape();
+  ArrayRef<int64_t> rhs = getRhs().getType().getShape();
+  return failure(
+      failed(verifyScaled(*this, getSizes())) ||
+      failed(verifyScales(*this, lhs, !getTransposeLhs(), getLhsScales())) ||
+      failed(verifyScales(*this, rhs, rhs.size() - 2 + getTransposeRhs(),
+                          getRhsScales())));
 }
 
 void GemmOp::build(OpBuilder &builder, OperationState &state, Type type,
@@ -81,8 +125,9 @@ static bool holdsIntegers(Value tensor) {
 
 Value GemmOp::getPlus() {
   OperandRange extras = getExtras();
-  return extras.empty() || holdsIntegers(extras.front()) ? nullptr
-                                                         : extras.front();
+  bool isThere =
+      !extras.empty() && !holdsIntegers(extras.front()) && !isScaled();
+  return isThere ? extras.front() : nullptr;
 }
 
 Value GemmOp::getEnds() {
@@ -95,11 +140,36 @@ void GemmOp::setPlus(Value plus) {
   getExtrasMutable().slice(0, getPlus() ? 1 : 0).assign(plus);
 }
 
+/// The tensor cores take 8-bit operands only with K along their rows.
+static LogicalResult verifyScaledGemm(GemmOp op) {
+  if (failed(verifyScaled(op, op.getEnds())))
+    return failure();
+  if (!op.getRhs().getType().getElementType().isFloat(8) ||
+      !op.getType().getElementType().isBF16() || op.getTransposeLhs() ||
+      !op.getTransposeRhs() || op.getStarts())
+    return op.emitOpError(
+        "expected scales only for two 8-bit operands that end "
+        "in K, and a result of bf16");
+  for (int64_t side : {0, 1}) {
+    auto shape = cast<ShapedType>(op->getOperand(side).getType()).getShape();
+    if (failed(verifyScales(op, shape, shape.size() - 1, op.getScales(side))))
+      return failure();
+  }
+  return success();
+}
+
 LogicalResult GemmOp::verify() {
   Value plus = getPlus(), ends = getEnds();
-  if (getExtras().size() != (plus ? 1U : 0U) + (ends ? 1U : 0U) ||
-      (ends && !getElementTypeOrSelf(ends).isInteger(32)))
-    return emitOpError("expected at most one 'plus', and then 'ends' of i32");
+  size_t floats = getExtras().size() - (ends ? 1 : 0);
+  if (isScaled() && floats != 2)
+    return emitOpError("expected bf16, f16, f32 or f64; multiply 8-bit floats "
+                       "with pkb.scaled_gemm");
+  if (ends && !getElementTypeOrSelf(ends).isInteger(32))
+    return emitOpError("expected 'ends' of i32");
+  if (isScaled())
+    return verifyScaledGemm(*this);
+  if (floats != (plus ? 1 : 0))
+    return emitOpError("expected at most one 'plus', and no scales");
   auto earlier = plus ? plus.getDefiningOp<GemmOp>() : nullptr;
   if (plus && !earlier)
     return emitOpError("expected 'plus' to be the result of a gemm");
@@ -109,7 +179,8 @@ LogicalResult GemmOp::verify() {
     if (std::ssize(*starts) != getWorldSize(*this) ||
         *llvm::min_element(*starts) < 0)
       return emitOpError("expected an index along K to start at for each rank");
-  return verifyProduct(*this, ends);
+  return failure(failed(verifyProduct(*this, ends)) ||
+                 failed(verifyOneType(*this)));
 }
 
 ParseResult
@@ -121,11 +192,15 @@ pkb::parseExtras(OpAsmParser &parser,
     if (parser.parseOperand(operands.emplace_back()))
       return failure();
   }
-  if (failed(parser.parseOptionalKeyword("ends")))
-    return success();
-  return failure(
-      parser.parseLParen() || parser.parseOperand(operands.emplace_back()) ||
-      parser.parseColonType(types.emplace_back()) || parser.parseRParen());
+  auto parseOne = [&] {
+    return failure(parser.parseOperand(operands.emplace_back()) ||
+                   parser.parseColonType(types.emplace_back()));
+  };
+  for (StringRef keyword : {"scales", "ends"})
+    if (succeeded(parser.parseOptionalKeyword(keyword)) &&
+        parser.parseCommaSeparatedList(OpAsmParser::Delimiter::Paren, parseOne))
+      return failure();
+  return success();
 }
 
 ParseResult pkb::parsePlusType(OpAsmParser & /*parser*/,
@@ -134,12 +209,20 @@ ParseResult pkb::parsePlusType(OpAsmParser & /*parser*/,
   return success();
 }
 
-void pkb::printExtras(OpAsmPrinter &printer, Operation * /*op*/,
+void pkb::printExtras(OpAsmPrinter &printer, Operation *op,
                       OperandRange operands, TypeRange /*types*/) {
-  for (Value operand : operands) {
-    if (holdsIntegers(operand))
-      printer << " ends(" << operand << " : " << operand.getType() << ")";
-    else
-      printer << " plus " << operand;
-  }
+  auto printList = [&](StringRef keyword, ValueRange values) {
+    printer << " " << keyword << "(";
+    llvm::interleaveComma(values, printer, [&](Value value) {
+      printer << value << " : " << value.getType();
+    });
+    printer << ")";
+  };
+  auto gemm = cast<GemmOp>(op);
+  if (Value plus = gemm.getPlus())
+    printer << " plus " << plus;
+  if (gemm.isScaled())
+    printList("scales", operands.take_front(2));
+  if (gemm.getEnds())
+    printList("ends", operands.take_back());
 }

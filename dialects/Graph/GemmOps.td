@@ -7,6 +7,11 @@ include "Graph/GraphDialect.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
+def Graph_Factor : Graph_TensorOf<[BF16, F16, F32, F64, F8E4M3FN, F8E5M2],
+                                  "bf16, f16, f32 or f64">;
+def Graph_Fp8Tensor : Graph_TensorOf<[F8E4M3FN, F8E5M2], "8-bit floats">;
+def Graph_Scales : Graph_TensorOf<[F32], "f32">;
+
 def Graph_GemmOp : Graph_Op<"gemm", [Pure]> {
   let summary = "Multiplies two matrices, or two batches of them";
   let description = [{
@@ -32,10 +37,12 @@ def Graph_GemmOp : Graph_Op<"gemm", [Pure]> {
     may also set `starts`: for each rank, the index along K at which its sum
     begins before it wraps round. And they write a `pkb.grouped_gemm` as a gemm
     with `ends`, the running sums of its sizes, which are known to be in range.
+    A `pkb.scaled_gemm` into bf16 becomes a gemm of 8-bit operands with `scales`,
+    whose last two axes follow M or N, and then K.
   }];
-  // `plus` and `ends` are one list, and their types tell them apart. As two
-  // optional operands they would need an attribute that stored graphs lack.
-  let arguments = (ins Graph_FloatTensor:$lhs, Graph_FloatTensor:$rhs,
+  // `scales` or `plus`, and then `ends`, are one list, in which types tell them
+  // apart. Optional operands would need an attribute that stored graphs lack.
+  let arguments = (ins Graph_Factor:$lhs, Graph_Factor:$rhs,
                        Variadic<Graph_Tensor>:$extras,
                        UnitAttr:$transpose_lhs, UnitAttr:$transpose_rhs,
                        OptionalAttr<DenseI32ArrayAttr>:$starts);
@@ -64,6 +71,9 @@ def Graph_GemmOp : Graph_Op<"gemm", [Pure]> {
     Value getPlus();
     Value getEnds();
     void setPlus(Value plus);
+
+    bool isScaled() { return getLhs().getType().getElementType().isFloat(8); }
+    Value getScales(int64_t side) { return getExtras()[side]; }
 
     /// Whether the groups are runs of rows, or runs of K.
     bool groupsRows() { return getEnds() && isBatched(1); }
@@ -122,6 +132,43 @@ def Graph_GroupedGemmOp : Graph_Op<"grouped_gemm", [Pure]> {
     int64_t getCapacity() {
       return getLhs().getType().getDimSize(groupsRows() == getTransposeLhs());
     }
+  }];
+  let hasVerifier = 1;
+}
+
+def Graph_ScaledGemmOp : Graph_Op<"scaled_gemm", [Pure]> {
+  let summary = "Multiplies two matrices of 8-bit floats with their scales";
+  let description = [{
+    Each operand stands for its elements times their scales. The scales have
+    their operand's axes, as it is stored. On each of the last two they have one
+    element, or one for each block of 128, of which the last may be shorter, or,
+    except along K, one for each index.
+
+    The sum is rounded once, to bf16, f16 or f32. With `sizes`, `rhs` and its
+    scales have a matrix for each group of rows, as in `pkb.grouped_gemm`.
+
+    ```mlir
+    %y = pkb.scaled_gemm %x by %sx, %w transposed by %sw
+        : tensor<64x512xf8E4M3FN>, tensor<64x4xf32>,
+          tensor<256x512xf8E4M3FN>, tensor<2x4xf32> -> tensor<64x256xbf16>
+    ```
+  }];
+  let arguments = (ins Graph_Fp8Tensor:$lhs, Graph_Fp8Tensor:$rhs,
+                       Graph_Scales:$lhs_scales, Graph_Scales:$rhs_scales,
+                       Optional<Graph_IndexTensor>:$sizes,
+                       UnitAttr:$transpose_lhs, UnitAttr:$transpose_rhs);
+  let results = (outs Graph_TensorOf<[BF16, F16, F32], "bf16, f16 or f32">:$result);
+  let assemblyFormat = [{
+    $lhs (`transposed` $transpose_lhs^)? `by` $lhs_scales `,`
+    $rhs (`transposed` $transpose_rhs^)? `by` $rhs_scales (`sizes` $sizes^)?
+    attr-dict `:` type($lhs) `,` type($lhs_scales) `,` type($rhs) `,`
+    type($rhs_scales) (`,` type($sizes)^)? `->` type($result)
+  }];
+  let extraClassDeclaration = [{
+    static constexpr int64_t kBlock = 128;
+
+    bool groupsRows() { return getSizes() != nullptr; }
+    int64_t getCapacity() { return getType().getDimSize(0); }
   }];
   let hasVerifier = 1;
 }

@@ -144,7 +144,7 @@ LogicalResult GraphDialect::verifyOperationAttribute(Operation *op,
     return verifyRanks(op, attribute.getValue());
   }
   if (name == "pkb.unrounded") {
-    if (!isa<GemmOp>(op) || !isa<UnitAttr>(attribute.getValue()))
+    if (!isa<GemmOp, ScaledGemmOp>(op) || !isa<UnitAttr>(attribute.getValue()))
       return error() << "belongs on a 'pkb.gemm', without a value";
     return success();
   }

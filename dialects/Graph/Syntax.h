@@ -7,7 +7,8 @@
 
 namespace mlir::pkb {
 
-/// A gemm's `plus %c ends(%e : type)`. The type of `%c` is left null.
+/// A gemm's `plus %c scales(%a : type, %b : type) ends(%e : type)`. The type of
+/// `%c` is left null.
 ParseResult
 parseExtras(OpAsmParser &parser,
             SmallVectorImpl<OpAsmParser::UnresolvedOperand> &operands,

@@ -29,8 +29,8 @@ class Tile_DeclarationOp<string mnemonic>
 def Tile_SharedOp : Tile_DeclarationOp<"shared"> {
   let summary = "Slots for tiles in shared memory";
   let description = [{
-    The type is slots by rows by columns, the columns a multiple of 64 and the
-    rows of 8. How a slot is swizzled is the lowering's business.
+    The type is slots by rows by columns, the columns a multiple of 128 bytes and
+    the rows of 8. How a slot is swizzled is the lowering's business.
 
     ```mlir
     %stages = pkb_tile.shared : memref<4x128x64xbf16>
@@ -42,7 +42,7 @@ def Tile_SharedOp : Tile_DeclarationOp<"shared"> {
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     static constexpr int64_t kAlignment = 1024;
-    int64_t getBytes() { return getType().getNumElements() * 2; }
+    int64_t getBytes() { return getType().getNumElements() * getType().getElementTypeBitWidth() / 8; }
   }];
 }
 

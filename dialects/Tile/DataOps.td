@@ -118,11 +118,11 @@ def Tile_CopyAsyncOp : Tile_ActionOp<"copy_async", [Tile_UsesSymbol]> {
   let description = [{
     Views the buffer as a matrix of `rows` by `columns` with the given pitch,
     and copies the tile at `row` and `column` into a slot, with zeros for what
-    lies outside the matrix. The pitch and the column are multiples of 8.
+    lies outside the matrix. The pitch and the column are multiples of 16 bytes.
 
     The matrix starts at element `offset`. With `batch`, there are `batches`
     matrices, each `batch_pitch` after the last, and the tile is from that one.
-    The offset and the batch pitch are multiples of 8 too.
+    So are the offset and the batch pitch.
 
     The role goes on at once. The slot's bytes count towards the round of the
     barrier of the same slot, and the data is there for whoever awaits it.
@@ -162,7 +162,9 @@ def Tile_MmaOp : Tile_ActionOp<"mma", [
   let description = [{
     Multiplies a slot of `lhs` (M by K) by the same slot of `rhs` (K by N), each
     stored the other way round if `transposed`, and adds the product to `sum` if
-    there is one. Each warp of the role takes 16 rows.
+    there is one. Each warp of the role takes 16 rows. K is 128 bytes. Elements
+    of 8 bits may differ in type, and must have K along their rows. Their sums
+    keep only about 14 bits.
 
     The role goes on at once. Products finish in order, and the slots are in use
     until `pkb_tile.mma_wait` or `pkb_tile.mma_result` has seen that.

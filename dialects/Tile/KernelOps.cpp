@@ -35,9 +35,11 @@ static LogicalResult verifyType(Operation *op, Type found, Type expected) {
 //===----------------------------------------------------------------------===//
 
 LogicalResult SharedOp::verify() {
-  if (getType().getDimSize(1) % 8 != 0 || getType().getDimSize(2) % 64 != 0)
-    return emitOpError("expected rows in eights and columns in 64s, found ")
-           << getType();
+  int64_t columns = countElements(getType(), 128);
+  if (getType().getDimSize(1) % 8 != 0 ||
+      getType().getDimSize(2) % columns != 0)
+    return emitOpError("expected rows in eights and columns in ")
+           << columns << "s, found " << getType();
   return success();
 }
 
@@ -204,18 +206,19 @@ LogicalResult CopyAsyncOp::verifySymbolUses(SymbolTableCollection &symbols) {
       resolveBuffer(symbols, *this, getBufferAttr(), getShared().getType());
   if (failed(buffer))
     return failure();
-  if (getPitch() % 8 != 0 || getPitch() < getColumns())
-    return emitOpError("expected a pitch that holds a row and is a multiple "
-                       "of 8, found ")
-           << getPitch();
+  uint64_t unit = countElements(getShared().getType(), 16);
+  if (getPitch() % unit != 0 || getPitch() < getColumns())
+    return emitOpError(
+               "expected a pitch that holds a row and is a multiple of ")
+           << unit << ", found " << getPitch();
   if (getBatch() ? getBatches().value_or(0) == 0 || !getBatchPitch()
                  : getBatches() || getBatchPitch())
     return emitOpError("expected a batch, batches and their pitch, or none");
   uint64_t batchPitch = getBatchPitch().value_or(0);
-  if (getOffset() % 8 != 0 || batchPitch % 8 != 0)
+  if (getOffset() % unit != 0 || batchPitch % unit != 0)
     return emitOpError("expected an offset and a batch pitch that are "
-                       "multiples of 8, found ")
-           << getOffset() << " and " << batchPitch;
+                       "multiples of ")
+           << unit << ", found " << getOffset() << " and " << batchPitch;
   uint64_t size = buffer->getType().getNumElements();
   uint64_t last = getOffset() + (getBatches().value_or(1) - 1) * batchPitch;
   if (getOffset() > size ||
@@ -233,15 +236,20 @@ LogicalResult MmaOp::verify() {
   MemRefType lhs = getLhs().getType(), rhs = getRhs().getType();
   int64_t rows = lhs.getDimSize(getTransposeLhs() ? 2 : 1);
   int64_t columns = rhs.getDimSize(getTransposeRhs() ? 1 : 2);
-  if (getK() != 64 || rhs.getDimSize(getTransposeRhs() ? 2 : 1) != 64)
-    return emitOpError("expected both operands to have a K of 64");
+  int64_t k = countElements(lhs, 128);
+  if (getK() != k || rhs.getDimSize(getTransposeRhs() ? 2 : 1) != k)
+    return emitOpError("expected both operands to have a K of ") << k;
+  bool isNarrow =
+      lhs.getElementType().isFloat(8) && rhs.getElementType().isFloat(8);
+  if (isNarrow && (getTransposeLhs() || !getTransposeRhs()))
+    return emitOpError("expected 8-bit operands that have K along their rows");
   if (rows != 16 * getRoleWarps(*this) || rows % 64 != 0 || columns > 256)
     return emitOpError("expected 16 rows for each warp, in whole warpgroups, "
                        "and up to 256 columns, found ")
            << rows << "x" << columns;
   return success(
-      succeeded(
-          verifyType(*this, rhs.getElementType(), lhs.getElementType())) &&
+      (isNarrow || succeeded(verifyType(*this, rhs.getElementType(),
+                                        lhs.getElementType()))) &&
       succeeded(verifyType(*this, getType(),
                            AccumulatorType::get(getContext(), rows, columns))));
 }
@@ -282,6 +290,8 @@ LogicalResult RelayoutOp::verify() {
   auto tileWith = [&](LayoutAttr layout) {
     return RankedTensorType::get({16 * warps, 64}, element, layout);
   };
+  if (element.isFloat(8))
+    return emitOpError("expected 16-bit elements");
   return success(
       succeeded(verifyType(
           *this, getSource().getType(),

@@ -71,6 +71,11 @@ FailureOr<MemberOp> resolveMember(SymbolTableCollection &symbols,
          << name << " to name a " << MemberOp::getOperationName();
 }
 
+/// How many elements of a tensor or a buffer fill so many `bytes`.
+inline int64_t countElements(Type shaped, int64_t bytes) {
+  return bytes * 8 / cast<ShapedType>(shaped).getElementTypeBitWidth();
+}
+
 } // namespace mlir::pkb::tile
 
 #endif // PKB_TILE_TILEOPS_H

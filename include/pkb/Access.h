@@ -82,11 +82,18 @@ inline bool isFactor(OpOperand &use) {
   return isa<GemmOp>(use.getOwner()) && use.getOperandNumber() < 2;
 }
 
-/// Whether data decides where a GEMM reads `use`, which must then be complete.
-bool isReadByGroups(OpOperand &use);
+/// Whether each tile of a GEMM waits for all of its operand `use`: for its
+/// scales and groups, and for a factor that data decides where to read.
+bool isAwaitedWhole(OpOperand &use);
 
 /// Whether it anchors a `gemm` phase, and not a `dot` phase.
 bool usesTensorCores(GemmOp gemm);
+
+/// The elements of `tensor` in 16 bytes, on which TMA needs its rows to start.
+int64_t getRowAlignment(Value tensor);
+
+/// How far `gemm` advances along K in one step.
+int64_t getStepAlongK(GemmOp gemm);
 
 /// Whether TMA reads `base`, whose rows must then start on 16 bytes.
 bool feedsTensorCores(Value base);

@@ -13,9 +13,9 @@ constexpr int64_t kSharedBytes = 232448;
 constexpr int64_t kRegisters = 65536;
 constexpr int64_t kMaxWarps = 32;
 constexpr int64_t kWarpgroupWarps = 4;
-/// The 16-bit elements in a row of the 128-byte swizzle, which is also how far
-/// a GEMM advances along K in one stage.
-constexpr int64_t kSwizzleElements = 64;
+/// A row of the swizzle, which is also how far a GEMM advances along K in one
+/// stage, and the 16-bit elements in it.
+constexpr int64_t kSwizzleBytes = 128, kSwizzleElements = 64;
 /// The 16-bit elements in 16 bytes: the widest access of a thread, and what the
 /// pitch of a matrix must be a multiple of for TMA to read it.
 constexpr int64_t kVectorElements = 8;

@@ -13,7 +13,7 @@ namespace mlir::pkb {
 inline bool hasSmallProduct(PhaseOp phase) {
   constexpr int64_t kSide = 64, kMaxK = 1024, kGemmTiles = 32, kDotTiles = 64;
   SmallVector<GemmOp> products = getProducts(*phase.getBody());
-  if (products.size() != 1 || hasBands(phase))
+  if (products.size() != 1 || hasBands(phase) || products.front().isScaled())
     return false;
   GemmOp gemm = products.front();
   int64_t k = 0;

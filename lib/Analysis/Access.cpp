@@ -3,6 +3,9 @@
 #include "pkb/Access.h"
 
 #include "pkb/GraphBuilder.h"
+#include "pkb/Machine.h"
+
+#include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
 using namespace mlir::pkb;
@@ -15,7 +18,7 @@ bool pkb::readsFromMemory(OpOperand &use) {
   Operation *user = use.getOwner();
   unsigned number = use.getOperandNumber();
   if (auto gemm = dyn_cast<GemmOp>(user))
-    return number < 2 || use.get() == gemm.getEnds();
+    return number != 2 || !gemm.getPlus();
   if (isa<LimitOp, PutSortedOp>(user))
     return number > 0;
   return isa<TakeOp, MergeRunsOp>(user) && number == 0;
@@ -149,14 +152,24 @@ bool pkb::hasBands(PhaseOp phase) {
          ((*phase.getOps<GemmOp>().begin()).getEnds() || findLimit(phase));
 }
 
-bool pkb::isReadByGroups(OpOperand &use) {
-  auto gemm = dyn_cast<GemmOp>(use.getOwner());
-  return gemm && gemm.getEnds() && readsFromMemory(use) &&
-         (gemm.groupsK() || use.getOperandNumber() > 0);
+bool pkb::isAwaitedWhole(OpOperand &use) {
+  auto gemm = cast<GemmOp>(use.getOwner());
+  if (!isFactor(use))
+    return readsFromMemory(use);
+  return gemm.groupsK() || (gemm.groupsRows() && use.getOperandNumber() == 1);
 }
 
 bool pkb::usesTensorCores(GemmOp gemm) {
   return gemm.getType().getElementTypeBitWidth() == 16;
+}
+
+int64_t pkb::getRowAlignment(Value tensor) {
+  return hopper::kVectorElements *
+         (getElementTypeOrSelf(tensor).isFloat(8) ? 2 : 1);
+}
+
+int64_t pkb::getStepAlongK(GemmOp gemm) {
+  return gemm.isScaled() ? ScaledGemmOp::kBlock : hopper::kSwizzleElements;
 }
 
 bool pkb::feedsTensorCores(Value base) {
@@ -183,7 +196,7 @@ static bool isContinued(GemmOp gemm) {
 
 bool pkb::canShareLoop(GemmOp first, GemmOp second) {
   auto isAlone = [](GemmOp gemm) {
-    return !gemm.getPlus() && !isContinued(gemm);
+    return !gemm.getPlus() && !isContinued(gemm) && !gemm.isScaled();
   };
   return usesTensorCores(first) && first.getType() == second.getType() &&
          first.getK() == second.getK() && first.getEnds() == second.getEnds() &&

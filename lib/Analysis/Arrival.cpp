@@ -56,7 +56,7 @@ static Axis followAxis(OpOperand &use, int64_t axis) {
       .Case([&](ViewOp view) { return followView(view, axis); })
       .Case([&](ReshapeOp reshape) { return followReshape(reshape, axis); })
       .Case([&](GemmOp gemm) -> Axis {
-        if (isReadByGroups(use))
+        if (isAwaitedWhole(use))
           return std::nullopt;
         return readsFromMemory(use)
                    ? getProductAxis(gemm, use.getOperandNumber(), axis)

@@ -35,7 +35,8 @@ static KernelParameter::Matrix getMatrix(CopyAsyncOp copy) {
           copy.getBatches().value_or(0),
           copy.getBatchPitch().value_or(0),
           static_cast<uint64_t>(copy.getShared().getType().getDimSize(1)),
-          hopper::kSwizzleElements};
+          static_cast<uint64_t>(countElements(copy.getShared().getType(),
+                                              hopper::kSwizzleBytes))};
 }
 
 KernelInterface::KernelInterface(KernelOp kernel,

@@ -99,6 +99,7 @@ static void describe(KernelParameter source, artifact::ParameterT &parameter) {
   parameter.offset += source.matrix->offset * elementBytes;
   parameter.tensor_map = std::make_unique<artifact::TensorMapT>();
   artifact::TensorMapT &map = *parameter.tensor_map;
+  map.element_bytes = elementBytes;
   map.rows = source.matrix->rows;
   map.columns = source.matrix->columns;
   map.pitch = source.matrix->pitch * elementBytes;

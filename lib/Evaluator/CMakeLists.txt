@@ -12,4 +12,5 @@ pkb_sources(
   Layout.cpp
   Plan.cpp
   Pointwise.cpp
+  Products.cpp
   Sums.cpp)

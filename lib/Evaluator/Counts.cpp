@@ -33,6 +33,8 @@ Error eval::checkCounts(const Step &step, Inputs inputs) {
       return fail(step, require.getMessage());
   if (auto gemm = dyn_cast<GroupedGemmOp>(step.op))
     return checkSizes(step, inputs[2]->read<int64_t>(), gemm.getCapacity());
+  if (auto gemm = dyn_cast<ScaledGemmOp>(step.op); gemm && gemm.getSizes())
+    return checkSizes(step, inputs[4]->read<int64_t>(), gemm.getCapacity());
   auto exchange = dyn_cast<RaggedAllToAllOp>(step.op);
   if (!exchange)
     return Error::success();
@@ -48,28 +50,6 @@ Error eval::checkCounts(const Step &step, Inputs inputs) {
     return fail(step,
                 "more rows arrive than the capacity of " + Twine(capacity));
   return Error::success();
-}
-
-static void multiplyGroups(GroupedGemmOp op, Inputs inputs, Array &result) {
-  bool turnsLhs = op.getTransposeLhs(), turnsRhs = op.getTransposeRhs();
-  int64_t end = 0;
-  for (auto [index, size] : llvm::enumerate(inputs[2]->read<int64_t>())) {
-    auto group = static_cast<int64_t>(index);
-    int64_t begin = std::exchange(end, end + size);
-    if (size == 0)
-      continue;
-    if (op.groupsRows()) {
-      Array product = result.slice(0, begin, size);
-      multiply(inputs[0]->slice(turnsLhs, begin, size), turnsLhs,
-               inputs[1]->slice(0, group, 1), turnsRhs, product);
-      result.place(0, begin, product);
-    } else {
-      Array product = result.slice(0, group, 1);
-      multiply(inputs[0]->slice(!turnsLhs, begin, size), turnsLhs,
-               inputs[1]->slice(turnsRhs, begin, size), turnsRhs, product);
-      result.place(0, group, product);
-    }
-  }
 }
 
 /// `inputs` has each member's rows and sizes in turn.
@@ -89,8 +69,6 @@ LogicalResult eval::evaluateCounts(const Step &step, Inputs inputs,
                                    Results results) {
   if (isa<RequireOp>(step.op))
     results[0] = *inputs[0];
-  else if (auto gemm = dyn_cast<GroupedGemmOp>(step.op))
-    multiplyGroups(gemm, inputs, results[0]);
   else if (isa<RaggedAllToAllOp>(step.op))
     exchange(step.place, inputs, results);
   else

@@ -34,6 +34,7 @@ static Error evaluateStep(const Step &step, Inputs inputs, Results results) {
       succeeded(evaluateCollective(step, inputs, results.front())) ||
       succeeded(evaluateIndexing(step.op, inputs, results)) ||
       succeeded(evaluateCounts(step, inputs, results)) ||
+      succeeded(evaluateProduct(step.op, inputs, results.front())) ||
       succeeded(evaluateSums(step.op, inputs, results)))
     return Error::success();
   return llvm::createStringError("cannot evaluate " + describe(step.op));

@@ -6,6 +6,7 @@
 #include "Ops.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::pkb;
@@ -64,9 +65,11 @@ DenseMap<Value, IntegerRange> mlir::pkb::findIntegerRanges(ModuleOp graph) {
       limit(op->getOperands().back(),
             cast<ShapedType>(table.getType()).getDimSize(axis) - 1);
     }
-    if (auto gemm = dyn_cast<GroupedGemmOp>(op))
-      limit(gemm.getSizes(),
-            gemm.getCapacity() / gemm.getSizes().getType().getNumElements());
+    llvm::TypeSwitch<Operation *>(op).Case<GroupedGemmOp, ScaledGemmOp>(
+        [&](auto gemm) {
+          if (auto sizes = gemm.getSizes())
+            limit(sizes, gemm.getCapacity() / sizes.getType().getNumElements());
+        });
     if (auto exchange = dyn_cast<RaggedAllToAllOp>(op))
       limit(exchange.getSizes(),
             std::min(exchange.getInput().getType().getDimSize(0),

@@ -27,20 +27,19 @@ LogicalResult evaluateLayout(Operation *op, Inputs inputs, Array &result);
 LogicalResult evaluateCollective(const Step &step, Inputs inputs,
                                  Array &result);
 
-/// GEMMs, reductions, softmax, cumulative sums and norms.
+/// Reductions, softmax, cumulative sums and norms.
 LogicalResult evaluateSums(Operation *op, Inputs inputs, Results results);
 
 /// Iota, take, put and sorts. Indices must have passed checkIndices.
 LogicalResult evaluateIndexing(Operation *op, Inputs inputs, Results results);
 llvm::Error checkIndices(const Step &step, Inputs inputs);
 
-/// Ops with sizes in data, and requirements. They must have passed checkCounts.
+/// Ragged exchanges and requirements. They must have passed checkCounts.
 LogicalResult evaluateCounts(const Step &step, Inputs inputs, Results results);
 llvm::Error checkCounts(const Step &step, Inputs inputs);
 
-/// Multiplies matrices, or batches of them, as they are stored.
-void multiply(const Array &lhs, bool transposeLhs, const Array &rhs,
-              bool transposeRhs, Array &result);
+/// Plain, grouped and scaled GEMMs. Sizes must have passed checkCounts.
+LogicalResult evaluateProduct(Operation *op, Inputs inputs, Array &result);
 
 void take(const Array &input, const Array &indices, int64_t axis,
           Array &result);

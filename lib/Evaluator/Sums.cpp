@@ -8,73 +8,10 @@
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "llvm/ADT/TypeSwitch.h"
-#include "llvm/Support/Parallel.h"
 
 using namespace mlir;
 using namespace mlir::pkb;
 using namespace mlir::pkb::eval;
-
-//===----------------------------------------------------------------------===//
-// GEMM
-//===----------------------------------------------------------------------===//
-
-/// Returns the matrices of `operand` with their rows contiguous.
-template <typename Real>
-static std::vector<Real> readMatrices(const Array &operand, bool transposed) {
-  std::vector<Real> stored = operand.read<Real>();
-  if (!transposed)
-    return stored;
-  ArrayRef<int64_t> shape = operand.getShape();
-  Lines columns(shape, std::ssize(shape) - 2);
-  std::vector<Real> matrices;
-  matrices.reserve(stored.size());
-  for (int64_t column : llvm::seq(columns.count))
-    for (int64_t i = 0, first = columns.at(column, 0); i < columns.length; ++i)
-      matrices.push_back(stored[first + (i * columns.stride)]);
-  return matrices;
-}
-
-template <typename Real>
-static void addScaled(Real *__restrict sums, Real factor, const Real *terms,
-                      int64_t count) {
-#pragma clang loop vectorize(enable) interleave_count(4)
-  for (int64_t i = 0; i < count; ++i)
-    sums[i] += factor * terms[i];
-}
-
-template <typename Real>
-static void multiplyIn(const Array &left, bool transposeLhs, const Array &right,
-                       bool transposeRhs, Array &result) {
-  int64_t m = result.getShape().end()[-2], n = result.getShape().back();
-  int64_t k = left.getShape().take_back(2)[!transposeLhs];
-  auto lhs = readMatrices<Real>(left, transposeLhs);
-  auto rhs = readMatrices<Real>(right, transposeRhs);
-  std::vector<Real> sums(result.size());
-  int64_t lhsPitch = left.size() > m * k ? m * k : 0;
-  int64_t rhsPitch = right.size() > k * n ? k * n : 0;
-
-  // With k outermost each sum stays in sequence, the inner loop vectorises, and
-  // a band of rows shares each read of the right operand.
-  constexpr int64_t kBand = 8;
-  int64_t bands = llvm::divideCeilSigned(m, kBand);
-  llvm::parallelFor(0, result.size() / (m * n) * bands, [&](int64_t item) {
-    int64_t batch = item / bands, first = item % bands * kBand;
-    for (int64_t p = 0; p < k; ++p) {
-      const Real *terms = rhs.data() + (batch * rhsPitch) + (p * n);
-      for (int64_t i = first; i < std::min(first + kBand, m); ++i)
-        addScaled(sums.data() + ((batch * m + i) * n),
-                  lhs[(batch * lhsPitch) + (i * k) + p], terms, n);
-    }
-  });
-  result.write(sums);
-}
-
-void eval::multiply(const Array &lhs, bool transposeLhs, const Array &rhs,
-                    bool transposeRhs, Array &result) {
-  withReal(result, [&]<typename Real>(Real) {
-    multiplyIn<Real>(lhs, transposeLhs, rhs, transposeRhs, result);
-  });
-}
 
 //===----------------------------------------------------------------------===//
 // Along axes
@@ -249,13 +186,6 @@ LogicalResult eval::evaluateSums(Operation *op, Inputs inputs,
     return success();
   };
   return TypeSwitch<Operation *, LogicalResult>(op)
-      .Case([&](GemmOp op) {
-        if (!op.getExtras().empty())
-          return failure();
-        multiply(*inputs[0], op.getTransposeLhs(), *inputs[1],
-                 op.getTransposeRhs(), result);
-        return success();
-      })
       .Case([&](linalg::ReduceOp op) {
         std::optional<Reduction> reduction = getCombiner(op);
         if (!reduction)

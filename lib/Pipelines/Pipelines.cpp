@@ -12,6 +12,7 @@ using namespace mlir::pkb;
 void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
   pm.addNestedPass<func::FuncOp>(createCheckSupportPass());
   pm.addNestedPass<func::FuncOp>(createLowerCountsPass());
+  pm.addNestedPass<func::FuncOp>(createLowerScaledGemmsPass());
   pm.addPass(createJoinRanksPass());
 
   OpPassManager &function = pm.nest<func::FuncOp>();

@@ -434,7 +434,8 @@ private:
 
   void decode(tile::CopyAsyncOp op) {
     add(op,
-        AsyncCopy{get(op.getBufferAttr()), get(op.getShared()),
+        AsyncCopy{tile::countElements(op.getShared().getType(), 16),
+                  get(op.getBufferAttr()), get(op.getShared()),
                   get(op.getBarriers()), static_cast<int64_t>(op.getOffset()),
                   static_cast<int64_t>(op.getBatches().value_or(1)),
                   static_cast<int64_t>(op.getBatchPitch().value_or(0)),

@@ -176,8 +176,7 @@ struct Gather {
 
 struct AsyncCopy {
   /// What the column must be a multiple of.
-  static constexpr int64_t kAlignment = 8;
-
+  int64_t alignment;
   unsigned buffer, shared, barriers;
   int64_t offset, batches, batchPitch, rows, columns, pitch;
   ScalarRegister batch, row, column, slot;

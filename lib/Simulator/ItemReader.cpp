@@ -288,9 +288,9 @@ Error ItemReader::execute(Operation *op, const AsyncCopy &copy) {
     return Error::success();
   Affine row = scalars[copy.row];
   Affine column = scalars[copy.column];
-  if (Error error = checkCopyColumn(op, column.base))
+  if (Error error = checkCopyColumn(op, copy, column.base))
     return error;
-  if (column.slope % AsyncCopy::kAlignment != 0)
+  if (column.slope % copy.alignment != 0)
     steps = 1;
   const Kernel::Shared &slots = kernel.shared[copy.shared];
   Access access{false,         copy.buffer, 0, slots.rows,

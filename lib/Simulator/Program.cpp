@@ -291,9 +291,10 @@ Error sim::checkLoopStep(Operation *op, int64_t step) {
   return makeError(op, "expected a positive step, found {0}", step);
 }
 
-Error sim::checkCopyColumn(Operation *op, int64_t column) {
-  if (column % AsyncCopy::kAlignment == 0)
+Error sim::checkCopyColumn(Operation *op, const AsyncCopy &copy,
+                           int64_t column) {
+  if (column % copy.alignment == 0)
     return Error::success();
   return makeError(op, "expected a column that is a multiple of {0}, found {1}",
-                   AsyncCopy::kAlignment, column);
+                   copy.alignment, column);
 }

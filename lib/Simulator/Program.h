@@ -153,7 +153,8 @@ struct Program {
 /// Check what an op requires of one operand.
 llvm::Error checkLookup(Operation *op, const Lookup &lookup, int64_t index);
 llvm::Error checkLoopStep(Operation *op, int64_t step);
-llvm::Error checkCopyColumn(Operation *op, int64_t column);
+llvm::Error checkCopyColumn(Operation *op, const AsyncCopy &copy,
+                            int64_t column);
 
 } // namespace mlir::pkb::sim
 

@@ -104,7 +104,7 @@ Role::Outcome Role::execute(const AsyncCopy &copy) {
   Barrier *barrier = getSlot(block.barriers[copy.barriers], copy.slot);
   int64_t row = scalars[copy.row];
   int64_t column = scalars[copy.column];
-  if (!slot || !barrier || !machine.check(checkCopyColumn(op, column)) ||
+  if (!slot || !barrier || !machine.check(checkCopyColumn(op, copy, column)) ||
       !machine.check(
           program.checkBuffer(op, copy.buffer, grid.rank, grid.rank)))
     return Outcome::Blocked;

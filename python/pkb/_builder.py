@@ -351,6 +351,23 @@ class Graph:
         shape = (*sizes.dims[len(b.dims) - 2 :], a.dims[left], b.dims[-1 - right])
         return self.op(f"pkb.grouped_gemm {operands} : {_types([a, b, sizes])} ->", shape, a.dtype)
 
+    def scaled_gemm(
+        self,
+        a: tuple[Value, Value],
+        b: tuple[Value, Value],
+        dtype: str = "bf16",
+        layout: str = "nt",
+        sizes: Value | None = None,
+        unrounded: bool = False,
+    ) -> Value:
+        """Each operand is its 8-bit elements and their scales."""
+        left, right = (letter == "t" for letter in layout)
+        text = f"{a[0]}{' transposed' * left} by {a[1]}, {b[0]}{' transposed' * right} by {b[1]}"
+        text += (f" sizes {sizes}" if sizes else "") + " {pkb.unrounded}" * unrounded
+        types = _types([*a, *b, *([sizes] if sizes else [])])
+        shape = a[0].dims[left], b[0].dims[-1 - right]
+        return self.op(f"pkb.scaled_gemm {text} : {types} ->", shape, dtype)
+
     def norm(
         self,
         kind: str,

@@ -151,16 +151,20 @@ private:
     if (offset % abi::kTensorAlignment || map.pitch % abi::kTensorAlignment ||
         map.batch_pitch % abi::kTensorAlignment)
       return fail("a tensor map's offset and pitch must be multiples of 16");
+    uint64_t bytes = map.element_bytes;
+    if (bytes != 1 && bytes != 2)
+      return fail("a tensor map of ", bytes, "-byte elements");
     // A row of the box is whole 16-byte units, within the span of the swizzle.
     if (map.box_rows == 0 || map.box_rows > 256 || map.box_columns == 0 ||
-        map.box_columns > 64 || map.box_columns % 8 != 0)
+        map.box_columns * bytes > 128 || map.box_columns * bytes % 16 != 0)
       return fail("a box of ", map.box_rows, "x", map.box_columns);
     if (map.rows == 0 || map.columns == 0 || map.columns > size ||
-        !fits(size, offset, 2 * map.columns, map.rows, map.pitch))
+        !fits(size, offset, bytes * map.columns, map.rows, map.pitch))
       return fail("a tensor map of ", map.rows, "x", map.columns,
                   " does not fit its ", size, " bytes");
     // Matrices may interleave, as the heads of a sequence do.
-    uint64_t end = offset + ((map.rows - 1) * map.pitch) + (2 * map.columns);
+    uint64_t end =
+        offset + ((map.rows - 1) * map.pitch) + (bytes * map.columns);
     if (map.batches > 1 && map.batch_pitch > (size - end) / (map.batches - 1))
       return fail("a tensor map of ", map.batches,
                   " matrices does not fit its ", size, " bytes");

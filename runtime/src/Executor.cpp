@@ -182,8 +182,10 @@ static void encode(CUtensorMap &encoded, const TensorMapT &map,
   std::array<cuuint64_t, 2> strides = {map.pitch, map.batch_pitch};
   std::array<cuuint32_t, 3> box = {map.box_columns, map.box_rows, 1};
   std::array<cuuint32_t, 3> steps = {1, 1, 1};
-  // Loads and stores only move the bits, so one type serves bf16 and f16.
-  PKB_CUDA(cuTensorMapEncodeTiled, &encoded, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
+  // Loads and stores only move the bits, so one type serves each width.
+  PKB_CUDA(cuTensorMapEncodeTiled, &encoded,
+           map.element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                                  : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
            map.batches == 0 ? 2 : 3, toPointer(address), extents.data(),
            strides.data(), box.data(), steps.data(),
            CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from pkb import _graphs
+from pkb import _expert_graphs, _graphs
 from pkb._graphs import Graph
 from pkb._tools import bin_dir
 
@@ -47,6 +47,11 @@ def test_very_wide_rows():
 
 def test_very_many_rows():
     assert prove(_graphs.norm_backward("layer_norm", 1048577, 4096)) > 0
+
+
+@pytest.mark.parametrize("kind", _expert_graphs.PASSES)
+def test_very_many_weights(kind):
+    assert prove(_expert_graphs.grouped_gemm(kind, 129, 200, 4096, 4096)) > 0
 
 
 def test_table_that_every_item_reads():

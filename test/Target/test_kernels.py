@@ -103,3 +103,13 @@ def test_grouped_gemms(groups, rows, n, k):
     g.result(g.grouped_gemm(g.map("arith.mulf", g.silu(gate), up), w, sizes, "nn"))
     g.result(g.grouped_gemm(dy, x, sizes, "tn"))
     check(g)
+
+
+@pytest.mark.parametrize("groups", [(), (8,)])
+@pytest.mark.parametrize("scales", [((1, 1), (1, 1)), ((4096, 1), (2048, 1)), ((4096, 8), (16, 8))])
+def test_scaled_gemms(scales, groups):
+    g = _graphs.Graph("scaled")
+    x = g.argument((4096, 1024), "f8E5M2"), g.argument(scales[0], "f32")
+    w = g.argument((*groups, 2048, 1024), "f8E4M3FN"), g.argument(groups + scales[1], "f32")
+    g.result(g.scaled_gemm(x, w, sizes=g.argument(groups, "i32") if groups else None))
+    check(g)

@@ -30,8 +30,9 @@ def check_every_way(runner, graph, seed):
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_example(runner, example):
-    checked = runner.run(example, "--transport=peer", "--sim-late-rank=1", "--check")
-    assert_same_bits(runner.run(example, "--transport=nccl", "--sim-late-rank=2"), checked)
+    checked = runner.run(example, "--transport=peer", "--sim-late-rank=0", "--check")
+    last = f"--sim-late-rank={len(checked) - 1}"
+    assert_same_bits(runner.run(example, "--transport=nccl", last), checked)
 
 
 @pytest.mark.parametrize("world", WORLDS)

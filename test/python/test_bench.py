@@ -9,6 +9,7 @@ import pytest
 
 from pkb._bench import rows
 from pkb._bench.cases import Case, Tickets, list_cases
+from pkb._bench.experts import list_sizes
 from pkb._tools import ROOT
 
 
@@ -68,6 +69,14 @@ def test_collectives_are_sized_by_their_whole_tensor():
         graph = case.graph()
         largest = max(math.prod(v.shape) for v in (graph.arguments["x"], graph.results["y"]))
         assert 2 * largest in (16 << 10, 2 << 20, 64 << 20)
+
+
+@pytest.mark.parametrize(("groups", "rows"), [(8, 16384), (64, 8192), (3, 7)])
+def test_skewed_groups_hold_the_same_rows(groups, rows):
+    even, skewed = (list_sizes(groups, rows, is_skewed) for is_skewed in (False, True))
+    assert sum(even) == sum(skewed) == rows
+    assert skewed.count(0) >= groups // 4
+    assert skewed[0] > 2 * rows / groups
 
 
 def test_each_ticket_is_claimed_once(tmp_path):

@@ -1,5 +1,6 @@
-"""torch._grouped_mm, and examples/moe.py against the same layer in eager PyTorch."""
+"""Grouped and scaled products, and examples/moe.py against the same layer in eager PyTorch."""
 
+import itertools
 import runpy
 
 import pytest
@@ -80,6 +81,60 @@ def mlp_compiled():
 def mlp_through_the_back_end():
     torch.compiler.reset()
     mlp_with_autograd(torch.compile(mlp, backend="pkb", options={"strict": True}))
+
+
+def eight_bits(*shape):
+    return whole_numbers(*shape).to(torch.float8_e4m3fn)
+
+
+def powers_of_two(*shape):
+    return 2.0 ** whole_numbers(*shape).float()
+
+
+def scaled_products():
+    x, w = eight_bits(32, 256), eight_bits(256, 256).T
+    bias = whole_numbers(256)
+    forms = [((), ()), ((32, 1), (1, 256)), ((32, 2), (2, 2))]
+    for shapes, dtype in itertools.product(forms, (torch.bfloat16, torch.float32)):
+        scales = [powers_of_two(*shape) for shape in shapes]
+        a, b = (
+            each.float()
+            * functional.interpolate(torch.atleast_2d(by)[None, None], each.shape)[0, 0]
+            for each, by in zip((x, w), scales, strict=True)
+        )
+        fast = pkb.compile(torch._scaled_mm, strict=True)
+        assert torch.equal(fast(x, w, *scales, out_dtype=dtype), (a @ b).to(dtype))
+        if dtype == bias.dtype:
+            assert torch.equal(fast(x, w, *scales, bias, out_dtype=dtype), (a @ b + bias).to(dtype))
+
+
+def scaled_groups():
+    x, w = eight_bits(48, 32), eight_bits(3, 16, 32).transpose(1, 2)
+    x_scales, w_scales = powers_of_two(48), powers_of_two(3, 16)
+    a, b = x.float() * x_scales[:, None], w.float() * w_scales[:, None]
+    fast = pkb.compile(torch._scaled_grouped_mm, strict=True)
+    for ends in ENDS:
+        runs = map(slice, [0, *ends], ends)
+        expected = torch.cat([a[run] @ each for run, each in zip(runs, b, strict=True)])
+        y = fast(x, w, x_scales, w_scales, offsets(ends), out_dtype=torch.bfloat16)
+        assert torch.equal(y, expected.bfloat16())
+
+
+def scaled_rows_of_a_mask():
+    def multiply(x, mask, w, scales):
+        x = x[mask]
+        largest = x.abs().amax(1, keepdim=True).float()
+        x = (x / largest).to(w.dtype)
+        return torch._scaled_mm(x, w, largest, scales, out_dtype=torch.bfloat16)
+
+    x = whole_numbers(48, 32) * powers_of_two(48, 1).bfloat16()
+    inputs = x, whole_numbers(48) > 0, eight_bits(16, 32).T, powers_of_two(1, 16)
+    assert torch.equal(pkb.compile(multiply, strict=True)(*inputs), multiply(*inputs))
+
+
+@pytest.mark.parametrize("case", [scaled_products, scaled_groups, scaled_rows_of_a_mask])
+def test_8_bit_floats(ranks, case):
+    ranks(1).run(case)
 
 
 def falling_offsets():

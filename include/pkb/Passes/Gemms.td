@@ -1,5 +1,20 @@
 //===- Gemms.td - Products ------------------------------------------------===//
 
+def LowerScaledGemmsPass : FunctionPass<"pkb-lower-scaled-gemms"> {
+  let summary = "Chooses how 8-bit floats are multiplied";
+  let description = [{
+    A `pkb.scaled_gemm` into bf16 becomes a `pkb.gemm` with `scales`, for the
+    tensor cores, with operands turned so that they end in K. Their sums are too
+    coarse for f16 and f32, so there the operands are scaled and multiplied in f32.
+
+    ```mlir
+    %y = pkb.scaled_gemm %x by %sx, %w transposed by %sw : ... -> tensor<64x32xbf16>
+    // becomes
+    %y = pkb.gemm %x, %w transposed scales(%sx : ..., %sw : ...) : ...
+    ```
+  }];
+}
+
 def ShapeGemmsPass : FunctionPass<"pkb-shape-gemms"> {
   let summary = "Puts GEMMs in the forms that run fastest";
   let description = [{

@@ -18,6 +18,7 @@ pkb_sources(
   Peers.cpp
   Plans.cpp
   Report.cpp
+  Scales.cpp
   Sender.cpp
   Sinks.cpp
   Sources.cpp

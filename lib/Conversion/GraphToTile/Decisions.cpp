@@ -20,6 +20,12 @@ static LogicalResult checkGemmTile(PhaseOp phase) {
   if (IntegerAttr slab = phase.getOrderSlabAttr())
     if (TileGrid(phase).counts[1 - *phase.getOrderAxis()] % slab.getInt() != 0)
       return phase.emitOpError("expected slabs that divide its tiles evenly");
+  if (GemmOp gemm = *phase.getOps<GemmOp>().begin();
+      llvm::any_of(phase.getOps<GemmOp>(), std::mem_fn(&GemmOp::isScaled)) &&
+      (!llvm::hasSingleElement(phase.getOps<GemmOp>()) ||
+       *llvm::max_element(*phase.getTile()) > ScaledGemmOp::kBlock))
+    return gemm.emitOpError("expected a scaled GEMM to be alone in its phase, "
+                            "in tiles of at most 128 by 128");
   for (GemmOp gemm : phase.getOps<GemmOp>())
     if (gemm.groupsK() && (!gemm.getTransposeLhs() || gemm.getTransposeRhs() ||
                            gemm.getK() < 2 * hopper::kSwizzleElements))

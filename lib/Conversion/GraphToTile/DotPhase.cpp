@@ -64,7 +64,7 @@ static Value addProduct(KernelEmitter &b, GemmOp gemm, const Box &box,
 /// turns, the protocol check would have to follow each element by itself.
 static Value multiplyStep(KernelEmitter &b, GemmOp gemm, const Box &box,
                           const Band &band, Span step, Value zeros) {
-  bool isShort = gemm.getK() <= 2 * InnerLoop::kStep &&
+  bool isShort = gemm.getK() <= 2 * getStepAlongK(gemm) &&
                  getElementTypeOrSelf(zeros) == gemm.getType().getElementType();
   int64_t unrolled = countUnrolled(gemm, box);
   Int rounds = ceilDiv(step.size, unrolled);

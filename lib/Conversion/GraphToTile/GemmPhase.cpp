@@ -19,6 +19,7 @@
 
 #include "Expression.h"
 #include "Operands.h"
+#include "Scales.h"
 
 #include "pkb/Access.h"
 #include "pkb/GraphBuilder.h"
@@ -26,6 +27,7 @@
 #include "pkb/Rounding.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 
 #include <numeric>
 
@@ -84,7 +86,8 @@ public:
   void write(Int &turn, const Band &band, Value hasNext) const {
     ring.awaitEmpty(turn);
     Emitter::Values words{b.i32(band.rows->first), b.i32(band.rows->second),
-                          b.i32(band.depth), b.i32(b.select(hasNext, 1, 0))};
+                          b.i32(band.group), b.i32(band.depth),
+                          b.i32(b.select(hasNext, 1, 0))};
     tile::WriteNoteOp::create(b, notes, ring.getSlot(turn), words);
     ring.markFull(turn);
     turn = ring.next(turn);
@@ -99,12 +102,13 @@ public:
     ring.markEmpty(turn);
     turn = ring.next(turn);
     Band band{std::pair(b.wrap(words[0]), b.wrap(words[1]))};
-    band.depth = b.wrap(words[2]);
-    return {band, b.less(0, b.wrap(words[3]))};
+    band.group = b.wrap(words[2]);
+    band.depth = b.wrap(words[3]);
+    return {band, b.less(0, b.wrap(words[4]))};
   }
 
 private:
-  static constexpr int64_t kSlots = 4, kWords = 4;
+  static constexpr int64_t kSlots = 4, kWords = 5;
 
   KernelEmitter &b;
   Ring ring;
@@ -133,6 +137,9 @@ private:
   Int loadStages(const InnerLoop &loop, const Footprint &tile, const Band &band,
                  Int turn);
   Emitter::Values multiply(const Band &band, Int &turn);
+  Value multiplyScaled(const Footprint &tile, const Band &band, Int &turn);
+  void multiplyAndFinish(function_ref<Footprint()> locate, const Band &band,
+                         Int &turn);
   void finish(const Footprint &tile, const Band &band, ValueRange products);
 
   /// A role's work on a tile. The first turn is in the stages, and the last in
@@ -158,8 +165,6 @@ private:
   DenseMap<Type, Value> scratches;
 };
 
-static_assert(InnerLoop::kStep == kSwizzleElements);
-
 GemmPhases::Pipeline::Pipeline(KernelEmitter &b, PhaseOp first)
     : b(b), phase(first), rows(first.getTileAttr()[0]),
       columns(first.getTileAttr()[1]), warps(getWarps(first)),
@@ -169,8 +174,8 @@ GemmPhases::Pipeline::Pipeline(KernelEmitter &b, PhaseOp first)
 /// turns in it.
 GemmPhases::Pipeline::Shared
 GemmPhases::Pipeline::getStages(const InnerLoop &loop, const Factor &factor) {
-  SmallVector<int64_t> shape{phase.getStagesAttr().getInt(), kSwizzleElements,
-                             kSwizzleElements};
+  SmallVector<int64_t> shape{phase.getStagesAttr().getInt(), loop.getStep(),
+                             loop.getStep()};
   bool endsInK = factor.innerAxis + 1 == std::ssize(getShape(factor.value));
   shape[endsInK ? 1 : 2] = factor.side == 0 ? rows : columns;
   auto type = MemRefType::get(shape, getElementTypeOrSelf(factor.value));
@@ -204,8 +209,10 @@ static void copyTile(Emitter &b, Storage from, const Footprint &at, Value into,
   }
 
   auto [rows, columns] = getRowsAndColumns(from.shape);
-  int64_t pitch = rows > 1 ? from.strides[rowAxis]
-                           : llvm::alignTo(columns, hopper::kVectorElements);
+  int64_t pitch =
+      rows > 1
+          ? from.strides[rowAxis]
+          : llvm::alignTo(columns, tile::countElements(into.getType(), 16));
   Value row = b.i32(at[rowAxis].first), column = b.i32(at.back().first);
   tile::CopyAsyncOp::create(
       b, from.buffer.getSymName(), row, column, rows, columns, pitch, into,
@@ -220,7 +227,7 @@ static void copyTile(Emitter &b, Storage from, const Footprint &at, Value into,
 /// or ends with the rows. Both factors are shifted alike, which keeps the sum.
 static void copyRows(Emitter &b, Storage from, const Footprint &at, Value into,
                      Value slot, Value barriers) {
-  constexpr int64_t kRows = InnerLoop::kStep;
+  constexpr int64_t kRows = kSwizzleElements;
   Span rows = at.front();
   int64_t runs = from.shape[0] - kRows + 1, pitch = from.strides[0];
   assert(runs >= kRows && "some rows neither start nor end a run");
@@ -238,7 +245,7 @@ Int GemmPhases::Pipeline::loadStages(const InnerLoop &loop,
                                      Int turn) {
   int64_t bytes = 0;
   for (const Factor &factor : loop.getFactors())
-    bytes += 2 * kSwizzleElements * (factor.side == 0 ? rows : columns);
+    bytes += hopper::kSwizzleBytes * (factor.side == 0 ? rows : columns);
 
   auto loadStage = [&](Int count, ValueRange carried) {
     Int turn = b.wrap(carried[0]);
@@ -300,6 +307,53 @@ Emitter::Values GemmPhases::Pipeline::multiply(const Band &band, Int &turn) {
   stages.markEmpty(b.wrap(last[0]));
   turn = stages.next(b.wrap(last[0]));
   return products;
+}
+
+/// A tensor core's sums of 8-bit products keep only about 14 bits. So each step
+/// starts its own, which then join the totals in f32, times the step's scales.
+/// The tensor cores serve one warpgroup while the other does that.
+Value GemmPhases::Pipeline::multiplyScaled(const Footprint &tile,
+                                           const Band &band, Int &turn) {
+  const InnerLoop &loop = loops.front();
+  GemmOp gemm = loop.getGemms().front();
+  Box box(tile, {rows, columns},
+          tile::LayoutAttr::getAccumulator(b.getContext(), warps));
+  RankedTensorType type = box.getType(b.getF32Type());
+  Scales scales(b, gemm, box, band.group);
+
+  auto addStep = [&](Int count, ValueRange carried) {
+    Int turn = b.wrap(carried[0]);
+    stages.awaitFull(turn);
+    Value started = tile::MmaOp::create(
+        b, tile::AccumulatorType::get(b.getContext(), rows, columns),
+        getStages(loop, {gemm, 0}), /*transpose_lhs=*/false,
+        getStages(loop, {gemm, 1}), /*transpose_rhs=*/true,
+        stages.getSlot(turn), /*sum=*/nullptr);
+    Value factors = scales.ofStep(count);
+    Value sums = tile::MmaResultOp::create(b, type, started);
+    stages.markEmpty(turn);
+    Value totals = factors ? math::FmaOp::create(b, sums, factors, carried[1])
+                           : Value(arith::AddFOp::create(b, sums, carried[1]));
+    return Emitter::Values{b.i32(stages.next(turn)), totals};
+  };
+  Value zeros =
+      widenTile(b, arith::ConstantOp::create(b, b.getF32FloatAttr(0)), type);
+  Emitter::Values last =
+      b.forRange(0, countSteps(loop, band), {b.i32(turn), zeros}, addStep);
+  turn = b.wrap(last[0]);
+  Value factors = scales.ofAllSteps();
+  return factors ? arith::MulFOp::create(b, last[1], factors) : last[1];
+}
+
+/// A plain loop needs no tile, whose numbers would only take its registers.
+void GemmPhases::Pipeline::multiplyAndFinish(function_ref<Footprint()> locate,
+                                             const Band &band, Int &turn) {
+  if (GemmOp(loops.front().getGemms().front()).isScaled()) {
+    Footprint tile = locate();
+    return finish(tile, band, multiplyScaled(tile, band, turn));
+  }
+  Emitter::Values products = multiply(band, turn);
+  finish(locate(), band, products);
 }
 
 static Value zeroUnless(Emitter &b, Value condition, Value tile) {
@@ -395,8 +449,9 @@ void GemmPhases::Pipeline::computeBands(const Footprint &tile,
   awaitSources(b, phase, tile);
   b.repeatWhile(turns, [&] {
     auto [band, hasNext] = notes->read(turns.back());
-    unlessEmpty(band, turns[0],
-                [&] { finish(tile, band, multiply(band, turns[0])); });
+    unlessEmpty(band, turns[0], [&] {
+      multiplyAndFinish([&] { return tile; }, band, turns[0]);
+    });
     return hasNext;
   });
 }
@@ -432,12 +487,11 @@ void GemmPhases::Pipeline::emit(PhaseOp next) {
   counters.resize(1 + (stored ? 1 : 0) + (notes ? 1 : 0));
   b.work(Job::Compute, warps, queue, counters,
          [&](Int item, MutableArrayRef<Int> turns) {
-           if (notes) {
-             computeBands(locateItem(b, phase, item), turns);
-           } else {
-             Emitter::Values products = multiply(Band(), turns[0]);
-             finish(locateItem(b, phase, item), Band(), products);
-           }
+           auto locate = [&] { return locateItem(b, phase, item); };
+           if (notes)
+             computeBands(locate(), turns);
+           else
+             multiplyAndFinish(locate, Band(), turns[0]);
            if (stored) {
              stored->awaitEmpty(turns[1]);
              stored->markFull(turns[1]);

@@ -115,7 +115,8 @@ static int64_t getPartAlongK(Memory &memory, GemmOp gemm, int64_t side) {
 }
 
 InnerLoop::InnerLoop(KernelEmitter &b, ArrayRef<GemmOp> sharing)
-    : b(b), gemms(sharing), k(gemms.front().getK()) {
+    : b(b), gemms(sharing), k(gemms.front().getK()),
+      length(getStepAlongK(gemms.front())) {
   for (GemmOp gemm : gemms) {
     for (int64_t side : {0, 1}) {
       if (llvm::is_contained(factors, Factor(gemm, side)))
@@ -125,7 +126,7 @@ InnerLoop::InnerLoop(KernelEmitter &b, ArrayRef<GemmOp> sharing)
     }
   }
   for (int32_t start : gemms.front().getStarts().value_or(ArrayRef<int32_t>()))
-    firstSteps.push_back(static_cast<int32_t>(start / kStep));
+    firstSteps.push_back(static_cast<int32_t>(start / length));
 }
 
 bool InnerLoop::await(const Factor &factor, const Footprint &tile,
@@ -160,20 +161,20 @@ void InnerLoop::start(const Footprint &tile) const {
 Span InnerLoop::enterStep(const Footprint &tile, const Band &band,
                           Int count) const {
   if (factors.front().isCutAlongK)
-    return {band.firstK + count * kStep, min(band.depth - count * kStep, kStep),
-            kStep};
+    return {band.firstK + count * length,
+            min(band.depth - count * length, length), length};
   Int step = count;
   if (!firstSteps.empty()) {
     Int first = lookUpByRank(b, firstSteps);
     step = (count + first) % getSteps();
   }
-  Span span = Span::piece(step * kStep, kStep, k);
+  Span span = Span::piece(step * length, length, k);
 
   for (auto [factor, part] : llvm::zip_equal(factors, parts)) {
     if (part == 0)
       continue;
     // It is the first step, or one in which a part begins.
-    Int sinceBegin = (span.first + (kStep - 1)) % part / kStep;
+    Int sinceBegin = (span.first + (length - 1)) % part / length;
     b.when(b.equal(min(count, sinceBegin), 0), [&] {
       Span pieces = span.getPieces(part);
       Span whole{pieces.first * part, pieces.size * part, pieces.bound * part};

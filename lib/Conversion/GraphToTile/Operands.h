@@ -45,17 +45,16 @@ struct Factor {
 ///   waits for    1     2     -     0   0,1
 class InnerLoop {
 public:
-  /// How far along K a step goes.
-  static constexpr int64_t kStep = 64;
-
   InnerLoop(KernelEmitter &b, ArrayRef<GemmOp> gemms);
 
   ArrayRef<GemmOp> getGemms() const { return gemms; }
   /// Each of them once.
   ArrayRef<Factor> getFactors() const { return factors; }
-  int64_t getSteps() const { return llvm::divideCeilSigned(k, kStep); }
+  /// How far along K a step goes.
+  int64_t getStep() const { return length; }
+  int64_t getSteps() const { return llvm::divideCeilSigned(k, length); }
   Int getSteps(const Band &band) const {
-    return min(getSteps(), ceilDiv(band.depth, kStep));
+    return min(getSteps(), ceilDiv(band.depth, length));
   }
 
   /// Waits for the factors of `tile` that do not arrive along K.
@@ -71,7 +70,7 @@ private:
 
   KernelEmitter &b;
   SmallVector<GemmOp, 2> gemms;
-  int64_t k;
+  int64_t k, length;
   SmallVector<Factor, 0> factors;
   /// For each factor, the size along K of the parts that it arrives in, or 0.
   SmallVector<int64_t> parts;

@@ -62,7 +62,10 @@ void SourceFinder::visit(Operation *op, const IndexMap &map) {
   } else if (isa<ReduceAxisOp>(op)) {
     pending.emplace_back(op->getOperand(0),
                          IndexMap::identity(footprint.size()));
-  } else if (!isa<GemmOp>(op)) {
+  } else if (auto gemm = dyn_cast<GemmOp>(op)) {
+    for (int64_t side : llvm::seq(gemm.isScaled() ? 2 : 0))
+      awaitBase(b, gemm.getScales(side));
+  } else {
     for (OpOperand &use : op->getOpOperands()) {
       if (readsFromMemory(use))
         awaitBase(b, use.get());

@@ -1,7 +1,7 @@
 //===- TensorCores.cpp - TMA loads and wgmma products ---------------------===//
 //
-// A slot of shared memory is cut into panels of 64 columns. A panel's rows are
-// 128 bytes each, in the 128-byte swizzle, and one TMA box fills one panel.
+// A slot of shared memory is cut into panels whose rows are 128 bytes each, in
+// the 128-byte swizzle. One TMA box fills one panel.
 //
 //===----------------------------------------------------------------------===//
 
@@ -14,11 +14,10 @@
 using namespace mlir;
 using namespace mlir::pkb;
 using namespace mlir::pkb::tile;
-using hopper::kSwizzleElements;
 
-constexpr int64_t kRowBytes = 2 * kSwizzleElements;
-/// The rows and the depth of one wgmma instruction.
-constexpr int64_t kWgmmaRows = 64, kWgmmaDepth = 16;
+constexpr int64_t kRowBytes = hopper::kSwizzleBytes;
+/// The rows of one wgmma instruction, and the bytes that it advances along K.
+constexpr int64_t kWgmmaRows = 64, kWgmmaBytes = 32;
 
 static int64_t getPanelBytes(Value shared) {
   return cast<MemRefType>(shared.getType()).getDimSize(1) * kRowBytes;
@@ -32,13 +31,14 @@ Int KernelLowering::getSlotOffset(Value shared, Int slot) {
 
 void KernelLowering::lower(CopyAsyncOp op) {
   Int slot = getInt(op.getSlot());
-  int64_t panels = op.getShared().getType().getDimSize(2) / kSwizzleElements;
+  int64_t columns = countElements(op.getShared().getType(), kRowBytes);
+  int64_t panels = op.getShared().getType().getDimSize(2) / columns;
   when(equal(warpInRole, 0), [&] {
     onOneLane([&] {
       for (int64_t panel : llvm::seq(panels)) {
         Value target = getShared(getSlotOffset(op.getShared(), slot) +
                                  panel * getPanelBytes(op.getShared()));
-        Values corner{i32(getInt(op.getColumn()) + panel * kSwizzleElements),
+        Values corner{i32(getInt(op.getColumn()) + panel * columns),
                       get(op.getRow())};
         if (op.getBatch())
           corner.push_back(get(op.getBatch()));
@@ -57,9 +57,11 @@ namespace {
 /// How wgmma finds an operand. Its fields count units of 16 bytes.
 class Descriptor {
 public:
-  /// K runs either along the rows of one panel, or down the rows of several.
+  /// K runs either along the rows of one panel, or, with 16-bit elements,
+  /// down the rows of several.
   Descriptor(Emitter &b, Value start, bool isKContiguous, int64_t panelBytes)
-      : b(b), stepBytes(kWgmmaDepth * (isKContiguous ? 2 : kRowBytes)) {
+      : b(b),
+        stepBytes(isKContiguous ? kWgmmaBytes : kWgmmaBytes / 2 * kRowBytes) {
     constexpr int64_t kAddressRange = 1 << 18, kSwizzle128 = int64_t{1} << 62;
     int64_t leading = isKContiguous ? 1 : panelBytes / kUnit;
     int64_t stride = 8 * kRowBytes / kUnit;
@@ -68,7 +70,7 @@ public:
             (kSwizzle128 | stride << 32 | leading << 16);
   }
 
-  /// The operand of the instruction that starts at depth `step * 16`.
+  /// The operand of the instruction that follows `step` others along K.
   Value at(int64_t step) const {
     return b.i64(first + step * stepBytes / kUnit);
   }
@@ -92,11 +94,15 @@ void KernelLowering::lower(MmaOp op) {
                  op.getTransposeRhs(), getPanelBytes(op.getRhs()));
 
   using namespace NVVM;
+  int64_t depth = countElements(op.getLhs().getType(), kWgmmaBytes);
   auto shape = getAttr<MMAShapeAttr>(
-      kWgmmaRows, static_cast<int>(op.getType().getColumns()), kWgmmaDepth);
-  WGMMATypes element = op.getLhs().getType().getElementType().isBF16()
-                           ? WGMMATypes::bf16
-                           : WGMMATypes::f16;
+      kWgmmaRows, static_cast<int>(op.getType().getColumns()), depth);
+  auto getElement = [](TypedValue<MemRefType> operand) {
+    Type element = operand.getType().getElementType();
+    if (element.isFloat(8))
+      return isa<Float8E5M2Type>(element) ? WGMMATypes::e5m2 : WGMMATypes::e4m3;
+    return element.isBF16() ? WGMMATypes::bf16 : WGMMATypes::f16;
+  };
   auto getLayout = [](bool transposed) {
     return transposed ? MMALayout::col : MMALayout::row;
   };
@@ -105,10 +111,10 @@ void KernelLowering::lower(MmaOp op) {
       op.getSum() ? get(op.getSum()) : LLVM::UndefOp::create(*this, type);
 
   WgmmaFenceAlignedOp::create(*this);
-  for (int64_t step : llvm::seq(op.getK() / kWgmmaDepth))
+  for (int64_t step : llvm::seq(op.getK() / depth))
     sum = WgmmaMmaAsyncOp::create(
-        *this, type, sum, lhs.at(step), rhs.at(step), shape, element, element,
-        WGMMATypes::f32,
+        *this, type, sum, lhs.at(step), rhs.at(step), shape,
+        getElement(op.getLhs()), getElement(op.getRhs()), WGMMATypes::f32,
         op.getSum() || step > 0 ? WGMMAScaleOut::one : WGMMAScaleOut::zero,
         WGMMAScaleIn::one, WGMMAScaleIn::one, getLayout(op.getTransposeLhs()),
         getLayout(op.getTransposeRhs()), /*satfinite=*/nullptr);

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from pkb import _graphs
+from pkb import _expert_graphs, _graphs
 from pkb._builder import share
 from pkb._launch import machine_flags, ranks_per_gpu
 from pkb._tools import Artifact, CompileError, compile_graph
@@ -18,7 +18,8 @@ from pkb._tools import Artifact, CompileError, compile_graph
 Sizes = tuple[int, ...]
 
 NORM_GROUPS = ("norm_forward", "norm_backward")
-GROUPS = ("gemm", "overlap", "paced", "mlp", "collective", *NORM_GROUPS)
+_EXPERT_GROUPS = ("grouped", "moe")
+GROUPS = ("gemm", "overlap", "paced", "mlp", "collective", *NORM_GROUPS, *_EXPERT_GROUPS, "fp8")
 DTYPES = ("bf16", "f16", "f32")
 OURS, UNFUSED = "ours", "no_fuse"
 
@@ -27,6 +28,8 @@ _SMALL_GEMMS = [(1024, 1024, 512), (16, 8192, 8192)]
 _LLAMA_MLP = (8192, 4096, 14336)
 _COLLECTIVES = ("all_reduce", "allreduce_rmsnorm", "reduce_scatter", "all_gather", "all_to_all")
 _MESSAGES = [(1, 8192), (128, 8192), (4096, 8192)]  # 16 KiB, 2 MiB and 64 MiB in bf16.
+_EXPERTS = [(8, 2048, 4096, 4096), (16, 1024, 2048, 5120), (64, 128, 1536, 2048)]
+_LAYER, _TOP = (32, 4096, 1536, 4096), 4
 _NORMS = [
     *itertools.product((200, 1000, 6000, 6272), (256, 512, 1024, 1536, 2048, 3072)),
     *((50432, 384), (50176, 384), (200704, 192), (802816, 64)),
@@ -40,6 +43,9 @@ class Case:
 
     For a norm they are the rows and their width, and for a lone collective likewise those of the
     whole tensor: the result of a gather, and the input of the others.
+
+    For experts they are the groups, the mean rows in each, N (an MLP's inner size) and K. For a
+    whole layer the second is instead the tokens on each rank.
     """
 
     group: str
@@ -48,18 +54,34 @@ class Case:
     sizes: Sizes
     dtype: str = "bf16"
     layout: str = "nt"
+    is_skewed: bool = False
 
     @property
     def name(self) -> str:
         name = f"{self.kind} {'x'.join(map(str, self.sizes))}"
         if self.kind == "gemm":
             return f"{name} {self.dtype} {self.layout}"
-        return f"{name} {self.dtype}" if self.group in NORM_GROUPS else name
+        if self.group in NORM_GROUPS:
+            return f"{name} {self.dtype}"
+        return f"{name} skewed" if self.is_skewed else name
 
     def graph(self) -> _graphs.Graph:
         if self.group in ("collective", *NORM_GROUPS):
             return self._graph_of_matrix(*self.sizes)
+        if self.group in _EXPERT_GROUPS:
+            return self._graph_of_experts(*self.sizes)
+        if self.group == "fp8":
+            return _expert_graphs.scaled_gemm(self.kind, *self.sizes)
         return self._graph_of_gemms(*self.sizes)
+
+    def _graph_of_experts(self, groups: int, rows: int, n: int, k: int) -> _graphs.Graph:
+        if self.kind == "layer":
+            return _expert_graphs.layer(self.world, groups, min(_TOP, groups), rows, n, k)
+        if self.group == "grouped":
+            return _expert_graphs.grouped_gemm(self.kind, groups, groups * rows, n, k)
+        is_forward = self.kind == "mlp_forward"
+        family = _expert_graphs.mlp_forward if is_forward else _expert_graphs.mlp_backward
+        return family(groups, groups * rows, n, k)
 
     def _graph_of_matrix(self, rows: int, width: int) -> _graphs.Graph:
         if self.group in NORM_GROUPS:
@@ -89,7 +111,7 @@ def list_cases(
     layouts: Sequence[str],
 ) -> Iterator[Case]:
     """Without `worlds`, `shapes` or `dtypes`, the group's own are used."""
-    count = 2 if group in ("collective", *NORM_GROUPS) else 3
+    count = 2 if group in ("collective", *NORM_GROUPS) else 4 if group in _EXPERT_GROUPS else 3
     if any(len(sizes) != count for sizes in shapes or []):
         raise ValueError(f"a shape of the group {group} has {count} sizes")
     if group == "gemm":
@@ -100,6 +122,16 @@ def list_cases(
         norms = "layer_norm", "rms_norm"
         for dtype, kind, sizes in itertools.product(dtypes or DTYPES, norms, shapes or _NORMS):
             yield Case(group, kind, 1, sizes, dtype)
+    elif group == "fp8":
+        for kind, sizes in itertools.product(_expert_graphs.SCALINGS, shapes or LARGE_GEMMS):
+            yield Case(group, kind, 1, sizes)
+    elif group in _EXPERT_GROUPS:
+        passes = _expert_graphs.PASSES if group == "grouped" else ("mlp_forward", "mlp_backward")
+        for kind, sizes, skew in itertools.product(passes, shapes or _EXPERTS, (False, True)):
+            yield Case(group, kind, 1, sizes, is_skewed=skew)
+        if group == "moe":
+            for world, sizes in itertools.product(worlds or [4, 8], shapes or [_LAYER]):
+                yield Case(group, "layer", world, sizes)
     else:
         own_kinds = {"mlp": ["tp_mlp"], "collective": _COLLECTIVES}
         kinds = own_kinds.get(group, ["ag_gemm", "gemm_rs", "gemm_ar"])

@@ -35,6 +35,7 @@ from pkb._launch import NCCL_LIBRARY_VARIABLE, LaunchError, find_gpus, ranks_per
 
 _PEERS = (
     *("cublas", "cublaslt", "cublas+nccl", "async_tp", "aten", "inductor"),
+    *("grouped_mm", "scaled_mm"),
     *("nccl", "one_shot", "two_shot", "two_shot_in_place", "pull", "low_contention"),
 )
 _SECONDS_FOR_A_WORLD = 120
@@ -69,7 +70,8 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         "--shape",
         nargs="+",
         type=shape,
-        help="MxNxK for gemm, ROWSxWIDTH for norms and collective, else TOKENSxHIDDENxINNER",
+        help="MxNxK for gemm and fp8, ROWSxWIDTH for norms and collective,"
+        " GROUPSxROWSxNxK for grouped and moe, else TOKENSxHIDDENxINNER",
     )
     add("--dtype", nargs="+", choices=DTYPES, help="for gemm and the norms")
     add("--layout", nargs="+", choices=LAYOUTS, default=LAYOUTS, help="for gemm")

@@ -78,7 +78,7 @@ def _split(rows: Sequence[Row]) -> dict[str, list[Row]]:
         parts.setdefault(group, []).append(row)
         if group == "gemm" and sizes in large:
             parts.setdefault("gemm, large", []).append(row)
-        elif group in ("collective", *NORM_GROUPS) and not has_variants:
+        elif group in ("collective", *NORM_GROUPS, "grouped", "moe") and not has_variants:
             parts.setdefault(f"{group}, {kind}", []).append(row)
     return dict(sorted(parts.items()))
 

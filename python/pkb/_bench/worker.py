@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from pkb._accuracy import Pool
-from pkb._bench import limits, norms, rows
+from pkb._bench import experts, fp8, limits, norms, rows
 from pkb._bench.cases import OURS, UNFUSED, Builds, Case, Plan
 from pkb._bench.collectives import Collective
 from pkb._bench.gemms import Gemms
@@ -29,7 +29,14 @@ _WORKLOADS: dict[str, type[Workload]] = {
     "collective": Collective,
     "norm_forward": norms.Forward,
     "norm_backward": norms.Backward,
+    "grouped": experts.Grouped,
+    "moe": experts.Mlp,
+    "fp8": fp8.ScaledGemm,
 }
+
+
+def find_workload(case: Case) -> type[Workload]:
+    return experts.Layer if case.kind == "layer" else _WORKLOADS.get(case.group, Gemms)
 
 
 class _Field:
@@ -72,7 +79,10 @@ class _Field:
         """Adds a contender as a CUDA graph, or eagerly if it cannot be captured."""
         if self._attempt(name, run):
             eager = limits.vary_peer(self._repeat(run), self._workload.uses_cublas)
-            self._capture(name, eager)
+            if self._workload.can_capture_peers:
+                self._capture(name, eager)
+            else:
+                self.runs[name] = eager
             if name in self._workload.eager_peers:
                 self.runs[f"{name}_eager"] = eager
 
@@ -169,7 +179,7 @@ class _Worker:
             self._record(self._measure(self._prepare(case), builds, paces[case]))
 
     def _prepare(self, case: Case) -> Workload:
-        workload = _WORKLOADS.get(case.group, Gemms)(case, self._plan.skipped_peers)
+        workload = find_workload(case)(case, self._plan.skipped_peers)
         gather(None)  # Ranks take unequal times to compile, and our waits have a deadline.
         return workload
 

@@ -24,6 +24,8 @@ class Workload(abc.ABC):
     """How many captures of each contender share its samples."""
     eager_peers: Sequence[str] = ()
     """Peers that are timed outside a CUDA graph too."""
+    can_capture_peers = True
+    """False if they read the GPU's memory on the host."""
 
     def __init__(self, case: Case, skipped_peers: Sequence[str]) -> None:
         self.case = case

@@ -1,13 +1,13 @@
-"""Steps whose sizes are data: grouped GEMMs, and exchanges of uneven runs of rows."""
+"""Steps whose sizes are data: grouped and scaled GEMMs, and exchanges of uneven runs of rows."""
 
 import math
 from collections.abc import Callable
 
-from pkb._builder import FLOATS, Value
+from pkb._builder import FLOATS, FP8S, Value
 from pkb._fuzz import collectives
 from pkb._fuzz.collectives import Drafts, Later
 from pkb._fuzz.draft import SAFE_BOUND, Draft
-from pkb._fuzz.terms import approximated
+from pkb._fuzz.terms import Term, approximated
 
 _MOST_PRODUCTS = 1 << 24
 
@@ -43,6 +43,33 @@ def grouped_gemm(f: Draft) -> None:
     f.offer(y)
 
 
+def scaled_gemm(f: Draft) -> None:
+    """Each side has scales in any form. Half of these products have groups."""
+    x, chance = f.pick(FLOATS, axes=2, exact=True), f.chance
+    x = x.moved(f.g.reshape(x.value, (math.prod(x.shape[:-1]), x.shape[-1])))
+    layout = "".join(chance.choices("nt", k=2))
+    m, k = x.shape[:: 1 if layout[0] == "n" else -1]
+    groups = (chance.choice([1, 3, 8]),) * chance.odds(0.5)
+    most = min(300, _MOST_PRODUCTS // (m * k * chance.world))
+    n = chance.size_beside(math.prod(groups) * max(m, k), max(most, 1))
+    other = f.argument(groups + ((k, n) if layout[1] == "n" else (n, k)), "bf16")
+
+    def with_scales(y: Term, inner: int) -> tuple[Value, Value]:
+        shape = list(y.shape)
+        for axis in -2, -1:
+            size = shape[axis]
+            shape[axis] = chance.choice([1, -(-size // 128), *[size] * (axis != inner)])
+        return f.cast(y, chance.choice(FP8S)).value, f.argument(tuple(shape), "f32").value
+
+    left = with_scales(x, -1 if layout[0] == "n" else -2)
+    right = with_scales(other, -2 if layout[1] == "n" else -1)
+    sizes = _sizes(f, groups[0], m) if groups else None
+    value = f.g.scaled_gemm(left, right, "bf16", layout, sizes)
+    f.offer(
+        approximated(value, x.bound * other.bound * math.sqrt(k) * 4, x, other, independent=False)
+    )
+
+
 def ragged_all_to_all(drafts: Drafts) -> None:
     p = collectives.moving(drafts)
     p.prepare_to_join()
@@ -70,7 +97,7 @@ def experts_beside_a_collective(drafts: Drafts) -> Later | None:
     return later
 
 
-STEPS: dict[Callable[[Draft], None], float] = {grouped_gemm: 4}
+STEPS: dict[Callable[[Draft], None], float] = {grouped_gemm: 4, scaled_gemm: 3}
 COLLECTIVE_STEPS: dict[Callable[[Drafts], Later | None], float] = {
     ragged_all_to_all: 3,
     experts_beside_a_collective: 3,

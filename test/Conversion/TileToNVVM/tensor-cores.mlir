@@ -73,6 +73,21 @@ pkb_tile.program @tensor_cores world 1 transport peer : (tensor<64x128xf16>) -> 
     }
   }
 
+  // An instruction goes twice as far along K, and the types may differ.
+  // CHECK-LABEL: llvm.func @multiply_8_bits
+  pkb_tile.kernel @multiply_8_bits ops [] {
+  ^bb0(%slot: i32, %end: i32):
+    %a = pkb_tile.shared : memref<2x64x128xf8E5M2>
+    %b = pkb_tile.shared : memref<2x64x128xf8E4M3FN>
+    pkb_tile.role compute warps 4 {
+      // CHECK: nvvm.wgmma.fence.aligned
+      // CHECK-COUNT-4: nvvm.wgmma.mma_async {{.*}} <m = 64, n = 64, k = 32>, {{.*}} A[<e5m2>, <one>, <row>], B[<e4m3>, <one>, <col>]
+      // CHECK-NEXT: nvvm.wgmma.commit.group.sync.aligned
+      %sum = pkb_tile.mma %a, %b transposed slot %slot
+          : memref<2x64x128xf8E5M2>, memref<2x64x128xf8E4M3FN> -> <64, 64>
+    }
+  }
+
   pkb_tile.plan ranks [0] {
   }
 }

@@ -1,6 +1,7 @@
 pkb_sources(
   LimitRows.cpp
   LowerCounts.cpp
+  Runs.cpp
 
   LINK
   MLIRTransformUtils)

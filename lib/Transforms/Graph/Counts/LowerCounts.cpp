@@ -1,6 +1,7 @@
 //===- LowerCounts.cpp - Writes ops with sizes in data as static ones -----===//
 
 #include "../Simplify/Simplify.h"
+#include "Runs.h"
 
 #include "pkb/Passes.h"
 
@@ -16,15 +17,6 @@ using namespace mlir;
 using namespace mlir::pkb;
 using Predicate = arith::CmpIPredicate;
 
-static Value number(GraphBuilder &b, Value like, int64_t value) {
-  return b.broadcast(b.constant(like, static_cast<double>(value)),
-                     getShape(like));
-}
-
-static Value atMost(GraphBuilder &b, Value numbers, int64_t most) {
-  return arith::MinSIOp::create(b, numbers, number(b, numbers, most));
-}
-
 /// Repeats each element of `tensor` along the further axes of `shape`.
 static Value repeatAfter(GraphBuilder &b, Value tensor,
                          ArrayRef<int64_t> shape) {
@@ -33,46 +25,9 @@ static Value repeatAfter(GraphBuilder &b, Value tensor,
   return b.broadcast(b.reshape(tensor, padded), shape);
 }
 
-namespace {
-/// Runs that lie one after another on an axis. The numbers are i32, and stay on
-/// the axis even if the given sizes do not.
-struct Runs {
-  Runs(GraphBuilder &b, Value given, int64_t capacity) {
-    Value wide = b.convert(given, b.getI64Type()), zero = number(b, wide, 0);
-    Value clamped =
-        atMost(b, arith::MaxSIOp::create(b, wide, zero), capacity + 1);
-    Value sums = CumsumOp::create(b, clamped, 0);
-    Value isSize = arith::CmpIOp::create(b, Predicate::sge, wide, zero);
-    Value isInside = arith::CmpIOp::create(b, Predicate::sle, sums,
-                                           number(b, sums, capacity));
-    fit = arith::AndIOp::create(b, isSize, isInside);
-    sizes = b.convert(atMost(b, clamped, capacity), b.getI32Type());
-    ends = b.convert(atMost(b, sums, capacity), b.getI32Type());
-  }
-
-  Value sizes, ends;
-  /// Whether each run is as it was given.
-  Value fit;
-};
-} // namespace
-
-static std::string describeMisfit(Value sizes, int64_t capacity) {
-  std::string name = "the sizes";
-  if (auto argument = dyn_cast<BlockArgument>(sizes))
-    name += llvm::formatv(
-        " in argument '{0}'",
-        getArgumentName(cast<func::FuncOp>(argument.getOwner()->getParentOp()),
-                        argument.getArgNumber()));
-  return llvm::formatv("{0} must not be negative or add up to more than {1}",
-                       name, capacity);
-}
-
 static void lower(GroupedGemmOp op) {
   auto b = GraphBuilder::decomposing(op);
-  Runs groups(b, op.getSizes(), op.getCapacity());
-  Value ends =
-      RequireOp::create(b, groups.ends, groups.fit,
-                        describeMisfit(op.getSizes(), op.getCapacity()));
+  Value ends = findEnds(b, op.getSizes(), op.getCapacity());
   op.replaceAllUsesWith(Value(GemmOp::create(
       b, op.getType(), op.getLhs(), op.getRhs(), op.getTransposeLhs(),
       op.getTransposeRhs(), /*plus=*/nullptr, ends)));
@@ -110,7 +65,7 @@ static Value pack(GraphBuilder &b, Value regions, const Runs &runs,
   int64_t members = getShape(runs.sizes).front();
   // A row lies further on by the gaps of all the regions before its own.
   Value gaps = arith::SubIOp::create(
-      b, number(b, runs.sizes, getShape(regions)[0] / members), runs.sizes);
+      b, fill(b, runs.sizes, getShape(regions)[0] / members), runs.sizes);
   Value places = countAlong(b, {capacity, members}, 0, b.getI32Type());
   Value isAfter = arith::CmpIOp::create(
       b, Predicate::sge, places, b.broadcast(runs.ends, getShape(places)));
@@ -125,7 +80,7 @@ static Value pack(GraphBuilder &b, Value regions, const Runs &runs,
   std::array shape{capacity, getShape(regions)[1]};
   Value taken = takeRows(b, regions, sources, shape);
   return arith::SelectOp::create(b, repeatAfter(b, isUsed, shape), taken,
-                                 number(b, taken, 0));
+                                 fill(b, taken, 0));
 }
 
 static void lower(RaggedAllToAllOp op) {

@@ -20,11 +20,11 @@ static bool readsWholeParts(ReceiveOp receive, SendOp send) {
     return false;
   return llvm::all_of(receive->getUses(), [&](OpOperand &use) {
     auto gemm = dyn_cast<GemmOp>(use.getOwner());
-    if (!gemm || isReadByGroups(use))
+    if (!gemm || isAwaitedWhole(use))
       return false;
     std::optional<int64_t> axis = getProductAxis(gemm, use.getOperandNumber(),
                                                  send.getConcatAttr().getInt());
-    int64_t box = axis ? TileGrid(phase).tile[*axis] : hopper::kSwizzleElements;
+    int64_t box = axis ? TileGrid(phase).tile[*axis] : getStepAlongK(gemm);
     return send.getPartSize() % box == 0;
   });
 }
@@ -39,7 +39,7 @@ static bool canMultiplyOwnPart(PhaseOp relay, SendOp send) {
     return false;
   bool isPadded = send.getPartSize() * send.getGroupSize() !=
                   send.getType().getTensor().getDimSize(*send.getConcat());
-  if (isPadded || (!isLocal && shape.back() % hopper::kVectorElements != 0))
+  if (isPadded || (!isLocal && shape.back() % getRowAlignment(input) != 0))
     return false;
   return llvm::all_of(send.getReceivers(), [&](ReceiveOp receive) {
     // A local channel is visible only in the relay's kernel.

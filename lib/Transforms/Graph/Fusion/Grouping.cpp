@@ -453,7 +453,7 @@ void Grouper::adopt(ReceiveOp receive) {
   Value value = send.getInput();
   // TMA has odd rows padded, which a reshape could not read.
   bool isDense = getShape(value).size() < 2 ||
-                 getShape(value).back() % hopper::kVectorElements == 0;
+                 getShape(value).back() % getRowAlignment(value) == 0;
   Operation *source = value.getDefiningOp();
   if (!send.isLocal() || !isDense || !source || !send->hasOneUse() ||
       demand.of(receive) != demand.of(source) ||

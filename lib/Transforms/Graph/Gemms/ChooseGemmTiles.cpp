@@ -49,10 +49,11 @@ struct GemmLoop {
   explicit GemmLoop(PhaseOp phase) : areas(countAreas(phase->getParentOp())) {
     SmallVector<GemmOp> sums = getProducts(*phase.getBody());
     products = std::ssize(sums);
+    accumulators = sums.front().isScaled() ? 2 : products;
     for (GemmOp term : getTerms(sums.front()))
       steps += divideCeilSigned(
           term.getK(),
-          kSwizzleElements * (term.groupsK() ? term.getNumBatches() : 1));
+          getStepAlongK(term) * (term.groupsK() ? term.getNumBatches() : 1));
 
     // The terms of a sum take turns in a buffer, if they lie the same way
     // round.
@@ -97,7 +98,7 @@ struct GemmLoop {
            kCyclesPerTile;
   }
 
-  int64_t areas, products, steps = 0, lhsCount, rhsCount;
+  int64_t areas, products, accumulators, steps = 0, lhsCount, rhsCount;
 };
 } // namespace
 
@@ -110,7 +111,7 @@ static void chooseGemmTile(PhaseOp phase, int64_t sms) {
     for (int64_t columns : {256, 128, 64}) {
       int64_t cycles = countWaves(phase, rows, columns, sms) *
                        loop.estimateCycles(phase, rows, columns);
-      if (columns * loop.products <= kAccumulatorColumns &&
+      if (columns * loop.accumulators <= kAccumulatorColumns &&
           loop.countStages(rows, columns) >= kMinStages &&
           cycles < leastCycles) {
         best = {rows, columns};

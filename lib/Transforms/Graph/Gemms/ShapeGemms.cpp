@@ -24,6 +24,8 @@ static std::optional<Placement> place(Value operand) {
 
 /// Turns round the views whose columns are contiguous, and not their rows.
 static void foldTransposes(GemmOp gemm) {
+  if (gemm.isScaled())
+    return;
   for (int64_t side : {0, 1}) {
     Value operand = gemm->getOperand(side);
     std::optional<Placement> now = place(operand);
@@ -35,7 +37,8 @@ static void foldTransposes(GemmOp gemm) {
 
 /// The transpose of a product is that of the transposes, in the other order.
 static void foldTransposedResult(GemmOp gemm) {
-  if (!gemm->hasOneUse() || gemm.getPlus() || gemm.groupsRows())
+  if (!gemm->hasOneUse() || gemm.getPlus() || gemm.groupsRows() ||
+      gemm.isScaled())
     return;
   auto view = dyn_cast<ViewOp>(*gemm->user_begin());
   if (!view || !getUntransposed(view))
@@ -60,7 +63,8 @@ static void splitHalves(GemmOp gemm) {
            view.getAxes() == ArrayRef<int64_t>{0, 1} &&
            view.getSteps() == ArrayRef<int64_t>{1, 1};
   };
-  if (!gemm.groupsRows() || gemm.getPlus() || !usesTensorCores(gemm) ||
+  if (!gemm.groupsRows() || gemm.getPlus() || gemm.isScaled() ||
+      !usesTensorCores(gemm) ||
       gemm.getN() % (2 * hopper::kVectorElements) != 0 ||
       !llvm::all_of(gemm->getUsers(), isHalf))
     return;
@@ -82,7 +86,7 @@ static void chainSums(arith::AddFOp add) {
   auto left = add.getLhs().getDefiningOp<GemmOp>();
   auto right = add.getRhs().getDefiningOp<GemmOp>();
   if (!left || !right || !left->hasOneUse() || !right->hasOneUse() ||
-      left.getEnds() != right.getEnds())
+      left.getEnds() != right.getEnds() || left.isScaled() || right.isScaled())
     return;
   SmallVector<GemmOp> terms = getTerms(right);
   if (getTerms(left).size() + terms.size() > kMaxTerms)
@@ -164,7 +168,7 @@ static bool isSameOnGroup(Value operand) {
 /// The order along K shows in the last bits. It is fixed here, from the graph
 /// alone, so that no later choice of fusion or transport changes it.
 static void startOnOwnPart(GemmOp gemm) {
-  if (gemm.getEnds() ||
+  if (gemm.getEnds() || gemm.isScaled() ||
       (isSameOnGroup(gemm.getLhs()) && isSameOnGroup(gemm.getRhs())))
     return;
   for (int64_t side : {0, 1}) {

@@ -12,13 +12,12 @@ namespace mlir::pkb {
 
 using namespace mlir;
 using namespace mlir::pkb;
-using hopper::kVectorElements;
 
 /// Whether a tensor map can describe the matrices.
-static bool suitsTMA(const Placement &place) {
+static bool suitsTMA(const Placement &place, int64_t unit) {
   ArrayRef<int64_t> shape = place.shape, strides = place.strides;
   size_t rowAxis = shape.size() - 2;
-  auto isAligned = [](int64_t count) { return count % kVectorElements == 0; };
+  auto isAligned = [&](int64_t count) { return count % unit == 0; };
   return (shape.back() == 1 || strides.back() == 1) &&
          (shape[rowAxis] == 1 || strides[rowAxis] >= shape.back()) &&
          isAligned(place.offset) &&
@@ -28,7 +27,7 @@ static bool suitsTMA(const Placement &place) {
 /// Whether a channel pads the rows of `tensor` when TMA reads them.
 static bool hasOddRows(Value tensor) {
   ArrayRef<int64_t> shape = getShape(tensor);
-  return shape.size() > 1 && shape.back() % kVectorElements != 0;
+  return shape.size() > 1 && shape.back() % getRowAlignment(tensor) != 0;
 }
 
 namespace {
@@ -79,9 +78,10 @@ bool Stager::canRead(Value operand, Value source, bool byTMA,
   if (isPadded && reshaped.contains(source))
     return false;
   std::optional<Placement> place =
-      Placement::rowMajor(getShape(source), isPadded ? kVectorElements : 1)
+      Placement::rowMajor(getShape(source),
+                          isPadded ? getRowAlignment(source) : 1)
           .follow(operand, source);
-  return place && (!byTMA || suitsTMA(*place));
+  return place && (!byTMA || suitsTMA(*place, getRowAlignment(source)));
 }
 
 Value Stager::store(Value tensor, bool byTMA, Operation *reader) {

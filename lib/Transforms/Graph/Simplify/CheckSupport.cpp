@@ -226,6 +226,9 @@ static LogicalResult check(GemmOp op) {
   if (op.getPlus() || op.getStarts())
     return refuse(op) << "'plus' or 'starts', which only passes write; add "
                          "products with arith.addf";
+  if (op.isScaled())
+    return refuse(op)
+           << "'scales', which only passes write; use pkb.scaled_gemm";
   if (op.getEnds())
     return refuse(op)
            << "'ends', which only passes write; use pkb.grouped_gemm";
@@ -249,8 +252,8 @@ static bool isSupported(Operation *op) {
   return isKnownPointwise(op) || isa<CollectiveOpInterface>(op) ||
          isa<BarrierOp, CumsumOp, GemmOp, GroupedGemmOp, IotaOp,
              LayerNormBackwardOp, LayerNormOp, PutOp, RaggedAllToAllOp, RankOp,
-             ReceiveFromOp, RequireOp, RmsNormBackwardOp, RmsNormOp, SendToOp,
-             SortOp, TakeOp, TopKOp>(op) ||
+             ReceiveFromOp, RequireOp, RmsNormBackwardOp, RmsNormOp,
+             ScaledGemmOp, SendToOp, SortOp, TakeOp, TopKOp>(op) ||
          isa<tensor::CollapseShapeOp, tensor::ConcatOp, tensor::EmptyOp,
              tensor::ExpandShapeOp, tensor::ExtractSliceOp,
              tensor::InsertSliceOp, tensor::PadOp, tensor::ReshapeOp,

@@ -226,7 +226,7 @@ static int64_t countBatches(Operation *op, int64_t rows) {
 /// would hide that axis from it. So the GEMM takes B as batches.
 static void absorbBatches(GemmOp last) {
   SmallVector<GemmOp> terms = getTerms(last);
-  if (last.getType().getRank() > 2 || last.getEnds() ||
+  if (last.getType().getRank() > 2 || last.getEnds() || last.isScaled() ||
       llvm::any_of(terms, std::mem_fn(&GemmOp::getTransposeLhs)))
     return;
   Operation *user = last;

@@ -166,6 +166,16 @@ def _product(call: Op) -> Any:
     return call.run(extent)
 
 
+@_rule("_scaled_mm _scaled_grouped_mm")
+def _scaled_product(call: Op) -> Any:
+    call.only("self", "scale_a")
+    a, scales = call.named["self"], call.named["scale_a"]
+    extent = call.join((a, 0), (scales, 0 if scales.dim() else -1))
+    if not extent or a.dim() + call.named["mat2"].dim() != 4 + ("offs" in call.named):
+        call.refuse()
+    return call.run(extent)
+
+
 @_rule(
     "sum mean amax amin max min argmax argmin any all logsumexp linalg_vector_norm var cumsum "
     "_softmax _log_softmax _softmax_backward_data _log_softmax_backward_data topk sort cat stack"

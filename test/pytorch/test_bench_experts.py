@@ -1,0 +1,48 @@
+"""The graphs of tools/bench for experts and FP8 compute what their peers do."""
+
+import subprocess
+
+import pytest
+import torch
+import torch.distributed as dist
+from safetensors.torch import load_file, save_file
+
+from pkb._accuracy import Pool
+from pkb._bench.cases import list_cases
+from pkb._bench.worker import find_workload
+from pkb._runtime import DTYPES
+from pkb._tools import bin_dir
+
+SHAPES = {"grouped": (4, 40, 48, 32), "moe": (6, 40, 48, 32), "fp8": (48, 32, 160)}
+CASES = [
+    case for group, shape in SHAPES.items() for case in list_cases(group, [2], [shape], None, [])
+]
+
+
+def check_against_the_peers(case, folder):
+    graph, own = case.graph(), f"rank{dist.get_rank()}.safetensors"
+    workload = find_workload(case)(case, ["inductor"])
+    named = {n: torch.empty(v.dims, dtype=DTYPES[v.dtype]) for n, v in graph.arguments.items()}
+    arguments = list(named.values())
+    workload.draw(arguments)
+    save_file(named, folder / "inputs" / own)
+
+    dist.barrier()
+    if dist.get_rank() == 0:
+        command = [bin_dir() / "pkb-run", "graph.mlir", "--inputs=inputs", "--outputs=outputs"]
+        subprocess.run([*command, "--device=sim"], cwd=folder, check=True)
+    dist.barrier()
+    ours = load_file(folder / "outputs" / own)
+
+    [peer] = workload.list_peers(arguments).values()
+    for results in [ours[name] for name in graph.results], peer():
+        pools = [Pool() for _ in results]
+        workload.compare(arguments, results, pools)
+        assert [pool.find_violation() for pool in pools] == [None] * len(graph.results)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_ours_and_the_peer_meet_the_accuracy_rule(cpu_ranks, tmp_path, case):
+    (tmp_path / "graph.mlir").write_text(str(case.graph()))
+    (tmp_path / "inputs").mkdir()
+    cpu_ranks(case.world).run(check_against_the_peers, case, tmp_path)
