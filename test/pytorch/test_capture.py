@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import gc
+import numbers
 import random
 import time
 import warnings
@@ -219,7 +220,9 @@ REFUSED = [
     (".numpy() reads", lambda x: torch.from_numpy(x.numpy() + 1)),
     ("reads a tensor's value", lambda x: np.asarray(x).sum().item()),
     ("a condition", lambda x: x if x.sum() > 0 else -x),
-    ("depends on a tensor's values", lambda x: x[x > 0]),
+    ("depends on data", lambda x: x[x > 0].mean()),
+    (".tolist() reads", lambda x: x if (x > -9).tolist()[0] is True else -x),
+    ("a comparison of a count", lambda x: x if (len(x[x > -9]) > 0) is True else -x),
     ("", lambda x: torch.tensor([x[0], x[1]])),
     ("print()", lambda x: print("hello")),
     ("the module random", lambda x: x * random.random()),
@@ -243,6 +246,27 @@ def test_refusals_name_the_cause_and_the_line(cause, fn):
 
     [complaint] = tell(calls, strict=False).complaints
     assert cause in complaint and complaint.startswith(f"{__file__}:")
+
+
+@pytest.mark.parametrize(
+    ("status", "holds"),
+    [
+        ("whole", lambda x: isinstance(x.argmax().item(), int)),
+        ("whole", lambda x: isinstance(x.argmax().item(), numbers.Integral)),
+        ("whole", lambda x: isinstance(x, torch.Tensor) and x.device.type == "cpu"),
+        ("whole", lambda x: x.dtype == torch.float and type(x[: x.argmax().item()]).__name__),
+        ("eager", lambda x: isinstance(x.argmax().item() >= 0, bool)),
+        ("eager", lambda x: isinstance(x.tolist()[0], float)),
+        ("eager", lambda x: type(x.argmax().item()) is int),
+        ("eager", lambda x: type(x) is torch.Tensor),
+        ("eager", lambda x: x.__class__ in (torch.Tensor, nn.Parameter, list)),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:pkb runs")
+def test_a_test_of_a_type_takes_its_own_branch(status, holds):
+    fast, x = pkb.compile(lambda x: x + 1 if holds(x) else -x), randn(4)
+    assert torch.equal(fast(x), x + 1)
+    assert fast.report()["status"] == status
 
 
 def test_the_users_errors_come_without_a_warning():
@@ -294,7 +318,7 @@ def test_reports_and_compiles():
 
 
 def fail_when_traced(x):
-    if type(x) is not torch.Tensor:
+    if isinstance(x, torch._subclasses.FakeTensor):
         raise TypeError("not a plain tensor")
     return x + 1
 
@@ -304,7 +328,8 @@ def fail_when_traced(x):
     [
         ("whole", lambda x: x + 1),
         ("partial", lambda x: torch.fft.rfft(x + 1)),
-        ("eager", lambda x: x[x > 0]),
+        ("whole", lambda x: x[x > 0]),
+        ("eager", lambda x: x[x > 0].mean()),
         ("eager", fail_when_traced),
     ],
 )

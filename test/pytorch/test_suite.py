@@ -42,7 +42,7 @@ import torch.distributed as dist
 calls = []
 
 def is_traced(x):
-    return type(x) is not torch.Tensor
+    return isinstance(x, torch._subclasses.FakeTensor)
 
 def solution(x):
     {}

@@ -22,7 +22,7 @@ from pkb._capture.layouts import choose_operands
 from pkb._capture.origins import GraphRunner, current_line, is_users, line_of
 from pkb._capture.outputs import Outputs, require_on_device
 from pkb._capture.recorder import is_collective
-from pkb._capture.refusals import may_be_for_counts, refusing
+from pkb._capture.refusals import HOST_READ, may_be_for_counts, refusing
 from pkb._capture.results import Results, Wanted
 from pkb._capture.state import State
 from pkb._capture.tracer import Tracer
@@ -107,7 +107,11 @@ class _Attempt:
         _guard_modes(code)
         function, positional, keywords = state.enter(self._fn, args, kwargs)
         inputs.guard(inputs.tensors)
+        if state.definitions.compares_tensor_types:
+            raise Unsupported("it asks a tensor for its exact type; use isinstance()")
         if state.definitions.compares_types:
+            if self._follows_counts:
+                raise Unsupported(f"it {HOST_READ}, and asks a number for its exact type")
             if len(inputs.levels) > 1:
                 raise TypeError("the function may ask a number for its exact type")
         elif self._symbolic or self._follows_counts:
@@ -126,6 +130,8 @@ class _Attempt:
         with _apart_from_caller(), state.lent(), tracer.tracing(), counts as self._calls:
             with self._calls or contextlib.nullcontext():
                 value = function(*positional, **keywords)
+            if self._calls:
+                self._calls.ledger.check_uses()
             tensors = inputs.tensors
             if not (tracer.touches_gradients or tracer.runs_backward):
                 del code.match[gradient_guards]

@@ -27,6 +27,8 @@ from pkb._errors import Unsupported
 
 Visit = Callable[[Any, str, str], Any]
 
+_TENSOR_TYPES = ("Tensor", ".Tensor", "Parameter", ".Parameter")
+
 
 class Definitions:
     def __init__(self, code: Code, visit: Visit, found: list[Holder]) -> None:
@@ -34,7 +36,7 @@ class Definitions:
         self.root: Any = None
         # The attributes that the user's code names.
         self.attributes: set[str] = set()
-        self.compares_types = False
+        self.compares_types = self.compares_tensor_types = False
         self._code = code
         self._visit = visit
         self._holders = found
@@ -127,7 +129,8 @@ class Definitions:
         code.require_same(f"type({name})", types.FunctionType, path)
         code.require_same(f"{name}.__code__", function.__code__, path)
         self.attributes |= found.attributes
-        self.compares_types |= found.compares_types
+        self.compares_types |= not found.compared_types.isdisjoint(("float", "int", "bool"))
+        self.compares_tensor_types |= not found.compared_types.isdisjoint(_TENSOR_TYPES)
         self._reflects |= found.reflects
 
         if found.globals:

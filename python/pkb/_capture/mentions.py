@@ -28,8 +28,9 @@ class Mentions:
     attributes: set[str] = field(default_factory=set)
     imports: set[str] = field(default_factory=set)
     reflects: bool = False
-    # `type(x) is float` tells a symbolic number from a plain one.
-    compares_types: bool = False
+    # The names in the likes of `type(x) is float`, which tell a stand-in from the real thing.
+    # An attribute has a dot before it.
+    compared_types: set[str] = field(default_factory=set)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -37,15 +38,22 @@ def mentions(code: CodeType) -> Mentions:
     """Includes the functions and classes that are defined within `code`."""
     found = Mentions()
     instructions = [*dis.get_instructions(code)]
+    asks_types = any(
+        (i.opname, i.argval) in (("LOAD_GLOBAL", "type"), ("LOAD_ATTR", "__class__"))
+        for i in instructions
+    )
     for index, instruction in enumerate(instructions):
         kind, name = instruction.opname, instruction.argval
+        if (
+            asks_types
+            and instruction.opcode in dis.hasname
+            and _is_compared(instructions[index : index + 12])
+        ):
+            found.compared_types.add(name if kind == "LOAD_GLOBAL" else f".{name}")
         if kind.endswith("_GLOBAL") or kind == "LOAD_NAME":
             found.globals.add(name)
             if name in ("getattr", "hasattr"):
                 found.reflects |= not _takes_a_literal(instructions[index + 1 : index + 13])
-            if name in ("float", "int") and "type" in code.co_names:
-                following = {i.opname for i in instructions[index + 1 : index + 3]}
-                found.compares_types |= not following.isdisjoint(_COMPARISONS)
         elif kind == "IMPORT_NAME":
             found.imports.add("." * instructions[index - 2].argval + name)
         elif instruction.opcode in dis.hasname:
@@ -59,11 +67,17 @@ def mentions(code: CodeType) -> Mentions:
             found.attributes |= inner.attributes
             found.imports |= inner.imports
             found.reflects |= inner.reflects
-            found.compares_types |= inner.compares_types
+            found.compared_types |= inner.compared_types
         else:
             strings = constant if isinstance(constant, tuple) else (constant,)
             found.attributes.update(s for s in strings if isinstance(s, str))
     return found
+
+
+def _is_compared(rest: list[dis.Instruction]) -> bool:
+    """Whether the name that `rest` starts with ends a comparison, or a list in one."""
+    after = (i.opname for i in rest if not i.opname.startswith(("LOAD_", "BUILD_")))
+    return next(after, None) in _COMPARISONS
 
 
 def _takes_a_literal(rest: list[dis.Instruction]) -> bool:

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pkb._capture.collectives import find_peers
-from pkb._capture.counted.counts import Count, as_vector, check, refuse_read
+from pkb._capture.counted.counts import Count, as_vector, check, is_integer, refuse_read
 from pkb._capture.counted.exchange import Exchanger
 from pkb._capture.counted.extents import DEPENDS, Extents
 from pkb._capture.counted.ops import Padding
@@ -217,8 +217,8 @@ def _from_list(calls: Calls, func: Any, data: Any, **options: Any) -> Any:
         refuse_read()
     device = torch.empty(0, device=options.get("device")).device
     if all(isinstance(x, Element) for x in items) and options.get("dtype"):
-        result = torch.stack([x.values[x.index] for x in items]).to(device)
-    elif all(isinstance(x, Count | int) for x in items):
+        result = torch.stack([x.tensor() for x in items]).to(device)
+    elif all(map(is_integer, items)):
         result = as_vector(items, device)
     else:
         refuse_read()

@@ -13,7 +13,9 @@ from torch import Tensor
 
 from pkb._capture.counted.branches import needed_outcome
 from pkb._capture.numbers import Unread, is_symbolic, pinned
+from pkb._capture.origins import current_line
 from pkb._capture.refusals import HOST_READ, refuse
+from pkb._errors import Unsupported
 from pkb._lowering import require
 
 
@@ -28,6 +30,19 @@ class Ledger:
         self._capacities: dict[Hashable, int] = {}
         self._values: dict[Hashable, int] = {}
         self._checked: set[Hashable] = set()
+        # Holding each stand-in keeps its id its own.
+        self._unused: dict[int, tuple[object, Unsupported]] = {}
+
+    def expect_use(self, stand_in: object, source: str) -> None:
+        """One that is never used was returned, or compared by `is`, which no object can follow."""
+        self._unused[id(stand_in)] = stand_in, Unsupported(f"{source} {HOST_READ}", current_line())
+
+    def use(self, stand_in: object) -> None:
+        self._unused.pop(id(stand_in), None)
+
+    def check_uses(self) -> None:
+        for _, refusal in self._unused.values():
+            raise refusal
 
     def require(self, condition: Tensor, message: str) -> None:
         """PyTorch would raise if `condition` were false."""
@@ -91,6 +106,11 @@ class Count(Unread, torch.SymInt):
         self.terms = terms
         self.offset = offset
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Lets isinstance(count, int) hold."""
+        return int
+
     @staticmethod
     def of(ledger: Ledger, value: Tensor) -> Count:
         return Count(ledger, {(Read(value.to(torch.int64).reshape(1)), 0): 1})
@@ -117,7 +137,7 @@ class Count(Unread, torch.SymInt):
         return total + self.offset if self.offset else total
 
     def _combine(self, other: Any, sign: int) -> Any:
-        if not _is_integer(other):
+        if not is_integer(other):
             return NotImplemented
         if not isinstance(other, Count):
             return Count(self.ledger, self.terms, self.offset + sign * pinned(other))
@@ -131,7 +151,7 @@ class Count(Unread, torch.SymInt):
         return Count(self.ledger, terms, constant) if terms else constant
 
     def _divide(self, function: Callable[..., Tensor], other: Any) -> Count:
-        if isinstance(other, Count) or not _is_integer(other) or not pinned(other):
+        if isinstance(other, Count) or not is_integer(other) or not pinned(other):
             refuse_read()
         return Count.of(self.ledger, function(self.tensor(), pinned(other)))
 
@@ -148,7 +168,7 @@ class Count(Unread, torch.SymInt):
         return self * -1
 
     def __mul__(self, other: Any) -> Any:
-        if not _is_integer(other):
+        if not is_integer(other):
             return NotImplemented
         if isinstance(other, Count):
             return Count.of(self.ledger, self.tensor() * other.tensor())
@@ -173,8 +193,8 @@ class Count(Unread, torch.SymInt):
     __int__ = __index__ = __float__ = __hash__ = __repr__ = __str__ = __format__ = refuse_read
 
 
-def _is_integer(x: Any) -> bool:
-    return isinstance(x, int | Count) or (is_symbolic(x) and x.node.is_int())
+def is_integer(x: Any) -> bool:
+    return issubclass(type(x), int | Count) or (is_symbolic(x) and x.node.is_int())
 
 
 class _Condition:
@@ -182,8 +202,14 @@ class _Condition:
 
     def __init__(self, relation: Callable[[Any, Any], Any], count: Count, other: Count | int):
         self._relation, self._count, self._other = relation, count, other
+        count.ledger.expect_use(self, "a comparison of a count")
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return bool
 
     def _tensor(self, outcome: bool) -> Tensor:
+        self._count.ledger.use(self)
         other = self._other.tensor() if isinstance(self._other, Count) else self._other
         holds: Tensor = self._relation(self._count.tensor(), other)
         return holds if outcome else ~holds
@@ -235,9 +261,9 @@ def _add_comparisons() -> None:
         def method(self: Count, other: Any) -> Any:
             if other is None or isinstance(other, Tensor):
                 return NotImplemented
-            if not _is_integer(other):
+            if not is_integer(other):
                 refuse_read()
-            if isinstance(difference := self - other, int):
+            if not isinstance(difference := self - other, Count):
                 return relation(difference, 0)
             return _Condition(relation, self, other if isinstance(other, Count) else pinned(other))
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, fx
 from torch.utils._python_dispatch import _disable_current_modes
 
-from pkb._capture.counted.counts import Count, Read, refuse_read
+from pkb._capture.counted.counts import Count, Ledger, Read, refuse_read
 from pkb._capture.counted.extents import Extents
 from pkb._capture.functional import is_random
 from pkb._capture.recorder import Layout, ancestors, is_collective, name_arguments
@@ -20,8 +20,17 @@ aten = torch.ops.aten
 class Element:
     """A float or a bool of `.tolist()`, which the code may only put into a tensor again."""
 
-    def __init__(self, values: Tensor, index: int) -> None:
-        self.values, self.index = values, index
+    def __init__(self, ledger: Ledger, values: Tensor, index: int) -> None:
+        self._ledger, self._values, self._index = ledger, values, index
+        ledger.expect_use(self, ".tolist()")
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return float if self._values.is_floating_point() else bool
+
+    def tensor(self) -> Tensor:
+        self._ledger.use(self)
+        return self._values[self._index]
 
     __bool__ = __eq__ = __hash__ = __repr__ = __format__ = __float__ = __int__ = refuse_read
 
@@ -45,9 +54,10 @@ class Reader:
             refuse_read()
         if (constant := self._evaluate(self._tracer.node_of(x))) is not None:
             return constant
+        ledger = self._extents.ledger
         if x.is_floating_point() or x.dtype == torch.bool:
             values = x.detach().flatten().clone()
-            return _nested([Element(values, i) for i in range(x.numel())], x.shape)
+            return _nested([Element(ledger, values, i) for i in range(x.numel())], x.shape)
         # Equal counts have equal capacities, so two reads of the same values are one.
         node = self._tracer.node_of(x)
         while node.target is aten._to_copy.default and self._is_unchanged(node, node.args[0]):
@@ -57,7 +67,7 @@ class Reader:
         key = node, self._tracer.writes.get(Layout.of(x).storage)
         if key not in self._reads:
             self._reads[key] = Read(x.flatten().to(torch.int64, copy=True))
-        ledger, read = self._extents.ledger, self._reads[key]
+        read = self._reads[key]
         return _nested([Count(ledger, {(read, i): 1}) for i in range(x.numel())], x.shape)
 
     def bound(self, x: Tensor) -> int | None:
