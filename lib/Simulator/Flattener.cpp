@@ -24,7 +24,7 @@ class Flattener {
 public:
   explicit Flattener(const Kernel &kernel)
       : known(kernel.constants.size()), causes(kernel.constants.size()),
-        unpaired(kernel.barriers.size()) {}
+        necessary(kernel.constants.size()), unpaired(kernel.barriers.size()) {}
 
   /// Flattens until loops have taught nothing new.
   Code run(const Code &code) {
@@ -120,12 +120,26 @@ private:
     }
   }
 
+  /// Whether a condition is false if it is so for what the registers hold.
+  bool isNecessary(const Arithmetic &condition) const {
+    ScalarRegister a = condition.operands[0], b = condition.operands[1];
+    if (condition.kind == Arithmetic::Kind::And)
+      return (necessary[a] && (necessary[b] || known[b] == Exact)) ||
+             (necessary[b] && known[a] == Exact);
+    if (condition.predicate == arith::CmpIPredicate::sgt)
+      std::swap(a, b);
+    else if (condition.predicate != arith::CmpIPredicate::slt)
+      return false;
+    return allows(AtLeast, known[a]) && allows(AtMost, known[b]);
+  }
+
   void visit(Operation *op, Arithmetic arithmetic) {
     Operation *cause = op;
     for (ScalarRegister operand : arithmetic.operands)
       cause = causes[operand] ? causes[operand] : cause;
     learn(arithmetic.result, bound(arithmetic), cause);
-    if (known[arithmetic.result] != Unknown)
+    necessary[arithmetic.result] = isNecessary(arithmetic);
+    if (known[arithmetic.result] != Unknown || necessary[arithmetic.result])
       flat.push_back({op, arithmetic});
   }
 
@@ -160,7 +174,12 @@ private:
 
   void visit(Operation *op, const Branch &branch) {
     if (known[branch.condition] != Exact) {
-      inlineOnce(op, branch.thenCode);
+      if (necessary[branch.condition])
+        flat.push_back({op, Branch{branch.condition,
+                                   flattenUncertain(op, branch.thenCode),
+                                   {}}});
+      else
+        inlineOnce(op, branch.thenCode);
       return inlineOnce(op, branch.elseCode);
     }
     Branch kept{branch.condition, flatten(branch.thenCode),
@@ -222,6 +241,8 @@ private:
   std::vector<Known> known;
   /// For a scalar that is not exact, the op through which data reaches it.
   std::vector<Operation *> causes;
+  /// The conditions that cannot be true unless their registers say so.
+  llvm::BitVector necessary;
   /// The barriers whose rounds data decides.
   llvm::BitVector unpaired;
   Code flat;

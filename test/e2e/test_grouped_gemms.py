@@ -115,6 +115,16 @@ def test_collectives_on_each_side(run, dtype):
     run(g, "--check", inputs=with_sizes(g, [[90, 0, 200, 94], [1, 2, 300, 0], [129, 127, 3, 1]]))
 
 
+def test_a_received_row_before_the_others(run):
+    """Only the first tile of rows waits for it, and the proof must see that only that reads it."""
+    g = Graph("prefixed", 2)
+    sizes = g.argument((2,), "i32", "sizes")
+    first = g.reshape(g.all_reduce(g.argument((512,), "bf16")), (1, 512))
+    x = g.concat([first, g.argument((199, 512), "bf16")], 0)
+    g.result(g.grouped_gemm(x, g.argument((2, 24, 512), "bf16"), sizes))
+    run(g, "--check", inputs=with_sizes(g, [[100, 100], [3, 70]]))
+
+
 def expert_mlp(rows=200, hidden=64, inner=48, is_packed=False):
     g = Graph("experts")
     sizes, x = g.argument((3,), "i32", "sizes"), g.argument((rows, hidden), "bf16")

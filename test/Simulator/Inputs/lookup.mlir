@@ -53,6 +53,18 @@ pkb_tile.program @lookup world 2 transport peer
           %twice = arith.addf %tile, %tile : !values // body
           scf.yield %twice, %steps : !values, i64
         }
+
+        // A load past the table's end, which no count leads to.
+        %counts = pkb_tile.load @indices[%start] strides 0, 0 vector 1
+            rows %c0 to %c2 columns %c0 to %c2 : tensor<1x1xi64, #lane>
+        %rest = pkb_tile.extract %counts : tensor<1x1xi64, #lane>
+        %most = arith.constant 0 : i64 // most
+        %left = arith.minsi %rest, %most : i64 // left
+        %some = arith.cmpi slt, %start, %left : i64 // some
+        scf.if %some { // branch
+          %past = pkb_tile.load @table[%size] strides 1, 0 vector 1
+              rows %c0 to %c2 columns %c0 to %c2 : tensor<32x1xf64, #lane>
+        }
         pkb_tile.store %last#0, @y[%start] strides 2, 1 vector 2 // store
             rows %c0 to %c32 columns %c0 to %c2 : !values
         pkb_tile.yield
