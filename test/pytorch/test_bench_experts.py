@@ -43,6 +43,8 @@ def check_against_the_peers(case, folder):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_ours_and_the_peer_meet_the_accuracy_rule(cpu_ranks, tmp_path, case):
+    if case.kind == "by_row" and torch.__version__ < "2.12":
+        pytest.skip("this PyTorch has scales by row only on a GPU")
     (tmp_path / "graph.mlir").write_text(str(case.graph()))
     (tmp_path / "inputs").mkdir()
     cpu_ranks(case.world).run(check_against_the_peers, case, tmp_path)

@@ -128,8 +128,9 @@ def scaled_rows_of_a_mask():
         return torch._scaled_mm(x, w, largest, scales, out_dtype=torch.bfloat16)
 
     x = whole_numbers(48, 32) * powers_of_two(48, 1).bfloat16()
-    inputs = x, whole_numbers(48) > 0, eight_bits(16, 32).T, powers_of_two(1, 16)
-    assert torch.equal(pkb.compile(multiply, strict=True)(*inputs), multiply(*inputs))
+    mask, w, scales = whole_numbers(48) > 0, eight_bits(16, 32).T, powers_of_two(1, 16)
+    expected = (x[mask].float() @ (w.float() * scales)).bfloat16()
+    assert torch.equal(pkb.compile(multiply, strict=True)(x, mask, w, scales), expected)
 
 
 @pytest.mark.parametrize("case", [scaled_products, scaled_groups, scaled_rows_of_a_mask])
