@@ -115,6 +115,18 @@ def test_collectives_on_each_side(run, dtype):
     run(g, "--check", inputs=with_sizes(g, [[90, 0, 200, 94], [1, 2, 300, 0], [129, 127, 3, 1]]))
 
 
+@pytest.mark.parametrize("is_grouped", [True, False])
+def test_a_gather_along_k_whose_rows_data_decides(run, is_grouped):
+    """The plain GEMM's rows are limited by the groups of the GEMM that follows it."""
+    g = Graph("along_k", 3)
+    sizes = g.argument((2,), "i32", "sizes")
+    x = g.all_gather(g.silu(g.argument((200, 128), "bf16")), 1)
+    if not is_grouped:
+        x = g.gemm(x, g.argument((64, 384), "bf16"))
+    g.result(g.grouped_gemm(x, g.argument((2, 24, x.dims[1]), "bf16"), sizes))
+    run(g, "--check", inputs=with_sizes(g, [[100, 100], [3, 70], [0, 0]]))
+
+
 def test_a_received_row_before_the_others(run):
     """Only the first tile of rows waits for it, and the proof must see that only that reads it."""
     g = Graph("prefixed", 2)

@@ -24,6 +24,9 @@ static bool readsWholeParts(ReceiveOp receive, SendOp send) {
       return false;
     std::optional<int64_t> axis = getProductAxis(gemm, use.getOperandNumber(),
                                                  send.getConcatAttr().getInt());
+    // Where data decides what a tile does, it waits for all of K at once.
+    if (!axis && hasBands(phase))
+      return false;
     int64_t box = axis ? TileGrid(phase).tile[*axis] : getStepAlongK(gemm);
     return send.getPartSize() % box == 0;
   });
