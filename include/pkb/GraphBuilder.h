@@ -56,6 +56,8 @@ public:
 
   /// A tensor of one number, with the element type of `like` and no axes.
   Value constant(Value like, double number);
+  /// A tensor with the type of `like` that is `number` everywhere.
+  Value fill(Value like, int64_t number);
   /// A tensor that is `scalar` everywhere.
   Value splat(Value scalar, ArrayRef<int64_t> shape);
   /// Converts between floats, or between integers. Only i1 is unsigned.

@@ -173,6 +173,10 @@ Value GraphBuilder::constant(Value like, double number) {
       *this, DenseElementsAttr::get(withShape(like, {}), scalar));
 }
 
+Value GraphBuilder::fill(Value like, int64_t number) {
+  return broadcast(constant(like, static_cast<double>(number)), getShape(like));
+}
+
 Value GraphBuilder::splat(Value scalar, ArrayRef<int64_t> shape) {
   return tensor::SplatOp::create(*this, scalar, withShape(scalar, shape),
                                  ValueRange());

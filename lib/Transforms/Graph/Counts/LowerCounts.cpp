@@ -65,7 +65,7 @@ static Value pack(GraphBuilder &b, Value regions, const Runs &runs,
   int64_t members = getShape(runs.sizes).front();
   // A row lies further on by the gaps of all the regions before its own.
   Value gaps = arith::SubIOp::create(
-      b, fill(b, runs.sizes, getShape(regions)[0] / members), runs.sizes);
+      b, b.fill(runs.sizes, getShape(regions)[0] / members), runs.sizes);
   Value places = countAlong(b, {capacity, members}, 0, b.getI32Type());
   Value isAfter = arith::CmpIOp::create(
       b, Predicate::sge, places, b.broadcast(runs.ends, getShape(places)));
@@ -80,7 +80,7 @@ static Value pack(GraphBuilder &b, Value regions, const Runs &runs,
   std::array shape{capacity, getShape(regions)[1]};
   Value taken = takeRows(b, regions, sources, shape);
   return arith::SelectOp::create(b, repeatAfter(b, isUsed, shape), taken,
-                                 fill(b, taken, 0));
+                                 b.fill(taken, 0));
 }
 
 static void lower(RaggedAllToAllOp op) {

@@ -9,24 +9,19 @@
 using namespace mlir;
 using namespace mlir::pkb;
 
-Value pkb::fill(GraphBuilder &b, Value like, int64_t value) {
-  return b.broadcast(b.constant(like, static_cast<double>(value)),
-                     getShape(like));
-}
-
 Value pkb::atMost(GraphBuilder &b, Value numbers, int64_t most) {
-  return arith::MinSIOp::create(b, numbers, fill(b, numbers, most));
+  return arith::MinSIOp::create(b, numbers, b.fill(numbers, most));
 }
 
 Runs::Runs(GraphBuilder &b, Value given, int64_t capacity) {
-  Value wide = b.convert(given, b.getI64Type()), zero = fill(b, wide, 0);
+  Value wide = b.convert(given, b.getI64Type()), zero = b.fill(wide, 0);
   Value clamped =
       atMost(b, arith::MaxSIOp::create(b, wide, zero), capacity + 1);
   Value sums = CumsumOp::create(b, clamped, 0);
   Value isSize =
       arith::CmpIOp::create(b, arith::CmpIPredicate::sge, wide, zero);
   Value isInside = arith::CmpIOp::create(b, arith::CmpIPredicate::sle, sums,
-                                         fill(b, sums, capacity));
+                                         b.fill(sums, capacity));
   fit = arith::AndIOp::create(b, isSize, isInside);
   sizes = b.convert(atMost(b, clamped, capacity), b.getI32Type());
   ends = b.convert(atMost(b, sums, capacity), b.getI32Type());

@@ -23,8 +23,6 @@ std::string describeMisfit(Value sizes, int64_t capacity);
 /// The ends of the runs, which fail the call unless they fit.
 Value findEnds(GraphBuilder &b, Value sizes, int64_t capacity);
 
-/// A tensor with the type of `like` that is `value` everywhere.
-Value fill(GraphBuilder &b, Value like, int64_t value);
 Value atMost(GraphBuilder &b, Value numbers, int64_t most);
 
 } // namespace mlir::pkb

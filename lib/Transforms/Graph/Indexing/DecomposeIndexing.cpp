@@ -66,7 +66,7 @@ static Value makeKeys(GraphBuilder &b, Value values, bool descending) {
         b, RankedTensorType::get(getShape(values), b.getIntegerType(bits)),
         wide);
     Value greatest = getGreatestKey(b, word);
-    Value zero = b.broadcast(b.constant(word, 0), getShape(word));
+    Value zero = b.fill(word, 0);
     Value negated =
         b.apply<arith::SubIOp>(zero, b.apply<arith::AndIOp>(word, greatest));
     Value isNegative =
@@ -149,8 +149,7 @@ static void decomposeSort(Operation *op, int64_t axis, bool descending) {
   auto b = GraphBuilder::decomposing(op);
   Value input = op->getOperand(0), indices = op->getResult(1);
   if (getShape(input)[axis] == 1) {
-    op->replaceAllUsesWith(ValueRange{
-        input, b.broadcast(b.constant(indices, 0), getShape(indices))});
+    op->replaceAllUsesWith(ValueRange{input, b.fill(indices, 0)});
     return op->erase();
   }
   Value order = findOrder(b, input, axis, descending, getShape(indices)[axis]);
