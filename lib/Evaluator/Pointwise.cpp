@@ -104,6 +104,14 @@ static LogicalResult evaluateOnFloats(Operation *op, Inputs inputs,
   } else if (isa<arith::FPToSIOp>(op)) {
     for (size_t i = 0; i < a.size(); ++i)
       result.setBits(i, convertToInteger(a[i], getInfo(result.getType()).bits));
+  } else if (auto wide = getFloatFunction<double>(op);
+             wide && std::is_same_v<T, float> && !isa<math::FmaOp>(op) &&
+             isa<math::MathDialect>(op->getDialect())) {
+    // The host's functions of floats may round the wrong way, and so by chance
+    // undo an earlier error, which a right result would then exceed.
+    for (size_t i = 0; i < a.size(); ++i)
+      a[i] = static_cast<T>(wide(a[i], b[i], c[i]));
+    result.write(a);
   } else if (auto function = getFloatFunction<T>(op)) {
     for (size_t i = 0; i < a.size(); ++i)
       a[i] = function(a[i], b[i], c[i]);

@@ -198,6 +198,13 @@ def test_pointwise(runner):
         np.testing.assert_allclose(baseline[name], truth[name], rtol=error, err_msg=name)
 
 
+def test_functions_of_f32_are_rounded_from_f64(runner):
+    e, x = Expectations(), np.random.default_rng(0).uniform(0.1, 2, 5000).astype(np.float32)
+    for name, function in ("expm1", np.expm1), ("tanh", np.tanh), ("rsqrt", lambda a: a**-0.5):
+        e.expect(name, e.graph.map(f"math.{name}", e.given(x)), function(x.astype(np.float64)))
+    e.check(runner)
+
+
 def test_integers_and_broadcasts(runner):
     g = Graph("integers", 4)
     rank = g.rank()
