@@ -10,7 +10,7 @@ from pkb._accuracy import find_violation
 
 def past_32_bits(world):
     """All rows are in the last group, whose matrix starts past element 2^31 of the weights."""
-    groups, rows, width, device = 129, 200, 4096, world.group.device
+    groups, rows, width, device = 129, 200, 4096, torch.cuda.current_device()
     passes = _expert_graphs.PASSES
     graphs = [_expert_graphs.grouped_gemm(kind, groups, rows, width, width) for kind in passes]
     forward, input_gradient, weight_gradient = map(world.load, world.start(graphs))
