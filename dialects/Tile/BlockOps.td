@@ -170,6 +170,20 @@ def Tile_WorkOp : Tile_Op<"work", [HasParent<"RoleOp">, SingleBlock]> {
   let hasRegionVerifier = 1;
 }
 
+def Tile_CloseOp : Tile_ActionOp<"close", [Tile_UsesSymbol]> {
+  let summary = "Lets the launch leave out the queue's items that nobody has yet";
+  let description = [{
+    Stands in the loop that claims, and promises that no later item has anything
+    to do. They may run all the same. No loop over the queue may signal, or wait
+    for another rank, so nothing is ordered by the items that are left out.
+
+    ```mlir
+    scf.if %is_past_count { pkb_tile.close }
+    ```
+  }];
+  let assemblyFormat = "attr-dict";
+}
+
 def Tile_YieldOp : Tile_Op<"yield", [HasParent<"WorkOp">, Pure, Terminator]> {
   let summary = "Ends a work item";
   let description = "Gives the values that `pkb_tile.work` carries.";

@@ -65,6 +65,29 @@ LogicalResult WorkOp::verifyRegions() {
   return success();
 }
 
+LogicalResult CloseOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  auto work = (*this)->getParentOfType<WorkOp>();
+  auto queue = work ? work.getQueue().getDefiningOp<QueueOp>() : nullptr;
+  if (!queue || queue.getLoops().front() != work)
+    return emitOpError("expected to be in the first loop over a queue");
+  auto check = [&](Operation *op) -> WalkResult {
+    if (auto wait = dyn_cast<WaitOp>(op)) {
+      auto flags = resolveMember<FlagsOp>(symbols, op, wait.getFlagsAttr());
+      if (failed(flags) || !flags->getGroups())
+        return LogicalResult(flags);
+    } else if (!isa<SignalOp>(op)) {
+      return success();
+    }
+    InFlightDiagnostic error = emitOpError(
+        "expected items that neither signal nor wait for another rank");
+    error.attachNote(op->getLoc()) << "but they run this";
+    return error;
+  };
+  return failure(llvm::any_of(queue.getLoops(), [&](WorkOp loop) {
+    return loop.walk(check).wasInterrupted();
+  }));
+}
+
 //===----------------------------------------------------------------------===//
 // Flags
 //===----------------------------------------------------------------------===//

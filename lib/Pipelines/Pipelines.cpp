@@ -41,8 +41,10 @@ void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
   function.addPass(createSplitReductionsPass({options.machine}));
   simplify();
   function.addPass(createChoosePrecisionPass());
-  if (options.fuse)
+  if (options.fuse) {
+    function.addPass(createComposeTakesPass());
     function.addPass(createLimitRowsPass());
+  }
   function.addPass(createSplitCollectivesPass({options.transport}));
   function.addPass(createStageOperandsPass());
   function.addPass(createFormPhasesPass({options.fuse}));

@@ -247,10 +247,10 @@ private:
         .Case<SharedOp, BarriersOp, NotesOp, QueueOp, RoleOp, WorkOp,
               scf::ForOp, scf::WhileOp, scf::IfOp, arith::ConstantOp, RankOp,
               LookupOp, ArriveOp, AwaitOp, ReadNoteOp, WriteNoteOp, FenceOp,
-              SignalOp, WaitOp, PaceOp, CheckOp, LoadOp, StoreOp, GatherOp,
-              CopyAsyncOp, MmaOp, MmaWaitOp, MmaResultOp, SliceOp, RelayoutOp,
-              BroadcastOp, ExtractOp, IotaOp, ReduceOp, ScanOp, ArgsortOp>(
-            [&](auto known) { decode(known); })
+              SignalOp, WaitOp, CloseOp, PaceOp, CheckOp, LoadOp, StoreOp,
+              GatherOp, CopyAsyncOp, MmaOp, MmaWaitOp, MmaResultOp, SliceOp,
+              RelayoutOp, BroadcastOp, ExtractOp, IotaOp, ReduceOp, ScanOp,
+              ArgsortOp>([&](auto known) { decode(known); })
         .Default([&](Operation *) { decodePointwise(op); });
   }
 
@@ -286,6 +286,9 @@ private:
     add(op, Work{queue, kernel.queues[queue].numLoops++,
                  get(body->getArgument(0)), carry(op, op.getInits()),
                  decodeBlock(body, body->getArguments().drop_front())});
+  }
+  void decode(tile::CloseOp op) {
+    add(op, Close{get(op->getParentOfType<tile::WorkOp>().getQueue())});
   }
   void decode(scf::ForOp op) {
     add(op, Loop{get(op.getInductionVar()), get(op.getLowerBound()),

@@ -230,6 +230,10 @@ struct Fence {
   tile::FenceKind kind;
 };
 
+struct Close {
+  unsigned queue;
+};
+
 struct Signal {
   unsigned flags;
   ScalarRegister index, owner;
@@ -249,10 +253,10 @@ struct Instruction {
   }
 
   Operation *op;
-  std::variant<Arithmetic, Lookup, Loop, While, Branch, Work, Splat, Extract,
-               TileMove, Pointwise, Slice, Iota, Reduce, Scan, Argsort, Check,
-               Access, Gather, AsyncCopy, Product, ProductWait, ProductResult,
-               Arrive, Await, Note, Fence, Signal, Wait>
+  std::variant<Arithmetic, Lookup, Loop, While, Branch, Work, Close, Splat,
+               Extract, TileMove, Pointwise, Slice, Iota, Reduce, Scan, Argsort,
+               Check, Access, Gather, AsyncCopy, Product, ProductWait,
+               ProductResult, Arrive, Await, Note, Fence, Signal, Wait>
       action;
 };
 

@@ -99,6 +99,13 @@ Role::Outcome Role::execute(const Work &work) {
   return Outcome::Observable;
 }
 
+Role::Outcome Role::execute(const Close &close) {
+  const Kernel::Queue &queue = grid.kernel.queues[close.queue];
+  int64_t &claims = grid.claims[close.queue];
+  claims = std::max(claims, scalars[queue.end] - scalars[queue.begin]);
+  return Outcome::Observable;
+}
+
 Role::Outcome Role::execute(const AsyncCopy &copy) {
   Slot *slot = getSlot(block.shared[copy.shared], copy.slot);
   Barrier *barrier = getSlot(block.barriers[copy.barriers], copy.slot);

@@ -143,6 +143,7 @@ private:
   static Outcome execute(const Fence &) { return Outcome::Private; }
 
   Outcome execute(const Work &work);
+  Outcome execute(const Close &close);
   Outcome execute(const Access &access);
   Outcome execute(const Gather &gather);
   Outcome execute(const AsyncCopy &copy);

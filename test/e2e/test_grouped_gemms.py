@@ -189,3 +189,14 @@ def test_a_bias_for_each_group_rides_in_the_epilogue(run, runner):
     inputs["experts"] = np.repeat(np.arange(3, dtype=np.int32), inputs["sizes"])
     run(g, "--check", inputs=[inputs])
     assert runner.compile(g, "--transport=peer").report["workspace_bytes"] < 200 * 48
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f32"])
+def test_a_take_finds_zeros_past_the_last_group(run, dtype):
+    """They are never stored, and the simulator has NaN in their place."""
+    g = Graph("taken", len(SIZES))
+    sizes, x = g.argument((5,), "i32", "sizes"), g.argument((2000, 64), dtype)
+    y = g.grouped_gemm(x, g.argument((5, 72, 64), dtype), sizes)
+    g.result(g.take(y, g.broadcast(g.argument((2000,), "i32", "rows"), y.dims, [1])))
+    rows = {"rows": np.random.default_rng(0).permutation(2000).astype(np.int32)}
+    run(g, "--check", inputs=[own | rows for own in with_sizes(g, SIZES)])

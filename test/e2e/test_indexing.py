@@ -77,6 +77,31 @@ def test_take_among_other_ops(runner, run):
     case.compare(runner, run)
 
 
+def test_rows_that_are_taken_again_move_once(runner, run):
+    case = Case()
+    g, y = case.g, case.numbers((50, 1000), "bf16")
+    for rows, keeps_true in (300, True), (70, False), (120, None):
+        y = g.take(y, g.broadcast(case.indices((rows,), y.dims[0], "i64"), (rows, 1000), [1]))
+        if keeps_true is not None:
+            mask = g.broadcast(case.indices((rows,), 2, "i1"), y.dims, [1])
+            filler = g.broadcast(case.numbers((1000,), "bf16"), y.dims, [0])
+            y = g.select(mask, *((y, filler) if keeps_true else (filler, y)))
+    case.expect(g.reduce(g.reshape(y, (30, 4, 1000)), [1], "max"))
+    case.compare(runner, run)
+    assert runner.compile(g, "--transport=peer").report["workspace_bytes"] < 70 * 1000 * 2
+
+
+@pytest.mark.parametrize("index", [-1, 9, 2**32 + 1])
+def test_a_bad_index_of_a_row_that_is_not_taken_again(runner, device, index):
+    case = Case()
+    y = case.numbers((9, 64), "f32")
+    for rows in [0, 1, index], [1, 0]:
+        y = case.g.take(y, case.g.broadcast(case.given(rows, "i64"), (len(rows), 64), [1]))
+    case.expect(y)
+    error = runner.refuse(case.g, device=device, inputs=[case.inputs])
+    assert "index out of range in take at graph" in error
+
+
 def test_take_across_ranks(run):
     g = Graph("across", 3)
     table = g.all_gather(g.argument((10, 48), "bf16"))

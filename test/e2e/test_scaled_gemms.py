@@ -1,12 +1,14 @@
 """pkb.scaled_gemm: 8-bit floats with a scale for a matrix, a row or a block."""
 
 import itertools
+import subprocess
 
 import numpy as np
 import pytest
 from harness import DTYPES, assert_same_bits, random_inputs
 
 from pkb._graphs import Graph
+from pkb._tools import bin_dir
 
 E4, E5 = "f8E4M3FN", "f8E5M2"
 # The rows and the length of K that share a scale. None is all of them.
@@ -143,3 +145,25 @@ def test_products_share_an_epilogue_or_a_sum(run):
     g.result(g.transpose(g.scaled_gemm(x, operand(g, 40, 144, (1, 128)))))
     g.result(g.slice(g.scaled_gemm(x, operand(g, 200, 144, (128, 128))), (2, 120), (64, 64)))
     run(g, "--check")
+
+
+@pytest.mark.parametrize("n", [1000, 776])
+def test_a_tile_of_two_blocks(run, runner, n):
+    """With few SMs, tiles are wide. The last one's second block is cut short, or is not there."""
+    g = Graph("wide", 8)
+    for form in (None, None), (1, None), (128, 128):
+        g.result(g.scaled_gemm(operand(g, 500, 144, form), operand(g, n, 144, form)))
+    assert runner.fuse(g, "machine=h100-shared").count("tile = array<i64: 128, 256>") == 3
+    inputs = exact_inputs(g)
+    ours = run(g, "--machine=h100-shared", inputs=inputs)
+    np.testing.assert_equal(ours, run(g, "--evaluate=baseline", inputs=inputs))
+
+
+@pytest.mark.parametrize("left", FORMS[1:4])
+def test_no_pair_of_scales_spills_at_a_large_size(runner, left, tmp_path):
+    g = Graph("large")
+    for right in FORMS[1:4]:
+        g.result(g.scaled_gemm(operand(g, 4096, 1024, left), operand(g, 4096, 1024, right)))
+    command = [bin_dir() / "pkb-compile", runner.path_of(g), "--transport=peer"]
+    done = subprocess.run([*command, "-o", tmp_path / "a.pkb"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

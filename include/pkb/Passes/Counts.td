@@ -21,6 +21,29 @@ def LowerCountsPass : FunctionPass<"pkb-lower-counts"> {
   }];
 }
 
+def ComposeTakesPass : FunctionPass<"pkb-compose-takes"> {
+  let summary = "Takes rows straight from where they lie";
+  let description = [{
+    A take needs all of its source in memory, at its full capacity. If that
+    source is itself a take of rows with no other use, the two lists of indices
+    are composed instead, and the rows move once. This looks through limits, and
+    through selects that fill some rows. Every index is still checked.
+
+    A view that cuts such rows into runs is composed in the same way. A grouped
+    GEMM that is only taken from gets a limit at its last group, and the take
+    gives the zeros beyond that.
+
+    ```mlir
+    %t = pkb.take %x[%i] axis 0 : ...
+    %y = pkb.take %t[%j] axis 0 : ...
+    // becomes, leaving out the broadcasts along the rows
+    %good = pkb.require %i if %is_in_range "index out of range" : ...
+    %k = pkb.take %good[%j] axis 0 : ...
+    %y = pkb.take %x[%k] axis 0 : ...
+    ```
+  }];
+}
+
 def LimitRowsPass : FunctionPass<"pkb-limit-rows"> {
   let summary = "Keeps the rows that nothing reads from being computed";
   let description = [{

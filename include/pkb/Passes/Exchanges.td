@@ -53,7 +53,7 @@ def OrderTilesPass : FunctionPass<"pkb-order-tiles"> {
     Expects tiles. A phase that sends a split tensor starts at the next member's
     part and ends on its own. A phase that receives a joined one starts on its own
     part, also through views and reshapes. Within a part, a GEMM's tiles advance
-    in runs that share operands in L2.
+    in runs that share operands in L2, which are short among groups of rows.
 
     What a GEMM sends over NCCL also gets `cuts`, and runs that finish one piece
     after another, so that the first piece leaves before a quarter of the tiles

@@ -45,6 +45,25 @@ void pkb::awaitBands(KernelEmitter &b, PhaseOp phase) {
     awaitBase(b, limit.getCounts());
 }
 
+void pkb::closePastLimit(KernelEmitter &b, PhaseOp phase,
+                         const Footprint &tile) {
+  auto signals = [&](SendOp send) {
+    return b.memory.getChannel(send).hasFlags();
+  };
+  auto isRemote = [](ReceiveOp op) { return !op.getSender().isLocal(); };
+  if (!findLimit(phase) || tile.size() != 2 || phase.getOrderAxis() != 0U ||
+      phase.getOrderStarts() || phase.getOrderSlab() ||
+      llvm::any_of(phase.getOps<SendOp>(), signals) ||
+      llvm::any_of(phase.getOps<ReceiveOp>(), isRemote))
+    return;
+  // Later items go back no further than to the start of their run.
+  int64_t run = phase.getOrderRun().value_or(1) * phase.getTileAttr()[0];
+  Footprint start = tile;
+  start[0] = {tile[0].first / run * run, 1, 1};
+  b.when(b.equal(clipToLimit(b, phase, start, 1)[0].size, 0),
+         [&] { tile::CloseOp::create(b); });
+}
+
 namespace {
 /// Where the groups of a GEMM end.
 class Ends {
@@ -97,22 +116,31 @@ void pkb::forEachBand(KernelEmitter &b, PhaseOp phase, const Footprint &tile,
   if (!gemm.groupsRows())
     return body(band, b.less(0, 0));
 
+  // Every other tile goes upwards. Two that share a group then read its matrix
+  // at the same time, and one of them finds it in L2.
+  Value goesUp = b.equal(rows.first / rows.bound % 2, 0);
   Ends ends(b, gemm, warps);
   SmallVector<Int> state(carried);
-  Int &row = state.emplace_back(rows.first);
+  state.append({rows.first, last});
+  Int &top = state.end()[-2], &bottom = state.back();
   b.repeatWhile(state, [&] {
+    Int row = b.select(goesUp, bottom - 1, top);
     band.group = ends.find(row);
     Int end = ends[band.group];
     Value isInGroup = b.less(row, end);
-    band.rows = {row, b.select(isInGroup, min(end, last), last)};
+    Int begin = b.select(b.equal(band.group, 0), 0, ends[band.group - 1]);
+    begin = max(b.select(isInGroup, min(begin, row), end), top);
+    end = b.select(isInGroup, min(end, bottom), bottom);
+    band.rows = {begin, end};
     band.depth = b.select(isInGroup, band.depth, 0);
-    row = band.rows->second;
+    top = b.select(goesUp, top, end);
+    bottom = b.select(goesUp, begin, bottom);
 
-    Value hasNext = b.less(row, last);
-    llvm::copy(llvm::drop_end(state), carried.begin());
+    Value hasNext = b.less(top, bottom);
+    llvm::copy(llvm::drop_end(state, 2), carried.begin());
     body(band, hasNext);
     llvm::copy(carried, state.begin());
     return hasNext;
   });
-  llvm::copy(llvm::drop_end(state), carried.begin());
+  llvm::copy(llvm::drop_end(state, 2), carried.begin());
 }

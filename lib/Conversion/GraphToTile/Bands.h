@@ -44,6 +44,10 @@ struct Band {
 /// Waits for the groups and the limit of a phase that multiplies.
 void awaitBands(KernelEmitter &b, PhaseOp phase);
 
+/// Closes the queue of such a phase if `tile` and all after it lie past its
+/// limit, unless those must still signal or wait.
+void closePastLimit(KernelEmitter &b, PhaseOp phase, const Footprint &tile);
+
 /// Runs `body` on each band of `tile`, with whether another follows. A tile
 /// past the limit has one band, without rows. `body` may read and set
 /// `carried`.

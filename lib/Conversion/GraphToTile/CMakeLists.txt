@@ -5,6 +5,7 @@ pkb_sources(
   Decisions.cpp
   DotPhase.cpp
   EarlyLoads.cpp
+  Epilogue.cpp
   Expression.cpp
   GemmPhase.cpp
   Geometry.cpp

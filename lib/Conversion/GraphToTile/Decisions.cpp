@@ -23,9 +23,11 @@ static LogicalResult checkGemmTile(PhaseOp phase) {
   if (GemmOp gemm = *phase.getOps<GemmOp>().begin();
       llvm::any_of(phase.getOps<GemmOp>(), std::mem_fn(&GemmOp::isScaled)) &&
       (!llvm::hasSingleElement(phase.getOps<GemmOp>()) ||
-       *llvm::max_element(*phase.getTile()) > ScaledGemmOp::kBlock))
-    return gemm.emitOpError("expected a scaled GEMM to be alone in its phase, "
-                            "in tiles of at most 128 by 128");
+       llvm::any_of(*phase.getTile(), std::not_fn(llvm::isPowerOf2_64)) ||
+       phase.getTileAttr()[0] > ScaledGemmOp::kBlock))
+    return gemm.emitOpError(
+        "expected a scaled GEMM to be alone in its phase, "
+        "in tiles of at most 128 rows whose sides are powers of two");
   for (GemmOp gemm : phase.getOps<GemmOp>())
     if (gemm.groupsK() && (!gemm.getTransposeLhs() || gemm.getTransposeRhs() ||
                            gemm.getK() < 2 * hopper::kSwizzleElements))

@@ -60,6 +60,12 @@ void pkb::loadFirst(OpBuilder &b, bool sharedToo, function_ref<void()> emit) {
   }
 }
 
+void pkb::loadBefore(Operation *place, OpBuilder &b,
+                     function_ref<void()> emit) {
+  for (Operation *op : findEarlyOps(record(b, emit), /*sharedToo=*/false))
+    op->moveBefore(place);
+}
+
 SmallVector<Value> pkb::loadAhead(OpBuilder &b,
                                   function_ref<SmallVector<Value>()> emit) {
   SmallVector<Value> results;

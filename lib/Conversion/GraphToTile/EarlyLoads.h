@@ -18,6 +18,10 @@ namespace mlir::pkb {
 /// only if `sharedToo`.
 void loadFirst(OpBuilder &b, bool sharedToo, function_ref<void()> emit);
 
+/// Runs `emit` likewise, but moves its loads in front of an earlier op of the
+/// block. They must need nothing that lies in between.
+void loadBefore(Operation *place, OpBuilder &b, function_ref<void()> emit);
+
 /// Runs `emit`. If that ends with a loop, which must run at least once, makes
 /// each turn issue the loads that the next turn starts with.
 SmallVector<Value> loadAhead(OpBuilder &b,

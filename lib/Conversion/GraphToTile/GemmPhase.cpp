@@ -17,6 +17,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Epilogue.h"
 #include "Expression.h"
 #include "Operands.h"
 #include "Scales.h"
@@ -24,7 +25,6 @@
 #include "pkb/Access.h"
 #include "pkb/GraphBuilder.h"
 #include "pkb/Machine.h"
-#include "pkb/Rounding.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -129,7 +129,16 @@ public:
 private:
   using Shared = TypedValue<MemRefType>;
 
-  Shared getStages(const InnerLoop &loop, const Factor &factor);
+  /// The columns of one product. A scaled tile is a product for each block.
+  int64_t getWidth() const {
+    GemmOp gemm = loops.front().getGemms().front();
+    return gemm.isScaled() ? std::min(columns, ScaledGemmOp::kBlock) : columns;
+  }
+  int64_t countBlocks(const Factor &factor) const {
+    return factor.side == 0 ? 1 : columns / getWidth();
+  }
+  Shared getStages(const InnerLoop &loop, const Factor &factor,
+                   int64_t block = 0);
   /// The first loop always takes a step, which starts the accumulators.
   Int countSteps(const InnerLoop &loop, const Band &band) const {
     return max(loop.getSteps(band), &loop == loops.begin() ? 1 : 0);
@@ -137,7 +146,8 @@ private:
   Int loadStages(const InnerLoop &loop, const Footprint &tile, const Band &band,
                  Int turn);
   Emitter::Values multiply(const Band &band, Int &turn);
-  Value multiplyScaled(const Footprint &tile, const Band &band, Int &turn);
+  Emitter::Values multiplyScaled(const Footprint &tile, const Band &band,
+                                 Int &turn);
   void multiplyAndFinish(function_ref<Footprint()> locate, const Band &band,
                          Int &turn);
   void finish(const Footprint &tile, const Band &band, ValueRange products);
@@ -173,17 +183,18 @@ GemmPhases::Pipeline::Pipeline(KernelEmitter &b, PhaseOp first)
 /// The shared memory that a factor streams through. The terms of a sum take
 /// turns in it.
 GemmPhases::Pipeline::Shared
-GemmPhases::Pipeline::getStages(const InnerLoop &loop, const Factor &factor) {
+GemmPhases::Pipeline::getStages(const InnerLoop &loop, const Factor &factor,
+                                int64_t block) {
   SmallVector<int64_t> shape{phase.getStagesAttr().getInt(), loop.getStep(),
                              loop.getStep()};
   bool endsInK = factor.innerAxis + 1 == std::ssize(getShape(factor.value));
-  shape[endsInK ? 1 : 2] = factor.side == 0 ? rows : columns;
+  shape[endsInK ? 1 : 2] = factor.side == 0 ? rows : getWidth();
   auto type = MemRefType::get(shape, getElementTypeOrSelf(factor.value));
   ArrayRef<Factor> all = loop.getFactors();
   int64_t number = std::count_if(
       all.begin(), llvm::find(all, factor),
       [&](const Factor &other) { return other.side == factor.side; });
-  Shared &buffer = buffers[{factor.side, type, number}];
+  Shared &buffer = buffers[{factor.side, type, number + block}];
   if (!buffer)
     buffer = b.declare<tile::SharedOp>(type, IntegerAttr());
   return buffer;
@@ -253,10 +264,15 @@ Int GemmPhases::Pipeline::loadStages(const InnerLoop &loop,
     stages.awaitEmpty(turn);
     stages.markFull(turn, bytes);
     for (const Factor &factor : loop.getFactors()) {
-      auto copy = [&](Value source, const Footprint &at) {
-        (factor.isCutAlongK ? copyRows : copyTile)(
-            b, locateOperand(b.memory, source), at, getStages(loop, factor),
-            stages.getSlot(turn), stages.getFull());
+      auto copy = [&](Value source, Footprint at) {
+        for (int64_t block : llvm::seq(countBlocks(factor))) {
+          if (block > 0)
+            at.end()[-2] = at.end()[-2].shift(getWidth());
+          (factor.isCutAlongK ? copyRows : copyTile)(
+              b, locateOperand(b.memory, source), at,
+              getStages(loop, factor, block), stages.getSlot(turn),
+              stages.getFull());
+        }
       };
       Footprint footprint = factor.getFootprint(tile, step);
       if (factor.isByGroup)
@@ -312,37 +328,53 @@ Emitter::Values GemmPhases::Pipeline::multiply(const Band &band, Int &turn) {
 /// A tensor core's sums of 8-bit products keep only about 14 bits. So each step
 /// starts its own, which then join the totals in f32, times the step's scales.
 /// The tensor cores serve one warpgroup while the other does that.
-Value GemmPhases::Pipeline::multiplyScaled(const Footprint &tile,
-                                           const Band &band, Int &turn) {
+///
+/// Returns the totals of each block of columns. The blocks take turns in the
+/// registers of a step's sums, and share the left operand's stage.
+Emitter::Values GemmPhases::Pipeline::multiplyScaled(const Footprint &tile,
+                                                     const Band &band,
+                                                     Int &turn) {
   const InnerLoop &loop = loops.front();
   GemmOp gemm = loop.getGemms().front();
-  Box box(tile, {rows, columns},
+  int64_t blocks = countBlocks({gemm, 1});
+  Box box(tile, {rows, getWidth()},
           tile::LayoutAttr::getAccumulator(b.getContext(), warps));
   RankedTensorType type = box.getType(b.getF32Type());
-  Scales scales(b, gemm, box, band.group);
+  auto getScales = [&](int64_t block) {
+    return Scales(b, gemm, box.advance(1, block, phase.getShape()), band.group);
+  };
 
   auto addStep = [&](Int count, ValueRange carried) {
     Int turn = b.wrap(carried[0]);
     stages.awaitFull(turn);
-    Value started = tile::MmaOp::create(
-        b, tile::AccumulatorType::get(b.getContext(), rows, columns),
-        getStages(loop, {gemm, 0}), /*transpose_lhs=*/false,
-        getStages(loop, {gemm, 1}), /*transpose_rhs=*/true,
-        stages.getSlot(turn), /*sum=*/nullptr);
-    Value factors = scales.ofStep(count);
-    Value sums = tile::MmaResultOp::create(b, type, started);
-    stages.markEmpty(turn);
-    Value totals = factors ? math::FmaOp::create(b, sums, factors, carried[1])
-                           : Value(arith::AddFOp::create(b, sums, carried[1]));
-    return Emitter::Values{b.i32(stages.next(turn)), totals};
+    Emitter::Values next{b.i32(stages.next(turn))};
+    for (int64_t block : llvm::seq(blocks)) {
+      Value started = tile::MmaOp::create(
+          b, tile::AccumulatorType::get(b.getContext(), rows, getWidth()),
+          getStages(loop, {gemm, 0}), /*transpose_lhs=*/false,
+          getStages(loop, {gemm, 1}, block), /*transpose_rhs=*/true,
+          stages.getSlot(turn), /*sum=*/nullptr);
+      Value factors = getScales(block).ofStep(count);
+      Value sums = tile::MmaResultOp::create(b, type, started);
+      if (block + 1 == blocks)
+        stages.markEmpty(turn);
+      Value totals = carried[1 + block];
+      next.push_back(factors ? math::FmaOp::create(b, sums, factors, totals)
+                             : Value(arith::AddFOp::create(b, sums, totals)));
+    }
+    return next;
   };
-  Value zeros =
-      widenTile(b, arith::ConstantOp::create(b, b.getF32FloatAttr(0)), type);
-  Emitter::Values last =
-      b.forRange(0, countSteps(loop, band), {b.i32(turn), zeros}, addStep);
-  turn = b.wrap(last[0]);
-  Value factors = scales.ofAllSteps();
-  return factors ? arith::MulFOp::create(b, last[1], factors) : last[1];
+  Emitter::Values totals(
+      blocks,
+      widenTile(b, arith::ConstantOp::create(b, b.getF32FloatAttr(0)), type));
+  totals.insert(totals.begin(), b.i32(turn));
+  totals = b.forRange(0, countSteps(loop, band), totals, addStep);
+  turn = b.wrap(totals.front());
+  totals.erase(totals.begin());
+  for (auto [block, total] : llvm::zip(llvm::seq(blocks), totals))
+    if (Value factors = getScales(block).ofAllSteps())
+      total = arith::MulFOp::create(b, total, factors);
+  return totals;
 }
 
 /// A plain loop needs no tile, whose numbers would only take its registers.
@@ -356,57 +388,15 @@ void GemmPhases::Pipeline::multiplyAndFinish(function_ref<Footprint()> locate,
   finish(locate(), band, products);
 }
 
-static Value zeroUnless(Emitter &b, Value condition, Value tile) {
-  auto type = cast<RankedTensorType>(tile.getType());
-  Value zero =
-      arith::ConstantOp::create(b, b.getZeroAttr(type.getElementType()));
-  Value mask = widenTile(b, condition, type), zeros = widenTile(b, zero, type);
-  return arith::SelectOp::create(b, mask, tile, zeros);
-}
-
-/// The epilogue. A thread holds only two neighbours of a product, so it
-/// changes layout first, to be read and written in whole cache lines. Only
-/// what leads to its rounding comes before that.
 void GemmPhases::Pipeline::finish(const Footprint &tile, const Band &band,
                                   ValueRange products) {
   ArrayRef<GemmOp> gemms = loops.back().getGemms();
   Type element = getElementTypeOrSelf(gemms.front()->getResult(0));
-  Box narrow(tile, {rows, kSwizzleElements},
-             tile::LayoutAttr::getAccumulator(b.getContext(), warps));
-  narrow = band.clip(b, narrow);
-  Box first = narrow;
-  first.layout = tile::LayoutAttr::getCoalesced(b.getContext(), warps);
   Value &scratch = scratches[element];
   if (!scratch)
     scratch = b.declare<tile::SharedOp>(
         MemRefType::get({1, rows, kSwizzleElements}, element), IntegerAttr());
-
-  Sinks sinks(b, phase, tile);
-  ArrayRef<int64_t> shape = phase.getShape();
-  for (int64_t column = 0; column < std::min(columns, shape.back());
-       column += kSwizzleElements) {
-    Expression sums(b, narrow.advance(1, column / kSwizzleElements, shape));
-    for (auto [gemm, product] : llvm::zip_equal(gemms, products)) {
-      Value part = tile::SliceOp::create(b, narrow.getType(b.getF32Type()),
-                                         product, column);
-      if (findLateRounding(gemm))
-        sums.bind(findWidening(gemm)->getResult(0), part);
-      else
-        sums.bind(GemmOp(gemm), castTile(b, part, element));
-    }
-    Expression slice(b, first.advance(1, column / kSwizzleElements, shape));
-    for (GemmOp gemm : gemms) {
-      Operation *late = findLateRounding(gemm);
-      Value rounded = (late ? late : gemm)->getResult(0);
-      Value wide = tile::RelayoutOp::create(b, first.getType(element),
-                                            sums.evaluate(rounded), scratch);
-      // Past the last group, the one step has multiplied whatever was there.
-      slice.bind(rounded, gemm.groupsRows()
-                              ? zeroUnless(b, b.less(0, band.depth), wide)
-                              : wide);
-    }
-    sinks.write(slice);
-  }
+  emitEpilogue(b, gemms, tile, band, products, scratch);
 }
 
 void GemmPhases::Pipeline::unlessEmpty(const Band &band, Int &turn,
@@ -432,6 +422,7 @@ void GemmPhases::Pipeline::load(const Footprint &tile,
     return;
   }
   awaitBands(b, phase);
+  closePastLimit(b, phase, tile);
   for (const InnerLoop &loop : loops)
     loop.start(tile);
   forEachBand(b, phase, tile, 1, turns, [&](const Band &band, Value hasNext) {
@@ -462,7 +453,8 @@ void GemmPhases::Pipeline::emit(PhaseOp next) {
   loops.append(getInnerLoops(b, phase));
   for (const InnerLoop &loop : loops)
     for (const Factor &factor : loop.getFactors())
-      getStages(loop, factor);
+      for (int64_t block : llvm::seq(countBlocks(factor)))
+        getStages(loop, factor, block);
 
   Value queue = b.addQueue(TileGrid(phase).getItems());
   std::optional<Ring> stored;

@@ -2,6 +2,7 @@
 
 #include "Lowering.h"
 
+#include "pkb/Access.h"
 #include "pkb/Passes.h"
 
 namespace mlir::pkb {
@@ -53,8 +54,9 @@ static void emitKernel(KernelOp fused, Memory &memory,
   if (std::optional<uint64_t> blocks = fused.getBlocks())
     kernel.setBlocks(*blocks);
   // Beside other ranks' kernels or NCCL's, a block may start late. With strided
-  // items it would still have its whole share to do.
-  if (kernel.waits() || getWorldSize(fused) > 1)
+  // items it would still have its whole share to do. Bands make shares unequal.
+  if (kernel.waits() || getWorldSize(fused) > 1 ||
+      llvm::any_of(fused.getOps<PhaseOp>(), hasBands))
     for (auto queue : kernel.getOps<tile::QueueOp>())
       queue.setSchedule(tile::Schedule::Claimed);
 }

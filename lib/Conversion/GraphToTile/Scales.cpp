@@ -11,7 +11,8 @@
 using namespace mlir;
 using namespace mlir::pkb;
 
-/// A tile lies in one block, so only a scale for each row is not one number.
+/// A box lies in one block, or past the last. So only a scale for each row is
+/// not one number.
 Value Scales::load(int64_t side, Int step) {
   Value scales = gemm.getScales(side);
   ArrayRef<int64_t> shape = getShape(scales);
@@ -22,7 +23,7 @@ Value Scales::load(int64_t side, Int step) {
     map.axes[side] = axis;
     map.steps[side] = 1;
   } else if (shape[axis] > 1) {
-    block = box.origin[side] / ScaledGemmOp::kBlock;
+    block = min(box.origin[side] / ScaledGemmOp::kBlock, shape[axis] - 1);
   }
   Box at = map.apply(box).shift(axis, block).shift(axis + 1, step);
   return locateOperand(b.memory, scales)

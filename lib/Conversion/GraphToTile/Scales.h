@@ -11,8 +11,8 @@ namespace mlir::pkb {
 /// give null if neither operand has such scales.
 class Scales {
 public:
-  Scales(KernelEmitter &b, GemmOp gemm, const Box &box, Int group)
-      : b(b), gemm(gemm), box(box), group(group) {}
+  Scales(KernelEmitter &b, GemmOp gemm, Box box, Int group)
+      : b(b), gemm(gemm), box(std::move(box)), group(group) {}
 
   /// The product of those that change along K, in one step.
   Value ofStep(Int step) { return multiply(step); }
@@ -25,7 +25,7 @@ private:
 
   KernelEmitter &b;
   GemmOp gemm;
-  const Box &box;
+  Box box;
   Int group;
 };
 

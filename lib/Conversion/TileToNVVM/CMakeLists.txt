@@ -11,6 +11,7 @@ pkb_sources(
   Primitives.cpp
   Queues.cpp
   Registers.cpp
+  RepeatedWaits.cpp
   Teams.cpp
   TensorCores.cpp
   TileToNVVM.cpp

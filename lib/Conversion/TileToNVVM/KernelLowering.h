@@ -171,6 +171,8 @@ private:
     /// then what lane 0 was given.
     Operation *lastLoads = nullptr;
     Value asked = nullptr;
+    /// The first ticket after those of the queue in hand.
+    Int end = 0;
   };
 
   Int getCounterIndex(QueueOp queue);
@@ -178,6 +180,7 @@ private:
   WorkOp findLoopToClaimAtStart();
   Int drawTicket(Int counter);
   void lowerLastLoads(Operation &loop);
+  void lower(CloseOp op);
   void lower(WorkOp op);
 
   //===--------------------------------------------------------------------===//
@@ -360,6 +363,10 @@ private:
   RoleOp role;
   Int warpInRole;
   std::optional<Claims> claims;
+  /// In a work loop, how many items the block has had, and what only its first
+  /// one runs.
+  Int itemsSoFar;
+  DenseSet<Operation *> repeatedWaits;
   /// For prompt flags, a variable with a bit for each that this thread has
   /// seen.
   DenseMap<Attribute, Value> seenFlags;

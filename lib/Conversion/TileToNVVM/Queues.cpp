@@ -12,6 +12,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "KernelLowering.h"
+#include "RepeatedWaits.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
@@ -91,6 +92,15 @@ void KernelLowering::lowerLastLoads(Operation &loop) {
   back.getInitArgsMutable().assign(front.getResults());
 }
 
+/// A lone role's blocks tell from their last tickets which of them ends last.
+void KernelLowering::lower(CloseOp) {
+  if (claims && roles.size() > 1)
+    onLeader([&] {
+      update(LLVM::AtomicBinOp::umax, getCounter(claims->counter),
+             i32(claims->end));
+    });
+}
+
 void KernelLowering::lower(WorkOp op) {
   auto queue = op.getQueue().getDefiningOp<QueueOp>();
   Int begin = getInt(queue.getBegin()), end = getInt(queue.getEnd());
@@ -133,6 +143,10 @@ void KernelLowering::lower(WorkOp op) {
     // A lone role's ticket also says that it has done its item.
     if (claims && roles.size() > 1)
       claims->lastLoads = findLastLoads(op);
+    if (claims)
+      claims->end = claims->items + (end - begin);
+    repeatedWaits = findRepeatedWaits(op, members);
+    itemsSoFar = wrap(passed[0]);
     lowerOps(*body);
     Int following = !claims             ? wrap(passed[1]) + getBlocks()
                     : claims->lastLoads ? getUniform(claims->asked)

@@ -184,17 +184,20 @@ void KernelLowering::lowerOps(Block &block) {
       claims.reset();
     if (sweep)
       advanceSweep(*sweep, op);
-    lowerOp(op);
+    if (repeatedWaits.contains(&op))
+      when(equal(itemsSoFar, 0), [&] { lowerOp(op); });
+    else
+      lowerOp(op);
     setLoc(outer);
   }
 }
 
 void KernelLowering::lowerOp(Operation &op) {
   llvm::TypeSwitch<Operation *>(&op)
-      .Case<ArgsortOp, ArriveOp, AwaitOp, BroadcastOp, CheckOp, CopyAsyncOp,
-            ExtractOp, FenceOp, GatherOp, IotaOp, LoadOp, MmaOp, MmaResultOp,
-            MmaWaitOp, PaceOp, ReadNoteOp, ReduceOp, RelayoutOp, ScanOp,
-            SignalOp, SliceOp, StoreOp, WaitOp, WorkOp, WriteNoteOp>(
+      .Case<ArgsortOp, ArriveOp, AwaitOp, BroadcastOp, CheckOp, CloseOp,
+            CopyAsyncOp, ExtractOp, FenceOp, GatherOp, IotaOp, LoadOp, MmaOp,
+            MmaResultOp, MmaWaitOp, PaceOp, ReadNoteOp, ReduceOp, RelayoutOp,
+            ScanOp, SignalOp, SliceOp, StoreOp, WaitOp, WorkOp, WriteNoteOp>(
           [&](auto op) { lower(op); })
       // Their users read these ops' attributes.
       .Case<BarriersOp, NotesOp, QueueOp, RoleOp, SharedOp, tile::YieldOp>(

@@ -1,5 +1,6 @@
 """Steps that say in many ops what one could, as frameworks do, and near misses of those."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from pkb._builder import BITS, FLOATS, Graph, Value, resized
@@ -83,6 +84,24 @@ def take_few(f: Draft) -> None:
     f.offer(y.repeated(g.take(y.value, indices, axis)))
 
 
+def shuffle_rows(f: Draft) -> None:
+    """Takes rows several times over, as a router does, and may blank some or cut them into runs."""
+    x, chance, g = f.pick(NUMBERS, axes=2), f.chance, f.g
+    width = x.shape[-1]
+    y = g.reshape(x.value, (math.prod(x.shape[:-1]), width))
+
+    def spread(rows: int, bound: int) -> Value:
+        return g.broadcast(f.indices((rows,), 0, bound), (rows, width), [1])
+
+    for _ in range(chance.randint(1, 3)):
+        if chance.odds(0.5):
+            coins = spread(y.dims[0], 2)
+            sides = chance.shuffled([y, g.constant(0, y)])
+            y = g.select(g.compare("eq", coins, g.constant(0, coins)), *sides)
+        y = g.take(y, spread(2 * chance.size_beside(2 * width, 200), y.dims[0]))
+    f.offer(x.repeated(g.reshape(y, (y.dims[0] // 2, 2, width)) if chance.odds(0.4) else y))
+
+
 def fill_box(f: Draft) -> None:
     x, chance = f.pick(NUMBERS), f.chance
     sizes = tuple(chance.size(size) for size in x.shape)
@@ -162,7 +181,15 @@ def keep_own_part(drafts: Drafts) -> None:
     p.exchange(write, by if kind == 0 else None, fills=False)
 
 
-STEPS = {rejoin: 2, slice_by_rank: 2, take_evenly: 1, take_few: 1, fill_box: 1, linear: 1.5}
+STEPS = {
+    rejoin: 2,
+    slice_by_rank: 2,
+    take_evenly: 1,
+    take_few: 1,
+    shuffle_rows: 2,
+    fill_box: 1,
+    linear: 1.5,
+}
 COLLECTIVE_STEPS: dict[Callable[[Drafts], Later | None], float] = {
     gather_list: 2,
     exchange_lists: 1.5,

@@ -137,6 +137,29 @@ pkb_tile.program @queues world 1 transport peer : () -> () {
     }
   }
 
+  // Closing a queue moves the counter on to the first ticket after its items.
+  // CHECK-LABEL: llvm.func @closes
+  // CHECK: scf.condition
+  // CHECK:   %[[END:.*]] = arith.subi
+  // CHECK:   llvm.atomicrmw umax %{{.*}}, %[[END]]
+  pkb_tile.kernel @closes ops [] {
+  ^bb0(%begin: i32, %end: i32):
+    %queue = pkb_tile.queue claimed %begin to %end
+    pkb_tile.role load warps 1 {
+      pkb_tile.work %queue {
+      ^bb0(%item: i32):
+        pkb_tile.close
+        pkb_tile.yield
+      }
+    }
+    pkb_tile.role compute warps 4 {
+      pkb_tile.work %queue {
+      ^bb0(%item: i32):
+        pkb_tile.yield
+      }
+    }
+  }
+
   pkb_tile.plan ranks [0] {
   }
 }

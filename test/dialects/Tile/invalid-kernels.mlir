@@ -438,3 +438,49 @@ pkb_tile.program @p world 1 transport peer : (tensor<64xbf16>) -> () {
   ^bb0:
   }
 }
+
+// -----
+
+pkb_tile.program @p world 2 transport peer : () -> () {
+  pkb_tile.flags @f 1 groups [[0, 1]] "gather"
+  pkb_tile.kernel @k ops [] {
+  ^bb0(%i: i32, %end: i32):
+    %queue = pkb_tile.queue claimed %i to %end
+    pkb_tile.role load warps 1 {
+      pkb_tile.work %queue {
+      ^bb0(%item: i32):
+        // expected-error @below {{expected items that neither signal nor wait for another rank}}
+        pkb_tile.close
+        // expected-note @below {{but they run this}}
+        pkb_tile.signal @f[%i]
+        pkb_tile.yield
+      }
+    }
+  }
+  pkb_tile.plan ranks [0, 1] {
+  ^bb0:
+  }
+}
+
+// -----
+
+pkb_tile.program @p world 2 transport peer : () -> () {
+  pkb_tile.flags @f 1 groups [[0, 1]] "gather"
+  pkb_tile.kernel @k ops [] {
+  ^bb0(%i: i32, %end: i32):
+    %queue = pkb_tile.queue claimed %i to %end
+    pkb_tile.role load warps 1 {
+      pkb_tile.work %queue {
+      ^bb0(%item: i32):
+        // expected-error @below {{expected items that neither signal nor wait for another rank}}
+        pkb_tile.close
+        // expected-note @below {{but they run this}}
+        pkb_tile.wait @f[%i] counts [] strides []
+        pkb_tile.yield
+      }
+    }
+  }
+  pkb_tile.plan ranks [0, 1] {
+  ^bb0:
+  }
+}

@@ -1,4 +1,5 @@
 pkb_sources(
+  ComposeTakes.cpp
   LimitRows.cpp
   LowerCounts.cpp
   Runs.cpp

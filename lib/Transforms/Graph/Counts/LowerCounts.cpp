@@ -1,6 +1,7 @@
 //===- LowerCounts.cpp - Writes ops with sizes in data as static ones -----===//
 
 #include "../Simplify/Simplify.h"
+#include "Rows.h"
 #include "Runs.h"
 
 #include "pkb/Passes.h"
@@ -17,14 +18,6 @@ using namespace mlir;
 using namespace mlir::pkb;
 using Predicate = arith::CmpIPredicate;
 
-/// Repeats each element of `tensor` along the further axes of `shape`.
-static Value repeatAfter(GraphBuilder &b, Value tensor,
-                         ArrayRef<int64_t> shape) {
-  SmallVector<int64_t> padded(getShape(tensor));
-  padded.resize(shape.size(), 1);
-  return b.broadcast(b.reshape(tensor, padded), shape);
-}
-
 static void lower(GroupedGemmOp op) {
   auto b = GraphBuilder::decomposing(op);
   Value ends = findEnds(b, op.getSizes(), op.getCapacity());
@@ -34,27 +27,16 @@ static void lower(GroupedGemmOp op) {
   op.erase();
 }
 
-/// Takes whole rows along the last axis that `indices` has.
-static Value takeRows(GraphBuilder &b, Value table, Value indices,
-                      ArrayRef<int64_t> shape) {
-  return TakeOp::create(b, cast<ShapedType>(table.getType()).clone(shape),
-                        table, repeatAfter(b, indices, shape),
-                        getShape(indices).size() - 1);
-}
-
 /// Moves each run of `rows` to the start of a region of its own.
 static Value spread(GraphBuilder &b, Value rows, const Runs &runs,
                     int64_t region) {
   int64_t members = getShape(runs.sizes).front(), capacity = getShape(rows)[0];
-  int64_t width = getShape(rows)[1];
   Value used = LimitOp::create(b, rows, getLast(b, runs.ends));
   Value starts = arith::SubIOp::create(b, runs.ends, runs.sizes);
   Value sources = b.apply<arith::AddIOp>(
       b.reshape(starts, {members, 1}),
       countAlong(b, {members, region}, 1, b.getI32Type()));
-  Value regions =
-      takeRows(b, b.broadcast(used, {members, capacity, width}),
-               atMost(b, sources, capacity - 1), {members, region, width});
+  Value regions = takeRows(b, used, atMost(b, sources, capacity - 1));
   return LimitOp::create(b, regions, runs.sizes);
 }
 
@@ -77,10 +59,9 @@ static Value pack(GraphBuilder &b, Value regions, const Runs &runs,
       b, Predicate::slt, rows, b.broadcast(getLast(b, runs.ends), capacity));
   Value sources = atMost(b, arith::AddIOp::create(b, rows, shifts),
                          getShape(regions)[0] - 1);
-  std::array shape{capacity, getShape(regions)[1]};
-  Value taken = takeRows(b, regions, sources, shape);
-  return arith::SelectOp::create(b, repeatAfter(b, isUsed, shape), taken,
-                                 b.fill(taken, 0));
+  Value taken = takeRows(b, regions, sources);
+  return arith::SelectOp::create(b, repeatAfter(b, isUsed, getShape(taken)),
+                                 taken, b.fill(taken, 0));
 }
 
 static void lower(RaggedAllToAllOp op) {

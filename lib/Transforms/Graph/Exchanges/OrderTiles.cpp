@@ -2,6 +2,7 @@
 
 #include "pkb/Access.h"
 #include "pkb/Arrival.h"
+#include "pkb/GraphBuilder.h"
 #include "pkb/Passes.h"
 #include "pkb/TileGrid.h"
 
@@ -71,6 +72,14 @@ static int64_t chooseRun(PhaseOp phase, int64_t tiles, int64_t sms) {
   if (axis == 0)
     tileAcross *= std::ssize(getProducts(*phase.getBody()));
   int64_t ideal = std::lround(std::sqrt(sms * tileAcross / tileAlong));
+  // A run that spans groups reads all their matrices, and they may be uneven.
+  if (GemmOp gemm = *phase.getOps<GemmOp>().begin();
+      axis == 0 && gemm.groupsRows()) {
+    constexpr int64_t kRunsInGroup = 4, kShortest = 2, kLongest = 4;
+    int64_t inGroup = tiles / getShape(gemm.getEnds()).front();
+    ideal = std::min(ideal,
+                     std::clamp(inGroup / kRunsInGroup, kShortest, kLongest));
+  }
   for (int64_t run = std::min(tiles, ideal * 4 / 3); run > ideal / 2; --run)
     if (tiles % run == 0)
       return run;

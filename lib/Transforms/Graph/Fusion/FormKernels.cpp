@@ -40,6 +40,19 @@ static bool crossesRanks(PhaseOp phase) {
          llvm::any_of(getSources(phase), isRemote);
 }
 
+/// Whether `next` reads by index from a large tensor that one of `open` stores.
+/// It would wait for a flag of every tile, and overlap with nothing.
+static bool indexesLargeTensor(ArrayRef<PhaseOp> open, PhaseOp next) {
+  constexpr int64_t kLargeElements = 1 << 24;
+  return llvm::any_of(next.getOps<TakeOp>(), [&](TakeOp take) {
+    auto receive = getBase(take.getInput()).getDefiningOp<ReceiveOp>();
+    SendOp send = receive ? receive.getSender() : nullptr;
+    return send && send.isLocal() &&
+           llvm::is_contained(open, send->getParentOp()) &&
+           receive.getType().getNumElements() > kLargeElements;
+  });
+}
+
 /// Whether `next` should follow the `open` phases in a launch of its own. A
 /// kernel that never waits needs no flags and no claims, which cost more than a
 /// launch.
@@ -99,7 +112,7 @@ static std::optional<Phases::iterator> findSplit(Phases &open, PhaseOp next,
                                                  bool fuse) {
   if (!fuse && Origin(open.back()).identity != Origin(next).identity)
     return open.end();
-  if (isBetterLaunched(open, next))
+  if (isBetterLaunched(open, next) || indexesLargeTensor(open, next))
     return open.end();
 
   auto product = llvm::find_if(llvm::reverse(open), multiplies);

@@ -49,7 +49,6 @@ struct GemmLoop {
   explicit GemmLoop(PhaseOp phase) : areas(countAreas(phase->getParentOp())) {
     SmallVector<GemmOp> sums = getProducts(*phase.getBody());
     products = std::ssize(sums);
-    accumulators = sums.front().isScaled() ? 2 : products;
     for (GemmOp term : getTerms(sums.front()))
       steps += divideCeilSigned(
           term.getK(),
@@ -98,12 +97,30 @@ struct GemmLoop {
            kCyclesPerTile;
   }
 
-  int64_t areas, products, accumulators, steps = 0, lhsCount, rhsCount;
+  int64_t areas, products, steps = 0, lhsCount, rhsCount;
 };
 } // namespace
 
+/// The most columns of all a tile's products together.
+static int64_t limitColumns(PhaseOp phase) {
+  constexpr int64_t kAccumulatorColumns = 256, kFewRows = 128;
+  GemmOp gemm = *phase.getOps<GemmOp>().begin();
+  // Reading the groups' matrices then takes all the time. Narrow tiles do that
+  // as fast, and share uneven groups out better.
+  bool hasFewRows = gemm.groupsRows() &&
+                    gemm.getM() <= kFewRows * getShape(gemm.getEnds()).front();
+  // Two blocks of totals and one of sums leave no registers for a step's scales
+  // of each row or column.
+  bool hasManyScales =
+      gemm.isScaled() && llvm::any_of(std::array{0, 1}, [&](int side) {
+        ArrayRef<int64_t> shape = getShape(gemm.getScales(side)).take_back(2);
+        return shape[0] == getShape(gemm)[side] && shape[1] > 1;
+      });
+  return kAccumulatorColumns / (hasFewRows || hasManyScales ? 2 : 1);
+}
+
 static void chooseGemmTile(PhaseOp phase, int64_t sms) {
-  constexpr int64_t kAccumulatorColumns = 256, kMinStages = 3;
+  constexpr int64_t kMinStages = 3;
   GemmLoop loop(phase);
   std::array<int64_t, 2> best{};
   int64_t leastCycles = INT64_MAX;
@@ -111,7 +128,7 @@ static void chooseGemmTile(PhaseOp phase, int64_t sms) {
     for (int64_t columns : {256, 128, 64}) {
       int64_t cycles = countWaves(phase, rows, columns, sms) *
                        loop.estimateCycles(phase, rows, columns);
-      if (columns * loop.accumulators <= kAccumulatorColumns &&
+      if (columns * loop.products <= limitColumns(phase) &&
           loop.countStages(rows, columns) >= kMinStages &&
           cycles < leastCycles) {
         best = {rows, columns};

@@ -422,6 +422,12 @@ void Chooser::growTile(const Role &role, int64_t blocks) {
                      std::max<int64_t>(traffic.loaded + traffic.stored, 1),
                  role.exchanges ? (2 * elements - 1) / sms
                                 : elements / (kClaimedPerBlock * blocks * sms));
+  // Under a limit, all but one rank's share of the items is usually empty.
+  if (role.claims && findLimit(phase))
+    limit =
+        std::max(limit, std::min(limit * getWorldSize(phase),
+                                 elements / (getWorldSize(phase) *
+                                             kClaimedPerBlock * blocks * sms)));
 
   ArrayRef<int64_t> step = *phase.getStep();
   Pair tile{step[0], step[1]}, size{rows, columns};
