@@ -34,19 +34,19 @@ pointwise(aten.fmax.default, exact=True)(partial(combine, "arith.maxnumf", "arit
 pointwise(aten.fmin.default, exact=True)(partial(combine, "arith.minnumf", "arith.minsi"))
 
 
-def _plus_product(x: Term, a: Operand, b: Term) -> Term:
+def plus_product(x: Term, a: Operand, b: Term) -> Term:
     """PyTorch's kernels round `x + a * b` once, which shows in f32 when the terms cancel."""
     return combine("math.fma", None, a, b, x) if x.is_float else x + a * b
 
 
 @pointwise(*_forms(aten.add), exact=True)
 def _add(a: Term, b: Term, alpha: Term | None = None) -> Term:
-    return a + b if alpha is None else _plus_product(a, alpha, b)
+    return a + b if alpha is None else plus_product(a, alpha, b)
 
 
 @pointwise(*_forms(aten.sub), exact=True)
 def _subtract(a: Term, b: Term, alpha: Term | None = None) -> Term:
-    return a - b if alpha is None else _plus_product(a, -alpha, b)
+    return a - b if alpha is None else plus_product(a, -alpha, b)
 
 
 @pointwise(*_forms(aten.rsub), exact=True)
@@ -56,7 +56,7 @@ def _subtract_from(a: Term, b: Term, alpha: Term | None = None) -> Term:
 
 @pointwise(aten.addcmul.default)
 def _addcmul(x: Term, a: Term, b: Term, value: Term | None = None) -> Term:
-    return _plus_product(x, a, b) if value is None else _plus_product(x, value, a * b)
+    return plus_product(x, a, b) if value is None else plus_product(x, value, a * b)
 
 
 @pointwise(aten.addcdiv.default)
@@ -68,7 +68,7 @@ def _addcdiv(x: Term, a: Term, b: Term, value: Term | None = None) -> Term:
 def _lerp(start: Term, end: Term, weight: Term) -> Term:
     """Steps from the nearer end, so that weights of 0 and 1 are exact."""
     near = abs(weight) < 0.5
-    return _plus_product(where(near, start, end), where(near, weight, weight - 1), end - start)
+    return plus_product(where(near, start, end), where(near, weight, weight - 1), end - start)
 
 
 # Division.

@@ -52,6 +52,11 @@ class Call:
         """An argument as tracing saw it. A tensor has its strides and its device."""
         return fx.node.map_arg(self.node.args[position], lambda node: node.meta["val"])
 
+    def has_channels_last(self, position: int) -> bool:
+        """Whether axis 1 of an argument is its innermost in memory, though not its last."""
+        x = self.traced(position)
+        return bool(x.shape[1] > 1 and x.stride(1) == 1 and not x.is_contiguous())
+
     def operand(self, x: Term | Scalar, dtype: torch.dtype, shape: Shape | None = None) -> Term:
         """Converts a tensor or a number. A constant gets `shape`, or else that of the result."""
         if isinstance(x, Number):

@@ -137,6 +137,16 @@ def _pad(call: Call, x: Term, pad: Sequence[int], value: Scalar = 0) -> Term:
     return call.operand(value, x.dtype).expand(call.shape).insert(x, offsets)
 
 
+def shifted(x: Term, axis: int, by: int, size: int) -> Term:
+    """Element i of `size` is element `i - by` of `x`, or 0 if there is none."""
+    start, end = max(by, 0), min(by + x.shape[axis], size)
+    if end - start == size:
+        return x.slice(axis, -by, size)
+    zeros = x.full(0, resized(x.shape, axis, size))
+    part = x.slice(axis, start - by, max(end - start, 0))
+    return _insert_along(zeros, axis, part, start)
+
+
 @rule(aten.repeat.default)
 def _repeat(call: Call, x: Term, repeats: Sequence[int]) -> Term:
     sizes = (1,) * (len(repeats) - x.ndim) + x.shape
@@ -147,9 +157,9 @@ def _repeat(call: Call, x: Term, repeats: Sequence[int]) -> Term:
 # Reordering.
 
 
-def positions(x: Term, axis: int) -> Term:
-    """The indices along `axis`, with size 1 on the other axes."""
-    return iota(x.g, resized((1,) * x.ndim, axis, x.shape[axis]), axis)
+def positions(x: Term, axis: int, size: int | None = None) -> Term:
+    """The indices along `axis`, or the first `size` there, with size 1 on the other axes."""
+    return iota(x.g, resized((1,) * x.ndim, axis, size or x.shape[axis]), axis)
 
 
 @rule(aten.flip.default)

@@ -17,7 +17,7 @@ Scaled = tuple[Term, Term]
 _BLOCK = 128
 
 
-def _gemm(a: Term, b: Term, wide: bool = False) -> Term:
+def gemm(a: Term, b: Term, wide: bool = False) -> Term:
     """With `wide`, gives the sums before they are rounded to 16 bits."""
     if not a.is_float or is_fp8(a.dtype) or a.dtype != b.dtype:
         raise Unsupported(f"pkb has no product of matrices of {a.dtype} and {b.dtype}")
@@ -50,7 +50,7 @@ def _grouped_mm(
     if bias is not None or not a.dtype == b.dtype == call.dtype or is_fp8(a.dtype):
         raise Unsupported("pkb has no grouped product with a bias, or of several types")
     if offs is None or not a.numel:
-        return _gemm(a, b) if a.numel else a.full(0, call.shape)
+        return gemm(a, b) if a.numel else a.full(0, call.shape)
     if a.ndim == 3:
         return _grouped_mm(call, b.transpose(), a.transpose(), offs).transpose()
     sizes = _sizes(call, offs, a.shape[b.ndim == 2])
@@ -109,9 +109,9 @@ def _scaled_grouped_mm(
     return _scaled(call, (a, _column(scale_a)), (b, right), None, _sizes(call, offs, a.shape[0]))
 
 
-rule(aten.mm.default, aten.bmm.default)(lambda call, a, b: _gemm(a, b))
-rule(aten.mv.default)(lambda call, a, b: _gemm(a, _column(b)))
-rule(aten.mm.dtype, aten.bmm.dtype)(lambda call, a, b, dtype: _gemm(a.to(dtype), b.to(dtype)))
+rule(aten.mm.default, aten.bmm.default)(lambda call, a, b: gemm(a, b))
+rule(aten.mv.default)(lambda call, a, b: gemm(a, _column(b)))
+rule(aten.mm.dtype, aten.bmm.dtype)(lambda call, a, b, dtype: gemm(a.to(dtype), b.to(dtype)))
 
 
 @rule(aten.dot.default, aten.vdot.default)
@@ -123,7 +123,7 @@ def _dot(call: Call, a: Term, b: Term) -> Term:
 def _addmm(
     call: Call, x: Term, a: Term, b: Term, beta: Scalar | None = None, alpha: Scalar | None = None
 ) -> Term:
-    product = _gemm(a, b, wide=True)
+    product = gemm(a, b, wide=True)
     if alpha is not None:
         product = product * call.operand(alpha, product.dtype, product.shape)
     x = x.to(product.dtype)
