@@ -11,6 +11,7 @@ from pkb._lowering import (  # noqa: F401
     factories,
     functions,
     indexing,
+    interpolation,
     layouts,
     norms,
     ordering,
