@@ -24,8 +24,16 @@ from pkb._lowering import (  # noqa: F401
 from pkb._lowering.call import Number
 from pkb._lowering.checks import require
 from pkb._lowering.decompositions import DECOMPOSITIONS
-from pkb._lowering.dtypes import element_type
+from pkb._lowering.dtypes import element_type, stored_type
 from pkb._lowering.optimisers import FUSED_STEPS
 from pkb._lowering.registry import lower
 
-__all__ = ["DECOMPOSITIONS", "FUSED_STEPS", "Number", "element_type", "lower", "require"]
+__all__ = [
+    "DECOMPOSITIONS",
+    "FUSED_STEPS",
+    "Number",
+    "element_type",
+    "lower",
+    "require",
+    "stored_type",
+]

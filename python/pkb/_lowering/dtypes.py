@@ -2,10 +2,12 @@
 
 import functools
 import math
+from collections.abc import Sequence
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
+from pkb._builder import Shape
 from pkb._errors import Unsupported
 
 _ELEMENT_TYPES = {
@@ -29,6 +31,17 @@ def element_type(dtype: torch.dtype) -> str:
     if dtype not in _ELEMENT_TYPES:
         raise Unsupported(f"pkb has no kernels for {dtype}")
     return _ELEMENT_TYPES[dtype]
+
+
+def stored_shape(shape: Sequence[int], dtype: torch.dtype) -> Shape:
+    """A graph holds a complex number as two reals, along a last axis."""
+    return (*shape, 2) if dtype.is_complex else tuple(shape)
+
+
+def stored_type(x: torch.Tensor) -> tuple[Shape, str]:
+    """The shape and the element type that `x` has in a graph."""
+    is_pair = x.dtype in (torch.complex64, torch.complex128)
+    return stored_shape(x.shape, x.dtype), element_type(x.dtype.to_real() if is_pair else x.dtype)
 
 
 def is_fp8(dtype: torch.dtype) -> bool:
