@@ -10,7 +10,7 @@ from torch import fx
 
 from pkb._builder import FP8S, Graph, Shape, Value, is_float
 from pkb._errors import Error, Unsupported
-from pkb._lowering import element_type
+from pkb._lowering import stored_type
 
 # A call, as the place of its rank in the team and its number among that rank's calls.
 Site = tuple[int, int]
@@ -50,8 +50,11 @@ class Call:
             return Call(op._opname, line, **named)
         x = named.pop("x").meta["val"]
         named.pop("sizes", None)
+        for key in ("sent", "received") if "sent" in named and x.is_complex() else ():
+            named[key] = [2 * size for size in named[key]]
         try:
-            call = Call(op._opname, line, dtype=element_type(x.dtype), shape=x.shape, **named)
+            shape, dtype = stored_type(x)
+            call = Call(op._opname, line, dtype=dtype, shape=shape, **named)
         except Unsupported as reason:
             raise Unsupported(f"{op._opname}: {reason.cause}", line) from None
         if call.dtype == "i1" and call.by in ("sum", "product"):
@@ -62,6 +65,7 @@ class Call:
             (call.by and call.dtype in FP8S)
             or (call.by == "mean" and not is_float(call.dtype))
             or (call.by in ("min", "max") and is_unsigned)
+            or (call.by in ("min", "max", "product") and x.is_complex())
         ):
             raise Unsupported(f"pkb has no {call.kind} by {call.by} of {x.dtype}", line)
         return call

@@ -10,6 +10,7 @@ from torch import Tensor, fx
 
 from pkb._execution import Executable, Numbers, Team
 from pkb._program.segments import Segment, is_blank
+from pkb._program.storage import from_stored, to_stored
 
 
 @dataclass(frozen=True)
@@ -82,12 +83,7 @@ def connect(
 
     def as_dense(node: fx.Node) -> fx.Node:
         x = graph.call_method("contiguous", (values[node],)) if node in theirs else values[node]
-        return retyped(x, node, torch.int8)
-
-    def retyped(x: fx.Node, node: fx.Node, dtype: torch.dtype) -> fx.Node:
-        """A graph has no unsigned type."""
-        is_unsigned = node.meta["val"].dtype == torch.uint8
-        return graph.call_method("view", (x, dtype)) if is_unsigned else x
+        return to_stored(graph, x, node.meta["val"].dtype)
 
     for stage in stages:
         for node in stage.fallbacks:
@@ -102,7 +98,7 @@ def connect(
             results = graph.call_function(stage.executable.call, (*vectors, *tensors))
             for index, node in enumerate(stage.segment.results):
                 result = graph.call_function(operator.getitem, (results, index))
-                values[node] = retyped(result, node, torch.uint8)
+                values[node] = from_stored(graph, result, node.meta["val"].dtype)
 
     fresh = {node for stage in stages for node in stage.segment.results}
     outputs = []

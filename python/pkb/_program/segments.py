@@ -14,7 +14,7 @@ from torch import Tensor, fx
 
 from pkb._builder import Value
 from pkb._errors import Unsupported
-from pkb._lowering import Number, element_type, lower
+from pkb._lowering import Number, element_type, lower, stored_type
 from pkb._program.calls import is_collective
 from pkb._program.functions import Function, Sketch
 
@@ -55,7 +55,7 @@ class Segment:
             for index, node in enumerate(numbers):
                 values[node] = Number(g.reshape(g.slice(vector, [index], [1]), ()))
         for node in self.tensors:
-            values[node] = g.argument(node.meta["val"].shape, element_type(node.meta["val"].dtype))
+            values[node] = g.argument(*stored_type(node.meta["val"]))
         for node in self.nodes:
             g.line = node.meta.get("line") if with_lines else None
             values[node] = _write(g, node, *fx.map_arg((node.args, node.kwargs), values.get))
@@ -68,7 +68,7 @@ def _write(g: Function, node: fx.Node, args: Any, kwargs: Any) -> Value | list[V
         return args[0][args[1]]  # type: ignore[no-any-return]
     if is_collective(node):
         result = node.meta.get("val")
-        shape = None if result is None else tuple(result.shape)
+        shape = None if result is None else stored_type(result)[0]
         return g.communicate(node.target._opname, [x for x in args if isinstance(x, Value)], shape)
     return lower(g, node, args, kwargs)
 
