@@ -20,7 +20,7 @@ pointwise(aten.atan2.default)(partial(combine, "math.atan2", None))
 
 
 @pointwise(aten.hypot.default)
-def _hypot(a: Term, b: Term) -> Term:
+def hypot(a: Term, b: Term) -> Term:
     a, b = (abs(x).to(torch.float64) for x in (a, b))
     large, small = maximum(a, b), minimum(a, b)
     ratio = where(large.equals(0), 0, small / large)

@@ -41,7 +41,9 @@ def put(x: Term, axis: int, indices: Term, updates: Term, by: str | None = None)
     shape = resized(x.shape, axis, indices.shape[axis])
     wide = x.to(number_type(x.dtype)) if by else x
     updates = updates.to(x.dtype).to(wide.dtype).expand(shape)
-    result = x.g.put(updates.value, wide.value, indices.expand(shape).value, axis, by)
+    result = x.g.put(
+        updates.value, wide.value, indices.expand(shape).repeated_for(x.dtype).value, axis, by
+    )
     return wide.like(result).to(x.dtype)
 
 

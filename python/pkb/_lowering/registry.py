@@ -10,7 +10,7 @@ from torch import Tensor, fx
 from pkb._builder import Graph, Value
 from pkb._errors import Unsupported
 from pkb._lowering.call import Call, known, shape_of
-from pkb._lowering.dtypes import element_type
+from pkb._lowering.dtypes import stored_type
 from pkb._lowering.terms import Term
 
 aten = torch.ops.aten
@@ -19,6 +19,8 @@ Rule = Callable[..., Term | Sequence[Term | None]]
 _Rule = TypeVar("_Rule", bound=Rule)
 
 RULES: dict[object, Rule] = {}
+# For the nodes that have a complex operand or result.
+COMPLEX_RULES: dict[object, Rule] = {}
 
 # They say where and how a result is stored, which does not change its values.
 _STORAGE_OPTIONS = ("device", "layout", "memory_format", "non_blocking", "pin_memory")
@@ -31,7 +33,7 @@ def functional_overloads(name: str) -> list[Any]:
     return [overload for overload in overloads if not overload._schema.is_mutable]
 
 
-def rule(*overloads: object) -> Callable[[_Rule], _Rule]:
+def rule(*overloads: object, table: dict[object, Rule] = RULES) -> Callable[[_Rule], _Rule]:
     """Registers a function of a Call and the op's arguments, in which tensors are terms.
 
     Each result that it returns is then rounded to the type of the node's result, and broadcast or
@@ -40,8 +42,8 @@ def rule(*overloads: object) -> Callable[[_Rule], _Rule]:
 
     def register(function: _Rule) -> _Rule:
         for overload in overloads:
-            assert overload not in RULES, f"{overload} has two rules"
-            RULES[overload] = function
+            assert overload not in table, f"{overload} has two rules"
+            table[overload] = function
         return function
 
     return register
@@ -55,9 +57,8 @@ def lower(
     Among the arguments and the results, a tensor is a Value, or None if it has no elements.
     `Unsupported` may leave ops in `g` that the compiler refuses.
     """
-    if node.target not in RULES:
-        raise Unsupported(f"pkb has no kernel for {node.target}")
-    call, function = Call(g, node), RULES[node.target]
+    call = Call(g, node)
+    function = _find_rule(call)
     _check(call, args, kwargs)
     terms = _wrap(g, args, node.args)
     options = {
@@ -78,16 +79,27 @@ def lower(
     ]
 
 
-def _check(call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+def _tensors(call: Call) -> list[Tensor]:
     inputs = [node.meta["val"] for node in call.node.all_input_nodes]
-    for tensor in (*inputs, *call.results):
-        if isinstance(tensor, Tensor):
-            element_type(tensor.dtype)
-            shape_of(tensor)
+    return [x for x in (*inputs, *call.results) if isinstance(x, Tensor)]
+
+
+def _find_rule(call: Call) -> Rule:
+    op, is_complex = call.node.target, any(x.is_complex() for x in _tensors(call))
+    table = COMPLEX_RULES if is_complex else RULES
+    if op not in table:
+        raise Unsupported(f"pkb has no kernel for {op}{' on complex numbers' * (op in RULES)}")
+    return table[op]
+
+
+def _check(call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    for tensor in _tensors(call):
+        shape_of(tensor)
+        stored_type(tensor)
     for name, argument, is_operand in call.parameters(args, kwargs):
         for item in argument if isinstance(argument, list | tuple) else [argument]:
-            if isinstance(item, complex):
-                raise Unsupported("pkb has no kernels for complex numbers")
+            if isinstance(item, complex) and not call.dtype.is_complex:
+                raise Unsupported(f"pkb has no kernel for {call.node.target} on complex numbers")
             if not is_operand:
                 known(item, f"argument `{name}` of {call.node.target}")
 

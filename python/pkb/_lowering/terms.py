@@ -14,19 +14,29 @@ import torch
 
 from pkb._builder import Graph, Shape, Value, is_float, resized
 from pkb._errors import Unsupported
-from pkb._lowering.dtypes import element_type, is_fp8, math_type, number_type, saturation
+from pkb._lowering.dtypes import (
+    element_type,
+    is_fp8,
+    math_type,
+    number_type,
+    saturation,
+    stored_shape,
+)
 
 _MAX_AXIS_SIZE = 2**30
 _MAX_ELEMENTS = 2**36
 
 
 class Term:
-    """A tensor of `g`. A graph has no tensor without elements, so such a term has no value."""
+    """A tensor of `g`. A graph has no tensor without elements, so such a term has no value.
+
+    Nor has it complex numbers. Their value has one more axis, last, for the two parts.
+    """
 
     def __init__(self, g: Graph, value: Value | None, dtype: torch.dtype, shape: Shape = ()):
         self.g = g
         self.dtype = dtype
-        self.shape = value.dims if value else shape
+        self.shape = value.dims[: len(value.dims) - dtype.is_complex] if value else shape
         self._value = value
         if value and (max(self.shape, default=1) > _MAX_AXIS_SIZE or self.numel > _MAX_ELEMENTS):
             raise Unsupported(
@@ -49,7 +59,7 @@ class Term:
 
     @property
     def is_float(self) -> bool:
-        return is_float(element_type(self.dtype))
+        return is_float(element_type(self.dtype.to_real()))
 
     def axis(self, dim: int) -> int:
         """`dim` may count from the end. As in PyTorch, a 0-d tensor has an axis 0."""
@@ -68,12 +78,40 @@ class Term:
     def iota(self, axis: int, dtype: torch.dtype = torch.int32) -> Term:
         return iota(self.g, self.shape, axis, dtype)
 
+    # Complex numbers.
+
+    def as_real(self) -> Term:
+        """The value as the graph has it."""
+        return Term(self.g, self._value, self.dtype.to_real(), stored_shape(self.shape, self.dtype))
+
+    def as_rows(self) -> Term:
+        """The same with no axis for the parts, which would keep the compiler's tiles narrow."""
+        *outer, size = self.shape or (1,)
+        return self.as_real().reshape([*outer, 2 * size])
+
+    def parts(self) -> tuple[Term, Term]:
+        real, imaginary = (self.as_real().slice(self.ndim, n, 1) for n in range(2))
+        return real.reshape(self.shape), imaginary.reshape(self.shape)
+
+    def repeated_for(self, dtype: torch.dtype) -> Term:
+        """Has each element once for each part of a number of `dtype`."""
+        if not dtype.is_complex:
+            return self
+        return self.reshape([*self.shape, 1]).expand([*self.shape, 2])
+
     # Types.
 
     def to(self, dtype: torch.dtype) -> Term:
         """Converts by the same steps as PyTorch, which decide how it rounds and wraps."""
         if dtype == self.dtype or not self.numel:
             return Term(self.g, self._value, dtype, self.shape)
+        if self.dtype.is_complex and dtype.is_complex:
+            return Term(self.g, self.as_real().to(dtype.to_real()).value, dtype)
+        if self.dtype.is_complex:
+            real, imaginary = self.parts()
+            return real.to(dtype) | imaginary.to(dtype) if dtype == torch.bool else real.to(dtype)
+        if dtype.is_complex:
+            return from_parts(self.to(dtype.to_real()), 0)
         if self.dtype == torch.uint8 and dtype.itemsize + dtype.is_floating_point > 1:
             wide = self.g.convert("arith.extui", self.value, "i32")
             return Term(self.g, wide, torch.int32).to(dtype)
@@ -99,7 +137,9 @@ class Term:
         assert math.prod(shape) == self.numel, f"{self.shape} cannot become {shape}"
         if tuple(shape) == self.shape:
             return self
-        return self.like(self.g.reshape(self.value, shape)) if self.numel else self._empty(shape)
+        if not self.numel:
+            return self._empty(shape)
+        return self.like(self.g.reshape(self.value, stored_shape(shape, self.dtype)))
 
     def flatten(self) -> Term:
         return self.reshape([self.numel])
@@ -113,7 +153,9 @@ class Term:
             return self
         if not self.numel:
             return self._empty(self.shape[axis] for axis in axes)
-        return self.like(self.g.transpose(self.value, axes))
+        return self.like(
+            self.g.transpose(self.value, [*axes, *range(self.ndim, len(self.value.dims))])
+        )
 
     def transpose(self, one: int = -2, other: int = -1) -> Term:
         axes = list(range(self.ndim))
@@ -129,9 +171,11 @@ class Term:
         own = (0,) * (len(shape) - self.ndim) + self.shape
         added = [axis for axis, size in enumerate(shape) if size != own[axis]]
         kept = self.reshape([size for axis, size in enumerate(shape) if axis not in added])
-        return self.like(self.g.broadcast(kept.value, tuple(shape), added))
+        return self.like(self.g.broadcast(kept.value, stored_shape(shape, self.dtype), added))
 
     def slice(self, axis: int, start: int, size: int, step: int = 1) -> Term:
+        if self.dtype.is_complex:
+            return from_reals(self.as_real().slice(axis, start, size, step))
         shape = resized(self.shape, axis, size)
         if shape == self.shape:
             return self
@@ -146,12 +190,17 @@ class Term:
             return self
         if part.shape == self.shape:
             return part
-        return self.like(self.g.insert(part.value, self.value, offsets))
+        return self.like(
+            self.g.insert(part.value, self.value, [*offsets, *[0] * self.dtype.is_complex])
+        )
 
     def take(self, axis: int, indices: Term) -> Term:
         """As `torch.gather`, with `indices` broadcast along the other axes."""
-        indices = indices.expand(resized(self.shape, axis, indices.shape[axis]))
-        return self.like(self.g.take(self.value, indices.value, axis))
+        shape = resized(self.shape, axis, indices.shape[axis])
+        if self.dtype.is_complex and axis < self.ndim - 1 and indices.shape[-1] == 1:
+            return from_reals(self.as_rows().take(axis, indices).reshape([*shape, 2]))
+        indices = indices.expand(shape)
+        return self.like(self.g.take(self.value, indices.repeated_for(self.dtype).value, axis))
 
     # Reductions.
 
@@ -248,9 +297,21 @@ class Term:
 Operand = Term | float
 
 
+def from_reals(x: Term) -> Term:
+    """Undoes `as_real`."""
+    return Term(x.g, x.value if x.numel else None, x.dtype.to_complex(), x.shape[:-1])
+
+
+def from_parts(real: Operand, imaginary: Operand) -> Term:
+    parts = [part.reshape([*part.shape, 1]) for part in _aligned([real, imaginary])]
+    return from_reals(concat(parts, parts[0].ndim - 1))
+
+
 def full(g: Graph, number: float, shape: Sequence[int], dtype: torch.dtype) -> Term:
     if not math.prod(shape):
         return Term(g, None, dtype, tuple(shape))
+    if dtype.is_complex:
+        return from_parts(*(full(g, n, shape, dtype.to_real()) for n in (number.real, number.imag)))
     if is_fp8(dtype):
         return full(g, number, shape, torch.float32).to(dtype)
     if dtype == torch.bool:
@@ -287,7 +348,8 @@ def combine(on_floats: str | None, on_integers: str | None, *operands: Operand) 
     first = terms[0]
     op = on_floats if first.is_float else on_integers
     is_logic = op in ("arith.andi", "arith.ori", "arith.xori")
-    if op is None or (first.dtype != number_type(first.dtype) and not is_logic):
+    is_number = first.dtype == number_type(first.dtype) and not first.dtype.is_complex
+    if op is None or not (is_number or is_logic):
         raise Unsupported(f"pkb has no kernel for this op on {first.dtype}")
     return first.like(first.g.map(op, *(term.value for term in terms))) if first.numel else first
 
@@ -308,7 +370,9 @@ def where(condition: Term, a: Operand, b: Operand) -> Term:
     a, b = _aligned([a, b], condition)
     if not a.numel:
         return a
-    return a.like(a.g.select(condition.expand(a.shape).value, a.value, b.value))
+    return a.like(
+        a.g.select(condition.expand(a.shape).repeated_for(a.dtype).value, a.value, b.value)
+    )
 
 
 def maximum(a: Operand, b: Operand) -> Term:
