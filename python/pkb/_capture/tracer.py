@@ -23,6 +23,7 @@ from pkb._capture.numbers import Symbol, is_symbolic
 from pkb._capture.origins import current_line
 from pkb._capture.recorder import Layout, Recorder, name_arguments
 from pkb._capture.refusals import HOST_READ, VARIES, refuse, refusing
+from pkb._capture.sparse import trace_sparse
 from pkb._lowering import FUSED_STEPS
 
 aten = torch.ops.aten
@@ -114,6 +115,8 @@ class Tracer(Recorder):
             op = aten._native_batch_norm_legit.default
         if name.startswith("as_strided") and not is_backward:
             self._check_offset(op, args, kwargs)
+        if (result := trace_sparse(self, op, args, kwargs)) is not None:
+            return result
         if op in FUSED_STEPS:
             with self:
                 return FUSED_STEPS[op](*args, **kwargs)
