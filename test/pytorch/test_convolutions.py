@@ -95,11 +95,19 @@ def test_convolutions_meet_the_accuracy_rule(ranks):
 
 
 @pytest.mark.parametrize(
-    ("weight", "groups", "cause"),
-    [((4, 4, 3), 1, "depthwise"), ((4, 2, 1), 2, "depthwise"), ((4, 1, 65), 4, "65 taps")],
+    ("x", "weight", "dtype", "cause"),
+    [
+        ((2, 4, 70), (4, 4, 3), f32, "depthwise, or one GEMM"),
+        ((2, 4, 70), (4, 2, 1), f32, "depthwise, or one GEMM"),
+        ((2, 4, 70), (4, 1, 65), f32, "65 taps"),
+        ((1, 64, 8192), (64, 1, 11), f32, "11 taps"),
+        ((1, 512, 2048), (512, 512, 1), f32, "large convolution of f32"),
+        ((1, 8192, 2), (4, 8192, 1), bf16, "long sums"),
+    ],
 )
-def test_other_convolutions_stay_in_pytorch(weight, groups, cause):
-    x, weight, compiled = torch.randn(2, 4, 70), torch.randn(weight), pkb.compile(F.conv1d)
+def test_other_convolutions_stay_in_pytorch(x, weight, dtype, cause):
+    convolve = partial(F.conv1d, groups=x[1] // weight[1])
+    inputs, compiled = [torch.randn(s, dtype=dtype) for s in (x, weight)], pkb.compile(convolve)
     with pytest.warns(UserWarning, match=cause):
-        assert torch.equal(compiled(x, weight, groups=groups), F.conv1d(x, weight, groups=groups))
+        assert torch.equal(compiled(*inputs), convolve(*inputs))
     assert compiled.report()["fallback_ops"] == ["aten.convolution.default"]
