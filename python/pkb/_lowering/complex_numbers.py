@@ -99,6 +99,7 @@ def _arithmetic(
 
 
 def _multiply(a: Term, b: Term, c: Term, d: Term) -> Parts:
+    """Rounds as PyTorch's CUDA kernel does. An FFT spreads a last bit over its small results."""
     return plus_product(-(b * d), a, c), plus_product(b * c, a, d)
 
 
