@@ -3,6 +3,7 @@ pkb_sources(
   Array.cpp
   Choices.cpp
   Collectives.cpp
+  Convolutions.cpp
   Counts.cpp
   ErrorPool.cpp
   Evaluator.cpp

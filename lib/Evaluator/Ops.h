@@ -41,6 +41,9 @@ llvm::Error checkCounts(const Step &step, Inputs inputs);
 /// Plain, grouped and scaled GEMMs. Sizes must have passed checkCounts.
 LogicalResult evaluateProduct(Operation *op, Inputs inputs, Array &result);
 
+/// Their `outs` must be zeros.
+LogicalResult evaluateConvolution(Operation *op, Inputs inputs, Array &result);
+
 void take(const Array &input, const Array &indices, int64_t axis,
           Array &result);
 

@@ -46,6 +46,7 @@ void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
     function.addPass(createLimitRowsPass());
   }
   function.addPass(createSplitCollectivesPass({options.transport}));
+  function.addPass(createDecomposeConvolutionsPass());
   function.addPass(createStageOperandsPass());
   function.addPass(createFormPhasesPass({options.fuse}));
   function.addPass(createFormKernelsPass({options.fuse}));

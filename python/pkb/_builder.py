@@ -344,6 +344,22 @@ class Graph:
         shape = (*(a.dims[:-2] or b.dims[:-2]), a.dims[left - 2], b.dims[-1 - right])
         return self.op(f"pkb.gemm {operands} : {a.type}, {b.type} ->", shape, a.dtype)
 
+    def convolution(
+        self, x: Value, weight: Value, strides: Sequence[int], dilations: Sequence[int]
+    ) -> Value:
+        """Both have their channels on axis 1. Nothing is padded."""
+        axes = zip(x.dims[2:], weight.dims[2:], strides, dilations, strict=True)
+        counts = [(size - (taps - 1) * gap - 1) // stride + 1 for size, taps, stride, gap in axes]
+        zeros = self.full(0, (x.dims[0], weight.dims[0], *counts), x.dtype)
+        count, letters = len(counts), "dhw"[-len(counts) :]
+        steps = ", ".join(
+            f"{name} = dense<{list(numbers)}> : tensor<{count}xi64>"
+            for name, numbers in (("strides", strides), ("dilations", dilations))
+        )
+        operands = f"ins({x}, {weight} : {_types([x, weight])}) outs({zeros} : {zeros.type})"
+        text = f"linalg.conv_{count}d_nc{letters}_fc{letters} {{{steps}}} {operands} ->"
+        return self.op(text, zeros.shape, x.dtype)
+
     def grouped_gemm(self, a: Value, b: Value, sizes: Value, layout: str = "nt") -> Value:
         """The groups are rows if `b` has a matrix for each, and otherwise runs of K."""
         left, right = (letter == "t" for letter in layout)

@@ -15,7 +15,7 @@ FEATURES = {
     " permute send_to receive_from barrier rank gemm layer_norm rms_norm layer_norm_backward"
     " rms_norm_backward iota take put cumsum sort top_k grouped_gemm ragged_all_to_all",
     "tensor.": "collapse_shape expand_shape reshape extract_slice insert_slice concat pad splat",
-    "linalg.": "broadcast transpose fill reduce softmax",
+    "linalg.": "broadcast transpose fill reduce softmax conv_1d_ncw_fcw conv_2d_nchw_fchw",
     "by ": "sum mean product min max",
     "W=": "1 2 3 4 5 6 7 8",
     "functions=": "1 2 3",

@@ -1,4 +1,4 @@
-"""Depthwise convolutions and those that are a GEMM, with gradients, against eager PyTorch."""
+"""Convolutions and their gradients, against eager PyTorch."""
 
 from functools import partial
 
@@ -29,6 +29,17 @@ GEMMS = [
     (F.conv3d, (1, 3, 4, 5, 6), (8, 3, 2, 1, 3), {"stride": (2, 1, 3), "padding": (1, 0, 0)}),
     (F.conv_transpose2d, (2, 6, 3, 5), (6, 5, 2, 2), {"stride": 2, "padding": (0, 1)}),
 ]
+DENSE = [
+    (F.conv1d, (2, 6, 23), (5, 6, 4), {"padding": 3, "stride": 2}),
+    (F.conv2d, (2, 9, 8, 11), (12, 9, 3, 3), {"padding": 1}),
+    (F.conv2d, (1, 4, 3, 14), (6, 4, 3, 2), {"stride": (5, 3), "dilation": (1, 2)}),
+    (F.conv3d, (1, 3, 4, 5, 6), (8, 3, 1, 3, 2), {"dilation": (9, 1, 2), "padding": (0, 4, 1)}),
+]
+
+
+def forward(cases, *operands):
+    pairs = zip(cases, operands, strict=True)
+    return [convolve(*inputs, **options) for (convolve, *_, options), (_, *inputs) in pairs]
 
 
 def with_gradients(cases, *operands):
@@ -57,9 +68,9 @@ def make_operands(cases, dtype, has_channels_last, seed):
     return operands
 
 
-def check_exactly(cases, dtype, has_channels_last):
+def check_exactly(function, cases, dtype, has_channels_last):
     operands = make_operands(cases, dtype, has_channels_last, 0)
-    program = partial(with_gradients, cases)
+    program = partial(function, cases)
     expected = program(*([x.cpu().double() for x in each] for each in operands))
     ours = pkb.compile(program, strict=True)(*operands)
     torch.testing.assert_close(
@@ -67,10 +78,14 @@ def check_exactly(cases, dtype, has_channels_last):
     )
 
 
-@pytest.mark.parametrize("cases", [DEPTHWISE, GEMMS], ids=["depthwise", "gemms"])
+@pytest.mark.parametrize(
+    ("function", "cases"),
+    [(with_gradients, DEPTHWISE), (with_gradients, GEMMS), (forward, DENSE)],
+    ids=["depthwise", "gemms", "dense"],
+)
 @pytest.mark.parametrize(("dtype", "has_channels_last"), [(bf16, False), (f32, True)])
-def test_each_tap_meets_its_element(ranks, cases, dtype, has_channels_last):
-    ranks(1).run(check_exactly, cases, dtype, has_channels_last)
+def test_each_tap_meets_its_element(ranks, function, cases, dtype, has_channels_last):
+    ranks(1).run(check_exactly, function, cases, dtype, has_channels_last)
 
 
 def violations_of_a_split_sequence():
@@ -97,8 +112,9 @@ def test_convolutions_meet_the_accuracy_rule(ranks):
 @pytest.mark.parametrize(
     ("x", "weight", "dtype", "cause"),
     [
-        ((2, 4, 70), (4, 4, 3), f32, "depthwise, or one GEMM"),
-        ((2, 4, 70), (4, 2, 1), f32, "depthwise, or one GEMM"),
+        ((1, 3, 2**16), (128, 3, 3), bf16, "few channels"),
+        ((1, 2, 600), (2, 2, 513), f32, "over 512 taps"),
+        ((2, 4, 70), (4, 2, 1), f32, "only if it is depthwise"),
         ((2, 4, 70), (4, 1, 65), f32, "65 taps"),
         ((1, 64, 8192), (64, 1, 11), f32, "11 taps"),
         ((1, 512, 2048), (512, 512, 1), f32, "large convolution of f32"),

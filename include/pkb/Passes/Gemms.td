@@ -15,6 +15,24 @@ def LowerScaledGemmsPass : FunctionPass<"pkb-lower-scaled-gemms"> {
   }];
 }
 
+def DecomposeConvolutionsPass : FunctionPass<"pkb-decompose-convolutions"> {
+  let summary = "Writes a convolution as a sum of GEMMs, one for each tap";
+  let description = [{
+    Stores the images and the weights once each, with their channels last. The
+    terms then read views of those copies that differ only in where they start, so
+    no window is ever written out, and the lowering runs all terms in one loop. The
+    sum has columns for the windows that wrap round an edge, which a view drops.
+
+    ```mlir
+    %y = linalg.conv_1d_ncw_fcw ins(%x, %w : tensor<1x64x18xbf16>, tensor<32x64x3xbf16>) ...
+    // becomes, with %xN the rows N to N + 16 of the image's copy
+    %0 = pkb.gemm %w0, %x0 transposed : ...
+    %1 = pkb.gemm %w1, %x1 transposed plus %0 : ...
+    %y = pkb.gemm %w2, %x2 transposed plus %1 : ...
+    ```
+  }];
+}
+
 def ShapeGemmsPass : FunctionPass<"pkb-shape-gemms"> {
   let summary = "Puts GEMMs in the forms that run fastest";
   let description = [{

@@ -41,7 +41,8 @@ static int64_t countUnrolled(GemmOp gemm, const Box &box) {
 
 /// Adds the outer product at `index` along K to `sums`. It is zero past the
 /// end.
-static Value addProduct(KernelEmitter &b, GemmOp gemm, const Box &box,
+static Value addProduct(KernelEmitter &b, GemmOp gemm,
+                        ArrayRef<Storage> operands, const Box &box,
                         const Band &band, Int index, Value sums) {
   auto load = [&](int64_t side) {
     Factor factor(gemm, side);
@@ -53,7 +54,7 @@ static Value addProduct(KernelEmitter &b, GemmOp gemm, const Box &box,
     else if (gemm.getK() % countUnrolled(gemm, box) != 0)
       line = line.clip(b, factor.innerAxis, 0, gemm.getK());
     auto type = cast<RankedTensorType>(sums.getType());
-    Value tile = locateOperand(b.memory, factor.value).load(b, line);
+    Value tile = operands[side].load(b, line);
     return widenTile(b, castTile(b, tile, type.getElementType()), type);
   };
   Value column = load(0), row = load(1);
@@ -62,8 +63,19 @@ static Value addProduct(KernelEmitter &b, GemmOp gemm, const Box &box,
 
 /// Each unrolled load walks through its own share of the step. If they took
 /// turns, the protocol check would have to follow each element by itself.
-static Value multiplyStep(KernelEmitter &b, GemmOp gemm, const Box &box,
-                          const Band &band, Span step, Value zeros) {
+static Value multiplyStep(KernelEmitter &b, const InnerLoop &loop, Int count,
+                          const Box &box, const Band &band, Span step,
+                          Value zeros) {
+  GemmOp gemm = loop.getGemms().front();
+  auto operands =
+      llvm::map_to_vector<2>(loop.getFactors(), [&](const Factor &factor) {
+        Storage storage = locateOperand(b.memory, factor.value);
+        if (const std::optional<Factor::Shifts> &shifts = factor.shifts)
+          storage.offset =
+              shifts->of(b, loop.getTerm(count)).widen() * shifts->unit +
+              shifts->earliest;
+        return storage;
+      });
   bool isShort = gemm.getK() <= 2 * getStepAlongK(gemm) &&
                  getElementTypeOrSelf(zeros) == gemm.getType().getElementType();
   int64_t unrolled = countUnrolled(gemm, box);
@@ -72,7 +84,8 @@ static Value multiplyStep(KernelEmitter &b, GemmOp gemm, const Box &box,
     Value sums = isShort ? zeros : carried[0];
     Int index = step.first + round;
     for (int64_t share : llvm::seq(unrolled))
-      sums = addProduct(b, gemm, box, band, index + rounds * share, sums);
+      sums = addProduct(b, gemm, operands, box, band, index + rounds * share,
+                        sums);
     return Values{isShort ? arith::AddFOp::create(b, carried[0], sums) : sums};
   };
   return b.forRange(0, rounds, zeros, addProducts)[0];
@@ -89,7 +102,7 @@ static Value multiply(KernelEmitter &b, PhaseOp phase, const Footprint &tile,
   Value totals = zeros;
   for (const InnerLoop &loop : getInnerLoops(b, phase)) {
     auto addStep = [&](Int count, ValueRange carried) {
-      Value sums = multiplyStep(b, loop.getGemms().front(), box, band,
+      Value sums = multiplyStep(b, loop, count, box, band,
                                 loop.enterStep(tile, band, count), zeros);
       return Values{isTiny ? sums : arith::AddFOp::create(b, carried[0], sums)};
     };

@@ -251,6 +251,16 @@ static void copyRows(Emitter &b, Storage from, const Footprint &at, Value into,
                             run, runs, pitch);
 }
 
+/// Has the factors of all terms count as a batch, whose matrices may overlap.
+/// One tensor map then serves them all, and still clips each at its own edges.
+static void stackTerms(Emitter &b, const Factor::Shifts &shifts, Int term,
+                       Storage &from, Footprint &at) {
+  from.offset = shifts.earliest;
+  from.shape.insert(from.shape.begin(), *llvm::max_element(shifts.table) + 1);
+  from.strides.insert(from.strides.begin(), shifts.unit);
+  at.insert(at.begin(), {shifts.of(b, term), 1, 1});
+}
+
 Int GemmPhases::Pipeline::loadStages(const InnerLoop &loop,
                                      const Footprint &tile, const Band &band,
                                      Int turn) {
@@ -265,12 +275,14 @@ Int GemmPhases::Pipeline::loadStages(const InnerLoop &loop,
     stages.markFull(turn, bytes);
     for (const Factor &factor : loop.getFactors()) {
       auto copy = [&](Value source, Footprint at) {
+        Storage from = locateOperand(b.memory, source);
+        if (factor.shifts)
+          stackTerms(b, *factor.shifts, loop.getTerm(count), from, at);
         for (int64_t block : llvm::seq(countBlocks(factor))) {
           if (block > 0)
             at.end()[-2] = at.end()[-2].shift(getWidth());
           (factor.isCutAlongK ? copyRows : copyTile)(
-              b, locateOperand(b.memory, source), at,
-              getStages(loop, factor, block), stages.getSlot(turn),
+              b, from, at, getStages(loop, factor, block), stages.getSlot(turn),
               stages.getFull());
         }
       };

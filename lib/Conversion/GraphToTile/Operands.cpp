@@ -5,6 +5,8 @@
 #include "pkb/Access.h"
 #include "pkb/GraphBuilder.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace mlir::pkb;
 
@@ -73,6 +75,10 @@ Factor::Factor(GemmOp gemm, int64_t side)
   }
 }
 
+Int Factor::Shifts::of(Emitter &b, Int term) const {
+  return b.wrap(tile::LookupOp::create(b, b.i32(term), table));
+}
+
 Footprint Factor::getFootprint(const Footprint &tile, Span k) const {
   Footprint footprint = map.apply(tile);
   footprint[innerAxis] = k;
@@ -129,9 +135,58 @@ InnerLoop::InnerLoop(KernelEmitter &b, ArrayRef<GemmOp> sharing)
     firstSteps.push_back(static_cast<int32_t>(start / length));
 }
 
+/// Nothing unless the terms' factors are the same view of one tensor of this
+/// rank, but for where they start.
+static std::optional<Factor::Shifts>
+findShifts(Memory &memory, ArrayRef<GemmOp> terms, const Factor &model) {
+  Value base = getBase(model.value);
+  if (auto receive = base.getDefiningOp<ReceiveOp>())
+    if (!receive.getSender().isLocal())
+      return std::nullopt;
+  Storage alike = locateOperand(memory, model.value);
+  SmallVector<int64_t> offsets;
+  for (GemmOp term : terms) {
+    Factor factor(term, model.side);
+    Storage own = locateOperand(memory, factor.value);
+    if (getBase(factor.value) != base || factor.innerAxis != model.innerAxis ||
+        own.shape != alike.shape || own.strides != alike.strides)
+      return std::nullopt;
+    offsets.push_back(*own.offset.getConstant());
+  }
+
+  Factor::Shifts shifts{*llvm::min_element(offsets)};
+  for (int64_t offset : offsets)
+    shifts.unit = std::gcd(shifts.unit, offset - shifts.earliest);
+  for (int64_t offset : offsets) {
+    int64_t shift = shifts.unit ? (offset - shifts.earliest) / shifts.unit : 0;
+    if (!llvm::isInt<31>(shift))
+      return std::nullopt;
+    shifts.table.push_back(static_cast<int32_t>(shift));
+  }
+  return shifts;
+}
+
+std::optional<InnerLoop> InnerLoop::roll(KernelEmitter &b,
+                                         ArrayRef<GemmOp> terms) {
+  // A few loops are little code, and wait only for what their tile reads.
+  constexpr size_t kFewTerms = 4;
+  if (terms.size() <= kFewTerms || llvm::any_of(terms, [](GemmOp term) {
+        return term.getEnds() || term.getStarts();
+      }))
+    return std::nullopt;
+  InnerLoop loop(b, terms.back());
+  loop.terms = std::ssize(terms);
+  for (Factor &factor : loop.factors) {
+    factor.shifts = findShifts(b.memory, terms, factor);
+    if (!factor.shifts)
+      return std::nullopt;
+  }
+  return loop;
+}
+
 bool InnerLoop::await(const Factor &factor, const Footprint &tile,
                       Span span) const {
-  if (factor.isByGroup || factor.isCutAlongK)
+  if (factor.isByGroup || factor.isCutAlongK || factor.shifts)
     return awaitBase(b, factor.value);
   bool waits = false;
   factor.forSource(b, factor.getFootprint(tile, span),
@@ -163,7 +218,7 @@ Span InnerLoop::enterStep(const Footprint &tile, const Band &band,
   if (factors.front().isCutAlongK)
     return {band.firstK + count * length,
             min(band.depth - count * length, length), length};
-  Int step = count;
+  Int step = terms > 1 ? count % getStepsOfTerm() : count;
   if (!firstSteps.empty()) {
     Int first = lookUpByRank(b, firstSteps);
     step = (count + first) % getSteps();
@@ -189,7 +244,9 @@ SmallVector<InnerLoop, 0> pkb::getInnerLoops(KernelEmitter &b, PhaseOp phase) {
   SmallVector<GemmOp> products = getProducts(*phase.getBody());
   if (products.size() > 1)
     return {InnerLoop(b, products)};
-  return llvm::map_to_vector<0>(getTerms(products.front()), [&](GemmOp term) {
-    return InnerLoop(b, term);
-  });
+  SmallVector<GemmOp> terms = getTerms(products.front());
+  if (std::optional<InnerLoop> loop = InnerLoop::roll(b, terms))
+    return {*loop};
+  return llvm::map_to_vector<0>(
+      terms, [&](GemmOp term) { return InnerLoop(b, term); });
 }

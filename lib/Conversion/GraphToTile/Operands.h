@@ -18,7 +18,10 @@ bool awaitBase(KernelEmitter &b, Value operand);
 struct Factor {
   Factor(GemmOp gemm, int64_t side);
 
-  bool operator==(const Factor &) const = default;
+  bool operator==(const Factor &other) const {
+    return std::tie(value, side, innerAxis) ==
+           std::tie(other.value, other.side, other.innerAxis);
+  }
 
   /// What a `tile` of the product reads of it, for a span of K.
   Footprint getFootprint(const Footprint &tile, Span k) const;
@@ -27,12 +30,22 @@ struct Factor {
   void forSource(KernelEmitter &b, const Footprint &footprint,
                  function_ref<void(Value, const Footprint &)> body) const;
 
+  /// In a loop over several terms, how far each one's factor starts from the
+  /// earliest, in units of `unit` elements.
+  struct Shifts {
+    Int of(Emitter &b, Int term) const;
+
+    int64_t earliest = 0, unit = 0;
+    SmallVector<int32_t, 0> table;
+  };
+
   Value value;
   int64_t side, innerAxis;
   /// Whether data decides which matrix is read, or which part of K.
   bool isByGroup, isCutAlongK;
   /// From the product to the first index along K.
   IndexMap map;
+  std::optional<Shifts> shifts;
 };
 
 /// The loop along K of GEMMs that share one, and its waits.
@@ -43,19 +56,29 @@ struct Factor {
 ///
 ///   step       128   192   256     0    64
 ///   waits for    1     2     -     0   0,1
+///
+/// A long sum whose terms differ only in where their factors start, as those of
+/// a convolution do, is one loop as well. It goes through K for each in turn.
 class InnerLoop {
 public:
   InnerLoop(KernelEmitter &b, ArrayRef<GemmOp> gemms);
+  /// The loop for all `terms` of a sum, if they are alike. Its GEMM is the
+  /// last.
+  static std::optional<InnerLoop> roll(KernelEmitter &b,
+                                       ArrayRef<GemmOp> terms);
 
   ArrayRef<GemmOp> getGemms() const { return gemms; }
   /// Each of them once.
   ArrayRef<Factor> getFactors() const { return factors; }
   /// How far along K a step goes.
   int64_t getStep() const { return length; }
-  int64_t getSteps() const { return llvm::divideCeilSigned(k, length); }
+  int64_t getSteps() const { return terms * getStepsOfTerm(); }
   Int getSteps(const Band &band) const {
     return min(getSteps(), ceilDiv(band.depth, length));
   }
+
+  /// The term that the step after `count` others belongs to.
+  Int getTerm(Int count) const { return count / getStepsOfTerm(); }
 
   /// Waits for the factors of `tile` that do not arrive along K.
   void start(const Footprint &tile) const;
@@ -64,13 +87,14 @@ public:
   Span enterStep(const Footprint &tile, const Band &band, Int count) const;
 
 private:
+  int64_t getStepsOfTerm() const { return llvm::divideCeilSigned(k, length); }
   /// Returns whether there was anything to wait for.
   bool await(const Factor &factor, const Footprint &tile, Span span) const;
   void fenceCopies() const;
 
   KernelEmitter &b;
   SmallVector<GemmOp, 2> gemms;
-  int64_t k, length;
+  int64_t k, length, terms = 1;
   SmallVector<Factor, 0> factors;
   /// For each factor, the size along K of the parts that it arrives in, or 0.
   SmallVector<int64_t> parts;
@@ -79,7 +103,7 @@ private:
 };
 
 /// The loops of a phase that multiplies, which run one after another: one for
-/// each term of a sum, or one for all its GEMMs.
+/// each term of a sum, or else just one.
 SmallVector<InnerLoop, 0> getInnerLoops(KernelEmitter &b, PhaseOp phase);
 
 } // namespace mlir::pkb

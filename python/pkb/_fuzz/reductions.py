@@ -135,6 +135,25 @@ def gemm(f: Draft) -> None:
     f.offer(_multiply(f, y, x, layout) if side else _multiply(f, x, y, layout))
 
 
+def convolution(f: Draft) -> None:
+    x, chance = f.pick(FLOATS, axes=3), f.chance
+    channels, *image = x.shape[1:]
+    dilations = [chance.choice([1, 1, 2, 3]) if size > 3 else 1 for size in image]
+    strides = [min(chance.choice([1, 1, 2, 3]), size) for size in image]
+    kernel = [
+        chance.randint(1, min(7 // len(image) + 1, (size - 1) // gap + 1))
+        for size, gap in zip(image, dilations, strict=True)
+    ]
+    depth, size = channels * math.prod(kernel), math.prod(x.shape)
+    most = _MOST_PRODUCTS // (size * math.prod(kernel) * chance.world)
+    filters = chance.size_beside(max(depth, size // channels), max(min(most, 200), 1))
+    weight = f.argument((filters, channels, *kernel), x.dtype)
+    x = f.within(f.summand(x, 1), SAFE_BOUND / (math.sqrt(depth) * weight.bound))
+    value = f.g.convolution(x.value, weight.value, strides, dilations)
+    bound = x.bound * weight.bound * math.sqrt(depth) / 4
+    f.offer(approximated(value, bound, x, weight, independent=False))
+
+
 def sum_of_gemms(f: Draft) -> None:
     """We round such a sum once, and the baseline at every term.
 
@@ -160,4 +179,13 @@ def sum_of_gemms(f: Draft) -> None:
     f.output(total)
 
 
-STEPS = {reduce: 10, softmax: 2, cumsum: 2, norm: 4, norm_backward: 3, gemm: 10, sum_of_gemms: 1.5}
+STEPS = {
+    reduce: 10,
+    softmax: 2,
+    cumsum: 2,
+    norm: 4,
+    norm_backward: 3,
+    gemm: 10,
+    convolution: 2.5,
+    sum_of_gemms: 1.5,
+}

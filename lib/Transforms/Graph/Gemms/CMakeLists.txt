@@ -1,5 +1,6 @@
 pkb_sources(
   ChooseGemmTiles.cpp
+  DecomposeConvolutions.cpp
   LowerScaledGemms.cpp
   ShapeGemms.cpp
   SplitGemms.cpp

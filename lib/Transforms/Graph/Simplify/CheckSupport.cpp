@@ -248,8 +248,36 @@ static LogicalResult check(RaggedAllToAllOp op) {
   return success();
 }
 
+static LogicalResult checkConvolution(Operation *op, const Windows &windows) {
+  Type element = getElementTypeOrSelf(op->getResult(0));
+  if (!isa<FloatType>(element) ||
+      llvm::any_of(op->getOperands(), [&](Value operand) {
+        return getElementTypeOrSelf(operand) != element;
+      }))
+    return refuse(op) << "convolution; expected floats of one type";
+  Value init = op->getOperand(2);
+  if (auto fill = init.getDefiningOp<linalg::FillOp>())
+    init = fill.value();
+  if (!matchPattern(init, m_AnyZeroFloat()))
+    return refuse(op) << "'outs' of a convolution; expected zeros, and a bias "
+                         "in an arith.addf";
+  // Each tap is an op, and the copy of an image has a row for each pixel.
+  constexpr int64_t kMaxTaps = 512;
+  if (llvm::product_of(getShape(op->getOperand(1)).drop_front(2)) > kMaxTaps)
+    return refuse(op) << "kernel of over " << kMaxTaps << " taps";
+  ArrayRef<int64_t> image = getShape(op->getOperand(0)).drop_front(2);
+  for (auto [size, stride, dilation] :
+       llvm::zip_equal(image, windows.strides, windows.dilations))
+    if (std::min(stride, dilation) < 1 || std::max(stride, dilation) > size)
+      return refuse(op) << "stride or dilation; expected 1 to the axis's size";
+  if (llvm::product_of(image) > kMaxAxisSize >> 6)
+    return refuse(op) << "image of over 2^24 pixels";
+  return checkNoFp8(op);
+}
+
 static bool isSupported(Operation *op) {
-  return isKnownPointwise(op) || isa<CollectiveOpInterface>(op) ||
+  return isKnownPointwise(op) || Windows::of(op) ||
+         isa<CollectiveOpInterface>(op) ||
          isa<BarrierOp, CumsumOp, GemmOp, GroupedGemmOp, IotaOp,
              LayerNormBackwardOp, LayerNormOp, PutOp, RaggedAllToAllOp, RankOp,
              ReceiveFromOp, RequireOp, RmsNormBackwardOp, RmsNormOp,
@@ -277,6 +305,8 @@ static LogicalResult checkOp(Operation *op) {
       return failure();
   if (isKnownPointwise(op))
     return checkPointwise(op);
+  if (std::optional<Windows> windows = Windows::of(op))
+    return checkConvolution(op, *windows);
   return llvm::TypeSwitch<Operation *, LogicalResult>(op)
       .Case<arith::ConstantOp, GemmOp, linalg::FillOp, linalg::ReduceOp,
             linalg::SoftmaxOp, RaggedAllToAllOp, tensor::EmptyOp,

@@ -5,6 +5,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::pkb;
@@ -33,6 +34,18 @@ std::optional<Reduction> pkb::getReduction(linalg::ReduceOp op) {
   if (isa<MaximumFOp, MaxSIOp>(combiner))
     return Reduction::Max;
   return std::nullopt;
+}
+
+std::optional<Windows> Windows::of(Operation *op) {
+  using namespace linalg;
+  auto read = [](DenseIntElementsAttr numbers) {
+    return llvm::to_vector(numbers.getValues<int64_t>());
+  };
+  return llvm::TypeSwitch<Operation *, std::optional<Windows>>(op)
+      .Case<Conv1DNcwFcwOp, Conv2DNchwFchwOp, Conv3DNcdhwFcdhwOp>([&](auto op) {
+        return Windows{read(op.getStrides()), read(op.getDilations())};
+      })
+      .Default(std::nullopt);
 }
 
 bool pkb::isSplat(Operation *op) {

@@ -18,6 +18,14 @@ constexpr int64_t kMaxAxisSize = int64_t{1} << 30;
 /// What the body of `op` computes, or nothing if it is not one known combiner.
 std::optional<Reduction> getReduction(linalg::ReduceOp op);
 
+/// How the windows of a convolution advance, and the taps in each.
+struct Windows {
+  /// Nothing unless `op` is one of the convolutions that a graph may hold.
+  static std::optional<Windows> of(Operation *op);
+
+  SmallVector<int64_t> strides, dilations;
+};
+
 /// Whether `op` gives a tensor that is the same everywhere.
 bool isSplat(Operation *op);
 

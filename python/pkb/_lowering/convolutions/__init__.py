@@ -1,7 +1,4 @@
-"""The convolutions that need no anchor of their own, and their gradients.
-
-Any other would have to store each element once for every tap of its kernel, so it stays in PyTorch.
-"""
+"""Chooses how a convolution, or its gradient, is written."""
 
 import math
 from collections.abc import Sequence
@@ -10,6 +7,7 @@ from typing import Any
 from pkb._builder import Shape
 from pkb._errors import Unsupported
 from pkb._lowering.call import Call
+from pkb._lowering.convolutions.dense import Dense
 from pkb._lowering.convolutions.depthwise import Depthwise
 from pkb._lowering.convolutions.patches import Patches
 from pkb._lowering.convolutions.windows import Axis, Convolution
@@ -33,8 +31,10 @@ def _plan(x: Term, y: Shape, weight: Term, has_channels_last: bool, *options: An
     axes = [Axis(*each) for each in zip(source[2:], target[2:], kernel, *steps, strict=True)]
     if groups == 1 and all(a.taps == 1 or (a.taps, a.dilation) == (a.stride, 1) for a in axes):
         return Patches(source, target, axes, has_channels_last)
+    if groups == 1 < source[1]:
+        return Dense(source, target, axes, has_channels_last)
     if groups != source[1]:
-        raise Unsupported("pkb has only convolutions that are depthwise, or one GEMM")
+        raise Unsupported("pkb has groups in a convolution only if it is depthwise")
     taps, fast = math.prod(kernel), _FAST_TAPS_CHANNELS_LAST if has_channels_last else _FAST_TAPS
     if taps > (fast if math.prod(target) * taps > _FEW_PRODUCTS else _MAX_TAPS):
         raise Unsupported(f"PyTorch is faster at this depthwise convolution of {taps} taps")

@@ -274,3 +274,44 @@ func.func @f(%a: tensor<4x4xf16>) {
 func.func @joined(%x: tensor<4xf32> {pkb.ranks = [0]}) {
   return
 }
+
+// -----
+
+func.func @convolution(%x: tensor<1x2x9xbf16>, %w: tensor<4x2x3xbf16>, %y: tensor<1x4x7xf32>) {
+  %zeros = arith.constant dense<0.0> : tensor<1x4x7xf32>
+  // expected-error @below {{unsupported convolution; expected floats of one type}}
+  %0 = linalg.conv_1d_ncw_fcw ins(%x, %w : tensor<1x2x9xbf16>, tensor<4x2x3xbf16>)
+      outs(%zeros : tensor<1x4x7xf32>) -> tensor<1x4x7xf32>
+  return
+}
+
+// -----
+
+func.func @convolution(%x: tensor<1x2x9xf32>, %w: tensor<4x2x3xf32>, %y: tensor<1x4x7xf32>) {
+  %zeros = arith.constant dense<0.0> : tensor<1x4x7xf32>
+  // expected-error @below {{unsupported 'outs' of a convolution; expected zeros}}
+  %0 = linalg.conv_1d_ncw_fcw ins(%x, %w : tensor<1x2x9xf32>, tensor<4x2x3xf32>)
+      outs(%y : tensor<1x4x7xf32>) -> tensor<1x4x7xf32>
+  return
+}
+
+// -----
+
+func.func @convolution(%x: tensor<1x2x600xf32>, %w: tensor<4x2x513xf32>, %y: tensor<1x4x88xf32>) {
+  %zeros = arith.constant dense<0.0> : tensor<1x4x88xf32>
+  // expected-error @below {{unsupported kernel of over 512 taps}}
+  %0 = linalg.conv_1d_ncw_fcw ins(%x, %w : tensor<1x2x600xf32>, tensor<4x2x513xf32>)
+      outs(%zeros : tensor<1x4x88xf32>) -> tensor<1x4x88xf32>
+  return
+}
+
+// -----
+
+func.func @convolution(%x: tensor<1x2x9xf32>, %w: tensor<4x2x3xf32>, %y: tensor<1x4x1xf32>) {
+  %zeros = arith.constant dense<0.0> : tensor<1x4x1xf32>
+  // expected-error @below {{unsupported stride or dilation}}
+  %0 = linalg.conv_1d_ncw_fcw {strides = dense<10> : tensor<1xi64>}
+      ins(%x, %w : tensor<1x2x9xf32>, tensor<4x2x3xf32>)
+      outs(%zeros : tensor<1x4x1xf32>) -> tensor<1x4x1xf32>
+  return
+}
