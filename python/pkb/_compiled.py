@@ -1,6 +1,5 @@
 """What pkb.compile returns: it finds the program for each call, or has one built."""
 
-import contextlib
 import functools
 import types
 import warnings
@@ -25,6 +24,8 @@ from pkb._program import Program, WrongGuess
 # After this many traces of a function, or this many failed ones, PyTorch runs any new kind of call.
 _MOST_TRACES = 128
 _MOST_FAILURES = 16
+# After this many calls in a row on a side of a branch that was left out, another side is compiled.
+_MOST_WRONG_GUESSES = 3
 
 # A report for each program that has been built, by its id.
 _reports: dict[int, dict[str, Any]] = {}
@@ -84,11 +85,14 @@ class Compiled:
                 return self._fn(*args, **kwargs)
             try:
                 return capture.call(program.run, entry.backward, found)
-            except (Disagreement, WrongGuess) as error:
-                is_misled = isinstance(error, WrongGuess)
+            except Disagreement:
+                is_misled = False
+            except WrongGuess as error:
+                is_misled = True
+                self._note_wrong_guess(entry, program, error)
             # Outside the handler, the user's errors do not chain to it.
             if is_misled:
-                return self._call_as_written(program, args, kwargs)
+                return self._call_as_written(args, kwargs)
             return self._build_and_call(entry, team, args, kwargs)
         else:
             return self._miss(None, change, args, kwargs)
@@ -191,15 +195,25 @@ class Compiled:
         self._promote(entry)
         if program.run is None:
             return self._fn(*args, **kwargs)
-        with contextlib.suppress(WrongGuess):
+        try:
             return taken.call(program.run, entry.backward, taken.match(self._fn, args, kwargs))
-        return self._call_as_written(program, args, kwargs)
+        except WrongGuess as error:
+            self._note_wrong_guess(entry, program, error)
+        return self._call_as_written(args, kwargs)
 
-    def _call_as_written(self, program: Program, args: Any, kwargs: Any) -> Any:
+    def _note_wrong_guess(self, entry: _Entry, program: Program, error: WrongGuess) -> None:
+        self._latest = Program(program.id, "eager", str(error), program.world_size)
+        graph = entry.capture.graph
+        assert not isinstance(graph, Unsupported)
+        has_turns = self._history.wrong_guesses < _MOST_FAILURES
+        if error.streak == _MOST_WRONG_GUESSES and graph.meta["has_alternatives"] and has_turns:
+            # The next call is traced again, for other paths.
+            self._history.wrong_guesses += 1
+            entry.capture = replace(entry.capture, match=lambda *_: "the side of a branch")
+
+    def _call_as_written(self, args: Any, kwargs: Any) -> Any:
         """Repeats a call whose data does not fit its program. All ranks get here together."""
-        cause = "in this call, a count that it branches on is 0, or bincount() needs more bins"
-        self._latest = Program(program.id, "eager", cause, program.world_size)
-        self._announce(self._latest)
+        self._announce(self._latest_program())
         return self._fn(*args, **kwargs)
 
     def _call_after_error(

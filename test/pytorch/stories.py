@@ -15,6 +15,8 @@ from torch.utils._pytree import tree_flatten
 import pkb
 from pkb import _compiled, _program
 from pkb._errors import Unsupported
+from pkb._lowering import require
+from pkb._program.program import verifying
 
 
 @dataclass
@@ -22,6 +24,11 @@ class Costs:
     traces: int = 0
     graphs: set = field(default_factory=set)
     complaints: list = field(default_factory=list)
+
+
+def _require(x, condition, message):
+    assert condition.all(), message
+    return x
 
 
 def _build(costs, team, graph, device):
@@ -34,6 +41,11 @@ def _build(costs, team, graph, device):
         assert not (hasattr(node.target, "_schema") and node.target._schema.is_mutable), node
         assert node.op != "call_function" or node.meta["line"], node
 
+    # Only our kernels have this check.
+    for node in graph.graph.find_nodes(op="call_function", target=require):
+        node.target = _require
+    graph.recompile()
+
     @torch.no_grad()
     @torch.autocast("cpu", enabled=False)
     def run(*inputs):
@@ -42,6 +54,8 @@ def _build(costs, team, graph, device):
                 assert x.is_contiguous() and (x.shape, x.dtype) == (like.shape, like.dtype)
         return [x.clone(memory_format=torch.contiguous_format) for x in graph(*inputs)]
 
+    if graph.meta.get("guess") is not None:
+        run = verifying(run, graph.meta["guess"], team, graph.meta["guard"])
     return _program.Program(2, "whole", None, 1, communicates=False, run=run)
 
 

@@ -208,18 +208,17 @@ def test_random_numbers_follow_the_seed(compile):
 
 def swallow(x):
     try:
-        return x * x.sum().item()
+        return x * int(x.sum())
     except Exception:
         return x
 
 
 REFUSED = [
-    (".item() reads a tensor's value on the host", lambda x: x * x.sum().item()),
-    (".item() reads", swallow),
+    (".item() reads a tensor's value on the host", lambda x: x * x[0].char().item()),
+    ("a conversion such as int() reads", swallow),
     (".tolist() reads", lambda x: x.tolist()),
     (".numpy() reads", lambda x: torch.from_numpy(x.numpy() + 1)),
     ("reads a tensor's value", lambda x: np.asarray(x).sum().item()),
-    ("a condition", lambda x: x if x.sum() > 0 else -x),
     ("depends on data", lambda x: x[x > 0].mean()),
     (".tolist() reads", lambda x: x if (x > -9).tolist()[0] is True else -x),
     ("a comparison of a count", lambda x: x if (len(x[x > -9]) > 0) is True else -x),

@@ -230,7 +230,7 @@ def a_count_without_a_bound(x, w, keys):
 @refused
 def an_assertion_that_is_caught(x, w, keys):
     try:
-        assert keys.sum().item() == 1
+        assert len(x[keys > 0]) == 1
     except AssertionError:
         return x
     return -x

@@ -61,9 +61,9 @@ def on_one_rank():
 def a_host_read_on_one_rank():
     def logged(x):
         dist.all_reduce(x)
-        return x * (x[0].item() if dist.get_rank() == 0 else 2.0)
+        return x * (int(x[0]) if dist.get_rank() == 0 else 2.0)
 
-    assert check(logged, random(5), "eager", "item")["kernels"] == []
+    assert check(logged, random(5), "eager", "host")["kernels"] == []
 
 
 def a_host_read_inside_an_op():

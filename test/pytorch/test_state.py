@@ -161,7 +161,7 @@ def test_a_growing_list(compile):
     yield losses
 
 
-@story(eager=".item()")
+@story(eager=".tolist()")
 def test_a_failed_trace_leaves_nothing_behind(compile):
     state = types.SimpleNamespace(calls=0, rate=0.5, x=randn(2), log={})
 
@@ -170,7 +170,7 @@ def test_a_failed_trace_leaves_nothing_behind(compile):
         state.calls += 1
         state.x.mul_(state.rate)
         state.log[state.calls] = state.x + 1
-        return state.x[0].item()
+        return state.x.tolist()
 
     yield f(), f(), vars(state)
 

@@ -2,12 +2,19 @@
 
 import itertools
 import math
+import numbers
 import re
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
+
+import torch
 
 # Returns the values that a call needs, or else a phrase for what has changed since the trace.
 Match = Callable[[Any, tuple[Any, ...], dict[str, Any]], tuple[Any, ...] | str]
+
+# The constants that `share` knows by their values. The collections among them never change.
+_PLAIN = (str, bytes, numbers.Number, torch.Size, torch.device, list, dict, set, deque)
 
 
 class Code:
@@ -22,9 +29,28 @@ class Code:
         self.call: list[str] = []
         self._constants: dict[str, Any] = {}
         self._serials = itertools.count()
+        self._locals = itertools.count()
+        self._shared: dict[Hashable, int] | None = None
+
+    def share(self, serials: dict[Hashable, int]) -> None:
+        """From here on, all code that shares `serials` has one name for one thing."""
+        serials.setdefault(None, next(self._serials))
+        self._shared = serials
+
+    def absorb(self, other: "Code") -> None:
+        """Takes the guards of code that was the same as this until they began to share."""
+        self._constants = other._constants | self._constants
+        known = {*self.match}
+        self.match += [line for line in other.match if line not in known]
+
+    def _serial(self, key: Hashable) -> int:
+        if self._shared is None:
+            return next(self._serials)
+        return self._shared.setdefault(key, self._shared[None] + len(self._shared))
 
     def constant(self, value: Any) -> str:
-        name = f"c{next(self._serials)}"
+        is_plain = self._shared is not None and isinstance(value, _PLAIN)
+        name = f"c{self._serial((type(value), repr(value)) if is_plain else id(value))}"
         self._constants[name] = value
         return name
 
@@ -34,7 +60,7 @@ class Code:
         return name
 
     def unpack(self, expression: str, count: int) -> list[str]:
-        names = [f"v{next(self._serials)}" for _ in range(count)]
+        names = [f"v{self._serial((expression, n))}" for n in range(count)]
         if names:
             self.match.append(f"{listed(names)} = {expression}")
         return names
@@ -53,7 +79,7 @@ class Code:
 
     def local(self) -> str:
         """Returns a new variable of `call`."""
-        return f"r{next(self._serials)}"
+        return f"r{next(self._locals)}"
 
     def define(self) -> tuple[Match, Callable[..., Any]]:
         """`call` takes the program's function, the backward function, and what `match` gave."""

@@ -12,7 +12,9 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from pkb._capture.code import Code
 from pkb._capture.layouts import Operand, inverse, memory_order
-from pkb._capture.recorder import Recorder, ancestors, call_plainly, is_collective
+from pkb._capture.numbers import stand_in
+from pkb._capture.readings import Reading
+from pkb._capture.recorder import ITEM, Recorder, ancestors, call_plainly, is_collective
 from pkb._capture.tracer import Tracer
 from pkb._errors import Unsupported
 from pkb._lowering import DECOMPOSITIONS
@@ -79,9 +81,7 @@ class Replay:
 
         def settle() -> Tensor:
             value = self._shared[what] if isinstance(what, Operand) else self._values[what]
-            value = value if order is None else value.permute(order)
-            torch._sync(value)
-            return torch._from_functional_tensor(value)
+            return _unwrapped(value if order is None else value.permute(order))
 
         return self.recorder.node_of(self._functionally(settle))
 
@@ -140,8 +140,16 @@ class Replay:
                 kwargs = {**kwargs, "device": self._device}
             if node.target is aten.as_strided.default:
                 args = _rebased(node, args)
-            self._values[node] = node.target(*args, **kwargs)
+            if node.target is ITEM:
+                self._values[node] = stand_in(Reading.of(self._code, _unwrapped(args[0])))
+            else:
+                self._values[node] = node.target(*args, **kwargs)
         self.recorder.meta["is_backward"] = None
+
+
+def _unwrapped(x: Tensor) -> Tensor:
+    torch._sync(x)
+    return torch._from_functional_tensor(x)
 
 
 def _rebased(node: fx.Node, args: Any) -> Any:

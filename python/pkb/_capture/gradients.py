@@ -3,7 +3,8 @@
 The backward pass is traced along with the call, since only there are custom functions, hooks and
 regions without gradients to be seen. It recomputes what it needs from the call's inputs, but for
 what cannot be had again: random numbers, the results of collectives, and inputs that were changed.
-The products of experts are kept too, since they are most of a layer's work.
+The products of experts are kept too, since they are most of a layer's work, and the conditions of
+branches, which a sum in another order could turn.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,9 +15,8 @@ import torch
 from torch import Tensor, fx
 
 from pkb._capture.code import Code, listed
-from pkb._capture.functional import Replay, extract, is_random
+from pkb._capture.functional import extract, is_random
 from pkb._capture.inputs import Input
-from pkb._capture.layouts import Operand
 from pkb._capture.outputs import Outputs
 from pkb._capture.recorder import Layout, ancestors, is_collective
 from pkb._capture.results import Wanted
@@ -80,19 +80,15 @@ def _is_alive(result: Tensor, spent: set[Any]) -> bool:
 
 
 def split_backward(
-    code: Code, joint: Joint, replay: Replay, outputs: Outputs, changed: Sequence[Operand]
+    code: Code, joint: Joint, graph: fx.Graph, gradients: Sequence[fx.Node], outputs: Outputs
 ) -> fx.GraphModule:
-    """Also adds what it saves to `outputs`, and the line that attaches it to the results.
-
-    `changed` are the operands that the call overwrites.
-    """
-    graph = replay.recorder.graph
-    gradients = [replay.result(node) for node in joint.gradients]
-    tangents = [replay.placeholders.get(node) for node in joint.tangents]
-    lost = {replay.placeholders[operand] for operand in changed}
+    """Also adds what it saves to `outputs`, and the line that attaches it to the results."""
+    numbered = {node.meta.get("tangent"): node for node in graph.find_nodes(op="placeholder")}
+    tangents = [*map(numbered.get, range(len(joint.tangents)))]
 
     def is_given(node: fx.Node) -> bool:
         is_kept = is_collective(node) or is_random(node) or node.target is _GROUPED_PRODUCT
+        is_kept |= "is_condition" in node.meta
         is_forward = not node.meta.get("is_backward") and isinstance(node.meta["val"], Tensor)
         return node.op == "placeholder" or (is_kept and is_forward)
 
@@ -104,7 +100,8 @@ def split_backward(
         if node in tangents:
             saved.append("None")
         else:
-            saved.append(outputs.add(node) if source is None or node in lost else source)
+            is_lost = source is None or node.meta.get("is_overwritten")
+            saved.append(outputs.add(node) if is_lost else source)
 
     reached = [ancestors([gradient], is_given) for gradient in gradients]
     plan = _Plan(

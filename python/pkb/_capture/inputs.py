@@ -30,6 +30,8 @@ class Symbolic(enum.IntEnum):
 class History:
     """What earlier traces of a function have seen, by its path."""
 
+    # How often the data has kept away from the paths that were compiled.
+    wrong_guesses: int = 0
     _first: dict[str, Any] = field(default_factory=dict)
     _changed: set[str] = field(default_factory=set)
 

@@ -42,6 +42,8 @@ class Symbol:
     path: str = ""
     # Whether it comes from a number that has been seen to change.
     varies: bool = False
+    # Where the number is, if it is a `Reading` and no variable.
+    tensor: torch.Tensor | None = None
 
     def pin(self, *_: Any) -> Any:
         """Returns the value, which from now on a call must have."""
@@ -114,6 +116,9 @@ _NODE_METHODS: dict[str, Callable[..., Any]] = {
 class Unread:
     """An integer that only the device knows. It is a SymInt for the sake of PyTorch's parser."""
 
+    def as_float(self) -> Any:
+        raise NotImplementedError
+
 
 def is_symbolic(x: Any) -> bool:
     is_sym = isinstance(x, torch.SymFloat | torch.SymInt | torch.SymBool)
@@ -132,7 +137,11 @@ def pinned(x: Any) -> Any:
 
 def compute(function: Callable[..., Any], *operands: Any) -> Any:
     """Applies a pure function now, and again on each call if an operand is symbolic."""
+    if any(isinstance(x, float) for x in operands):
+        operands = tuple(x.as_float() if isinstance(x, Unread) else x for x in operands)
     symbols = [x.node if is_symbolic(x) else Symbol(None, "", x) for x in operands]
+    if reading := next((symbol for symbol in symbols if symbol.tensor is not None), None):
+        return reading.apply(function, symbols)
     value = function(*(symbol.value for symbol in symbols))
     live = [symbol for symbol in symbols if symbol.code]
     if not live:
@@ -251,6 +260,10 @@ class _Conversion(type):
             args = (args[0].item() if is_whole else args[0],)
             if isinstance(args[0], Unread):
                 return args[0]
+        elif len(args) == 1:
+            args = (args[0].item() if torch.is_tensor(args[0]) else args[0],)
+            if isinstance(args[0], Unread):
+                return args[0].as_float()
         return following(cls.__bases__[0])(*args, **kwargs)
 
     def __instancecheck__(cls, instance: Any) -> bool:
@@ -258,6 +271,19 @@ class _Conversion(type):
 
     def __subclasscheck__(cls, subclass: type) -> bool:
         return issubclass(subclass, cls.__bases__[0])
+
+
+def _reading(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of `math` would ask a tensor for a plain float."""
+
+    def read(*args: Any, **kwargs: Any) -> Any:
+        given = (
+            x.item() if torch.is_tensor(x) and x.is_floating_point() and not x.dim() else x
+            for x in args
+        )
+        return function(*given, **kwargs)
+
+    return read
 
 
 def _length(x: Any) -> Any:
@@ -271,4 +297,4 @@ BUILTINS: dict[str, Any] = {
     **{name: following(getattr(builtins, name)) for name in ("min", "max")},
     **{cls.__name__: _Conversion(cls.__name__, (cls,), {}) for cls in (float, int)},
 }
-MATH = {name: following(value) for name, value in vars(math).items() if type(value) is type(abs)}
+MATH = {name: _reading(following(f)) for name, f in vars(math).items() if type(f) is type(abs)}

@@ -34,7 +34,9 @@ class Outputs:
         self.names.append(self._code.local())
         return self.names[-1]
 
-    def write_back(self, operands: Sequence[Operand], written: Sequence[Input]) -> None:
+    def write_back(
+        self, operands: Sequence[Operand], written: Sequence[Input], versioned: Sequence[Input]
+    ) -> None:
         """Gives the inputs that were changed in place their new values."""
         targets, values, touched = [], [], []
         for operand in operands:
@@ -47,7 +49,7 @@ class Outputs:
                 self.lines.append(f"{first.name}.fill_({count})")
                 continue
             # Autograd must see a change if and only if it did in the trace.
-            seen = [tensor.name for tensor in changed if tensor.fake._version != tensor.version]
+            seen = [tensor.name for tensor in changed if tensor in versioned]
             if len(operand.inputs) > 1:
                 target, node = operand.source, self._replay.result(operand)
             else:

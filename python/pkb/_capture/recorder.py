@@ -24,6 +24,9 @@ from pkb._capture.refusals import refuse
 _NEED_CONSTANTS = ("arange", "range", "linspace", "logspace", "histc", "norm", "renorm", "dist")
 _CONSTANT_OPERANDS = ("exponent", "ord")
 
+# Turns a tensor without axes into a number for the next op.
+ITEM = torch.ops.aten._local_scalar_dense.default
+
 
 class Layout(NamedTuple):
     storage: int
@@ -116,6 +119,8 @@ class Recorder(TorchDispatchMode):
         symbol: Symbol = x.node
         if not (may_vary and symbol.code and (symbol.is_float() or symbol.varies)):
             return pinned(x)
+        if symbol.tensor is not None:
+            return self._add(ITEM, [self.node_of(symbol.tensor)], {}, stand_in(symbol))
         if symbol.name not in self._numbers:
             self._numbers[symbol.name] = self.placeholder(stand_in(symbol), symbol.name)
         return self._numbers[symbol.name]

@@ -45,6 +45,8 @@ class Results:
 
     def describe(self, value: Any) -> str:
         """Returns an expression for `value`. Objects that were one stay one."""
+        if is_symbolic(value) and value.node.tensor is not None:
+            return self._assign(f"{self.want(value.node.tensor.clone())}.item()")
         if is_symbolic(value):
             return str(value.node.name) if value.node.code else self.describe(value.node.value)
         if id(value) not in self._names:

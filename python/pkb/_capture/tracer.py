@@ -21,7 +21,8 @@ from pkb._capture.collectives import intercept
 from pkb._capture.inputs import Input, Inputs
 from pkb._capture.numbers import Symbol, is_symbolic
 from pkb._capture.origins import current_line
-from pkb._capture.recorder import Layout, Recorder, name_arguments
+from pkb._capture.readings import Reading
+from pkb._capture.recorder import ITEM, Layout, Recorder, name_arguments
 from pkb._capture.refusals import HOST_READ, VARIES, refuse, refusing
 from pkb._capture.sparse import trace_sparse
 from pkb._lowering import FUSED_STEPS
@@ -36,10 +37,19 @@ _UNTRACEABLE = (
 _SAME_AS = {aten._unsafe_view.default: aten.view.default}
 _COUNTING_TYPES = (torch.float32, torch.float64, torch.int64)
 
+# Each way through a function's branches costs a trace.
+MOST_PATHS = 16
+TOO_MANY_PATHS = f"its branches on tensors' values make more than {MOST_PATHS} paths"
+
 
 class Tracer(Recorder):
-    def __init__(self, code: Code, inputs: Inputs) -> None:
+    def __init__(self, code: Code, inputs: Inputs, outcomes: list[bool]) -> None:
+        """Branches go as in `outcomes`, to which it adds True for each further one."""
         super().__init__()
+        # The condition of each branch on a tensor's value.
+        self.forks: list[torch.fx.Node] = []
+        self.reads_floats = False
+        self._outcomes = outcomes
         # How often each storage has been written.
         self.writes: dict[int, int] = {}
         # The values of the 0-d CPU tensors that the host can keep up with, by their storage: small
@@ -76,7 +86,8 @@ class Tracer(Recorder):
             mock.patch.multiple(
                 FakeTensor,
                 grad=property(*map(touching, (grad.__get__, grad.__set__, grad.__delete__))),
-                item=lambda x: self._read(x, f".item() {HOST_READ}"),
+                item=lambda x: self._item(x),
+                __bool__=lambda x: bool(self._item(x)) if self.knows(x) else self.decide(x),
             ),
             mock.patch.multiple(
                 torch,
@@ -103,8 +114,8 @@ class Tracer(Recorder):
                 self.spent.add(torch._C._current_autograd_node())
         if op is aten.lift_fresh.default or op is aten.lift_fresh_copy.default:
             return self._constant(args[0])
-        if op is aten._local_scalar_dense.default:
-            cause = f"a condition or a conversion such as float() {HOST_READ}"
+        if op is ITEM:
+            cause = f"a conversion such as int() {HOST_READ}"
             return numbers.pinned(self._read(args[0], cause))
         if op is aten._assert_tensor_metadata.default:
             return op(*args, **kwargs)
@@ -206,6 +217,27 @@ class Tracer(Recorder):
     def knows(self, x: Tensor) -> bool:
         return Layout.of(x).storage in self.known
 
+    def decide(self, x: Tensor) -> bool:
+        """Takes one side of a branch on `x`. Another trace takes the other."""
+        if len(self.forks) == MOST_PATHS:
+            refuse(TOO_MANY_PATHS)
+        condition = _only_element(x).to(torch.bool, copy=True)
+        self.forks.append(self.node_of(condition))
+        self._outcomes += [True] * (len(self.forks) - len(self._outcomes))
+        return self._outcomes[len(self.forks) - 1]
+
+    def as_float(self, x: Tensor) -> Any:
+        self.reads_floats = True
+        value = _only_element(x).to(torch.float64, copy=True)
+        return numbers.stand_in(Reading.of(self._code, value, self.decide))
+
+    def _item(self, x: Tensor) -> Any:
+        if not self.knows(x) and x.dtype == torch.bool:
+            return self.decide(x)
+        if not self.knows(x) and x.is_floating_point():
+            return self.as_float(x)
+        return self._read(x, f".item() {HOST_READ}")
+
     def _read(self, x: Tensor, cause: str) -> Any:
         return self.known[Layout.of(x).storage] if self.knows(x) else refuse(cause)
 
@@ -247,6 +279,14 @@ def _without_cudnn() -> Iterator[None]:
         yield
     finally:
         torch._C._set_cudnn_enabled(was_enabled)
+
+
+def _only_element(x: Tensor) -> Tensor:
+    if isinstance(count := x.numel(), numbers.Unread):
+        refuse(f"it {HOST_READ}, and the tensor's length {VARIES}")
+    if count != 1:
+        raise RuntimeError(f"a tensor of {count} elements has no single value")
+    return x.detach().reshape(())
 
 
 def _can_count(x: Tensor) -> bool:

@@ -14,7 +14,7 @@ from torch import fx
 
 from pkb import _execution
 from pkb._builder import module_text
-from pkb._errors import CompileError, Unsupported
+from pkb._errors import CompileError, Error, Unsupported
 from pkb._execution import Executable, Team
 from pkb._program.calls import Call, Meeting, match
 from pkb._program.functions import SharedFunction, Sketch, share
@@ -23,6 +23,9 @@ from pkb._program.segments import Cutter, Segment
 
 # A module is loaded once, since two copies of it would not hear each other's signals.
 _loaded: dict[tuple[Team, tuple[str, ...], str], Executable] = {}
+
+# What a capture tells of a graph that holds for some data only.
+_OF_GUESSES = ("guess", "guard", "checks_peers")
 
 
 def build(team: Team, graph: fx.GraphModule | Unsupported, device: torch.device) -> Program:
@@ -43,7 +46,7 @@ def build(team: Team, graph: fx.GraphModule | Unsupported, device: torch.device)
     complaint = _find_complaint(team, [view["fallbacks"] for view in views])
     run = connect(cutter.graph, stages, device)
     if any(view["guess"] is not None for view in views):
-        run = verifying(run, views[team.place]["guess"], team)
+        run = verifying(run, views[team.place]["guess"], team, _find_guard(views))
     return replace(
         eager,
         id=_digest([*(f"{view['device']} {view['guess']}" for view in views), *modules]),
@@ -68,7 +71,7 @@ def _introduce(
         try:
             cutter = Cutter(graph.graph, device)
             view["calls"] = [asdict(Call.of(node)) for node in cutter.collectives]
-            view["guess"] = graph.meta.get("guess")
+            view |= {key: graph.meta.get(key) for key in _OF_GUESSES}
             view["fallbacks"] = [*map(str, cutter.fallbacks.values())]
         except Unsupported as reason:
             view["refusals"].append(str(reason))
@@ -90,7 +93,7 @@ def _compile(
     team: Team, cutter: Cutter, views: Sequence[Any], device: torch.device
 ) -> tuple[list[str], list[Stage], int]:
     """Returns each stage's module, the stages, and how many modules were in no cache."""
-    meetings = match([[Call(**call) for call in view["calls"]] for view in views], team.ranks)
+    meetings = _match(team, views)
     cuts = _cut(team, cutter, meetings, sum(len(view["fallbacks"]) for view in views))
     modules = _write(team, [segment for _, segment in cuts], meetings)
 
@@ -102,6 +105,24 @@ def _compile(
             compiles += _loaded[key].compiled
         stages.append(Stage(theirs, segment, _loaded.get(key)))
     return modules, stages, compiles
+
+
+def _find_guard(views: Sequence[Any]) -> str | None:
+    return next(filter(None, (view["guard"] for view in views)), None)
+
+
+def _match(team: Team, views: Sequence[Any]) -> list[Meeting]:
+    """After a branch that was guessed, a collective may be one that the function never makes."""
+    calls = [[Call(**call) for call in view["calls"]] for view in views]
+    if not (line := _find_guard(views)):
+        return match(calls, team.ranks)
+    cause = "one side of a branch on a tensor's value cannot be compiled with the other"
+    if any(view["checks_peers"] for view in views):
+        raise Unsupported(f"{cause}, and a collective gives an index or a divisor", line)
+    try:
+        return match(calls, team.ranks)
+    except Error as error:
+        raise Unsupported(f"{cause}, and then {error}", line) from None
 
 
 def _cut(

@@ -98,7 +98,10 @@ def connect(
             results = graph.call_function(stage.executable.call, (*vectors, *tensors))
             for index, node in enumerate(stage.segment.results):
                 result = graph.call_function(operator.getitem, (results, index))
-                values[node] = from_stored(graph, result, node.meta["val"].dtype)
+                if isinstance(node.meta["val"], Tensor):
+                    values[node] = from_stored(graph, result, node.meta["val"].dtype)
+                else:
+                    values[node] = graph.call_method("item", (result,))
 
     fresh = {node for stage in stages for node in stage.segment.results}
     outputs = []
@@ -117,16 +120,30 @@ def connect(
 class WrongGuess(Exception):
     """The data of some rank does not take the branches that were traced. Nothing has changed."""
 
+    def __init__(self, cause: str, streak: int) -> None:
+        super().__init__(cause)
+        # For how many calls in a row that has been this rank's.
+        self.streak = streak
+
 
 def verifying(
-    run: Callable[..., list[Tensor]], guess: int | None, team: Team
+    run: Callable[..., list[Tensor]], guess: int | None, team: Team, line: str | None
 ) -> Callable[..., list[Tensor]]:
-    """`guess` is the place of the result that says so, on a rank that has one."""
+    """`guess` is the place of the result that says so, on a rank that has one.
+
+    `line` is that of a branch with a side that was left out, unless all guesses are of counts.
+    """
+    cause = "in this call, a count that it branches on is 0, or bincount() needs more bins"
+    if line:
+        cause = f"{line}: in this call, a branch on a tensor's value takes a side that is left out"
+    streak = 0
 
     def verify(*inputs: Any) -> list[Tensor]:
+        nonlocal streak
         results = run(*inputs)
-        if not team.agree(int(guess is None or results[guess].item()), "the end of a call"):
-            raise WrongGuess
+        streak = 0 if guess is None or results[guess].item() else streak + 1
+        if not team.agree(int(not streak), "the end of a call"):
+            raise WrongGuess(cause, streak)
         return results
 
     return verify

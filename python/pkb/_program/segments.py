@@ -60,12 +60,15 @@ class Segment:
             g.line = node.meta.get("line") if with_lines else None
             values[node] = _write(g, node, *fx.map_arg((node.args, node.kwargs), values.get))
         for node in self.results:
-            g.result(values[node])
+            value = values[node]
+            g.result(value.value if isinstance(value, Number) else value)
 
 
-def _write(g: Function, node: fx.Node, args: Any, kwargs: Any) -> Value | list[Value | None] | None:
+def _write(g: Function, node: fx.Node, args: Any, kwargs: Any) -> Any:
     if node.target is operator.getitem:
-        return args[0][args[1]]  # type: ignore[no-any-return]
+        return args[0][args[1]]
+    if node.target is torch.ops.aten._local_scalar_dense.default:
+        return Number(args[0])
     if is_collective(node):
         result = node.meta.get("val")
         shape = None if result is None else stored_type(result)[0]

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pkb._capture.collectives import find_peers
-from pkb._capture.counted.counts import Count, as_vector, check, is_integer, refuse_read
+from pkb._capture.counted.counts import Count, Ledger, as_vector, check, is_integer, refuse_read
 from pkb._capture.counted.exchange import Exchanger
 from pkb._capture.counted.extents import DEPENDS, Extents
 from pkb._capture.counted.ops import Padding
@@ -55,10 +55,10 @@ def _handles(names: str) -> Callable[[Handler], Handler]:
 class Calls(TorchFunctionMode):
     """The user's code runs within this."""
 
-    def __init__(self, tracer: Tracer) -> None:
+    def __init__(self, tracer: Tracer, may_fork: bool) -> None:
         super().__init__()
-        self.extents = Extents()
-        self.ledger = self.extents.ledger
+        self.ledger = Ledger(tracer, may_fork)
+        self.extents = Extents(self.ledger)
         self.rows = Rows(self.extents)
         self.reader = Reader(tracer, self.extents)
         self.exchanger = Exchanger(self.extents, self.rows)
@@ -89,6 +89,8 @@ class Calls(TorchFunctionMode):
         tensors = [x for x in args if isinstance(x, Tensor)]
         if tensors and all(x.dtype in (torch.int32, torch.int64) and x.dim() for x in tensors):
             args = tree_map_only(Count, lambda n: n.tensor().to(tensors[0].device), args)
+        elif tensors and all(x.is_floating_point() for x in tensors):
+            args = tree_map_only(Count, Count.as_float, args)
         args = [*args]
         backs = {e.axis - x.dim() for x in tensors if (e := self.extents.of(x))}
         for back in backs if len(backs) == 1 else ():
@@ -106,13 +108,15 @@ class Calls(TorchFunctionMode):
 
 
 @contextlib.contextmanager
-def counting(tracer: Tracer) -> Iterator[Calls]:
+def counting(tracer: Tracer, may_fork: bool) -> Iterator[Calls]:
     """Expects to be within the tracer's own context."""
-    calls = Calls(tracer)
+    calls = Calls(tracer, may_fork)
     read_item, run_backward = FakeTensor.item, torch.autograd._engine_run_backward
 
     def item(x: Tensor) -> Any:
         with torch._C.DisableTorchFunction():
+            if calls.extents.of(x):
+                refuse_read()
             is_count = x.dtype in (torch.int32, torch.int64) and x.numel() == 1
             if not is_count or tracer.knows(x):
                 return read_item(x)

@@ -15,6 +15,7 @@ from pkb._capture.counted.branches import needed_outcome
 from pkb._capture.numbers import Unread, is_symbolic, pinned
 from pkb._capture.origins import current_line
 from pkb._capture.refusals import HOST_READ, refuse
+from pkb._capture.tracer import Tracer
 from pkb._errors import Unsupported
 from pkb._lowering import require
 
@@ -22,7 +23,11 @@ from pkb._lowering import require
 class Ledger:
     """What a trace has come to take for granted about its counts."""
 
-    def __init__(self) -> None:
+    def __init__(self, tracer: Tracer, may_fork: bool) -> None:
+        self.tracer = tracer
+        # Whether a branch on a count is traced both ways, as it is while no length depends on data.
+        self.may_fork = may_fork
+        self.has_forked = False
         # A tensor that fails the call, when it is computed, if a requirement does not hold.
         self.receipt: Tensor | None = None
         # Whether the trace took the branches that the data takes. The host reads it after a call.
@@ -136,9 +141,18 @@ class Count(Unread, torch.SymInt):
         total = sum(parts[1:], parts[0])
         return total + self.offset if self.offset else total
 
+    def as_float(self) -> Any:
+        return self.ledger.tracer.as_float(self.tensor())
+
+    def _with_float(self, function: Callable[[Any, Any], Any], other: Any) -> Any:
+        if isinstance(other, Count):
+            other = other.as_float()
+        is_real = is_integer(other) or isinstance(other, float)
+        return function(self.as_float(), other) if is_real else NotImplemented
+
     def _combine(self, other: Any, sign: int) -> Any:
         if not is_integer(other):
-            return NotImplemented
+            return self._with_float(operator.add if sign > 0 else operator.sub, other)
         if not isinstance(other, Count):
             return Count(self.ledger, self.terms, self.offset + sign * pinned(other))
         terms = dict(self.terms)
@@ -169,11 +183,17 @@ class Count(Unread, torch.SymInt):
 
     def __mul__(self, other: Any) -> Any:
         if not is_integer(other):
-            return NotImplemented
+            return self._with_float(operator.mul, other)
         if isinstance(other, Count):
             return Count.of(self.ledger, self.tensor() * other.tensor())
         terms = {element: factor * pinned(other) for element, factor in self.terms.items()}
         return self._with(terms, self.offset * pinned(other))
+
+    def __truediv__(self, other: Any) -> Any:
+        return self._with_float(operator.truediv, other)
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return self._with_float(lambda own, other: other / own, other)
 
     def __floordiv__(self, other: Any) -> Count:
         return self._divide(operator.floordiv, other)
@@ -225,18 +245,21 @@ class _Condition:
         ledger.require(self._tensor(outcome), message)
 
     def decide(self, frame: Any) -> bool:
-        """Takes the branch that does not raise, or else that for a count above 0."""
-        outcome = needed_outcome(frame)
+        """Takes the branch that does not raise, or forks, or takes that for a count above 0."""
+        outcome, ledger = needed_outcome(frame), self._count.ledger
         if outcome is not None:
             self.require(outcome)
             return outcome
+        if ledger.may_fork:
+            ledger.has_forked = True
+            return ledger.tracer.decide(self._tensor(True))
         outcome = not isinstance(self._other, Count) and self._relation(1, self._other)
         if isinstance(self._other, Count) or any(
             self._relation(count, self._other) != (outcome == (count > 0))
             for count in (0, 2, sys.maxsize)
         ):
             refuse(f"a branch on other than whether a count is 0 {HOST_READ}")
-        self._count.ledger.assume(self._tensor(outcome))
+        ledger.assume(self._tensor(outcome))
         return bool(outcome)
 
     def __bool__(self) -> bool:

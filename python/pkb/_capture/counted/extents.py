@@ -41,8 +41,8 @@ class _Memory:
 class Extents:
     """A storage is padded, so all views of it are, or else cannot be used."""
 
-    def __init__(self) -> None:
-        self.ledger = Ledger()
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
         self.is_checking = True
         self._padded: dict[int, _Memory] = {}
         self._frozen: dict[int, Any] = {}
@@ -64,12 +64,14 @@ class Extents:
             return x if x.shape[axis] == count else x.narrow(axis, 0, count)
         if x.shape[axis] < 2 or not x.stride(axis):
             refuse(f"it has {DEPENDS} and is at most 1, or has empty rows")
+        self.ledger.may_fork = False
         memory = _Memory(count, x.shape[axis], x.stride(axis), x.untyped_storage())
         self._padded[torch._C._storage_id(x)] = memory
         return x
 
     def promise(self, x: Tensor, count: Count) -> Tensor:
         """`x` stands for an empty tensor whose capacity only the exchange that fills it knows."""
+        self.ledger.may_fork = False
         self._promised[torch._C._storage_id(x)] = count, x.untyped_storage()
         return x
 
