@@ -3,6 +3,7 @@
 import functools
 import types
 import warnings
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,6 +17,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from pkb import _program
 from pkb._capture import Capture, History, capture
 from pkb._capture.capture import has_collectives
+from pkb._capture.folds import Board, Folds
 from pkb._capture.origins import current_line
 from pkb._errors import CompileError, Error, Unsupported
 from pkb._execution import Disagreement, Team
@@ -58,6 +60,8 @@ class Compiled:
         self._history = History()
         # The one that was last used comes first.
         self._entries: list[_Entry] = []
+        # The traces from which the ranks have gone on to others, that knew more of each other.
+        self._drafts: deque[_Entry] = deque(maxlen=_MOST_TRACES)
         self._last_resort: _Entry | None = None
         self._latest: Program | None = None
         self._compiles = 0
@@ -132,19 +136,20 @@ class Compiled:
                 return self(*args, **kwargs)
         if any(each.team.expired for each in self._entries):
             self._entries, self._last_resort, entry = [], None, None
+            self._drafts.clear()
 
         team = self._team()
         entry = entry or self._last_resort
         if self._is_local():
             # The other ranks may be running programs that ask for no agreement.
-            entry = entry or self._capture(change, args, kwargs)
+            entry = entry or self._capture(change, args, kwargs, {})
             team = team if entry.capture.communicates else _alone(team)
         program = entry.program if entry else None
         if team.agree(program.id if program else 0, self._what):
             self._latest = program
             return self._fn(*args, **kwargs)
         with team.busy():
-            entry = entry or self._capture(change, args, kwargs)
+            entry = entry or self._capture(change, args, kwargs, {})
         return self._build_and_call(entry, team, args, kwargs)
 
     def _team(self) -> Team:
@@ -159,26 +164,47 @@ class Compiled:
             for entry in built
         )
 
-    def _capture(self, change: str, args: Any, kwargs: Any) -> _Entry:
+    def _capture(self, change: str, args: Any, kwargs: Any, board: Board) -> _Entry:
         failures = [e.capture for e in self._entries if isinstance(e.capture.graph, Unsupported)]
         if len(failures) >= _MOST_FAILURES:
-            self._last_resort = _Entry(replace(failures[0], error=None), self._team())
+            taken = replace(failures[0], error=None)
         elif len(self._entries) >= _MOST_TRACES:
             cause = (
                 f"it has been traced {_MOST_TRACES} times, the last because of a change in {change}"
             )
-            reason = Unsupported(cause, current_line())
-            self._last_resort = _Entry(
-                replace(self._entries[0].capture, graph=reason), self._team()
-            )
+            taken = replace(self._entries[0].capture, graph=Unsupported(cause, current_line()))
         else:
-            return _Entry(capture(self._fn, args, kwargs, self._history), self._team())
+            return _Entry(capture(self._fn, args, kwargs, self._history, board), self._team())
+        self._last_resort = _Entry(replace(taken, folds=Folds({})), self._team())
         return self._last_resort
+
+    def _settle(self, entry: _Entry, team: Team, args: Any, kwargs: Any) -> _Entry:
+        """Returns the entry that fits what the other ranks send in this call."""
+
+        def fits(other: _Entry, board: Board) -> bool:
+            taken = other.capture
+            return repr(taken.folds.board) == repr(board) and (
+                other is entry or not isinstance(taken.match(self._fn, args, kwargs), str)
+            )
+
+        def trace(board: Board) -> Folds:
+            nonlocal entry
+            if not (entry is self._last_resort or fits(entry, board)):
+                if entry not in self._drafts:
+                    self._drafts.append(entry)
+                found = (each for each in (*self._entries, *self._drafts) if fits(each, board))
+                change = "what the ranks tell each other"
+                entry = next(found, None) or self._capture(change, args, kwargs, board)
+            return entry.capture.folds
+
+        _program.settle(team, trace)
+        return entry
 
     def _build_and_call(self, entry: _Entry, team: Team, args: Any, kwargs: Any) -> Any:
         """All members of `team` get here together."""
-        taken = entry.capture
         with team.busy():
+            entry = self._settle(entry, team, args, kwargs)
+            taken = entry.capture
             program = self._build(team, taken.graph, taken.device)
             shares_backward = has_collectives(taken.backward)
             if len(team.ranks) > 1:

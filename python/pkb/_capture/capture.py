@@ -13,6 +13,7 @@ from torch import fx
 
 from pkb._capture.assembly import assemble
 from pkb._capture.code import Match
+from pkb._capture.folds import Board, Folds
 from pkb._capture.inputs import History
 from pkb._capture.origins import is_users, line_of
 from pkb._capture.path import Manner, Path, apart_from_caller
@@ -32,6 +33,7 @@ class Capture:
     call: Callable[..., Any]
     graph: fx.GraphModule | Unsupported
     device: torch.device
+    folds: Folds
     backward: fx.GraphModule | None = None
     # What ended the trace, if it was not pkb. PyTorch may well raise the same.
     error: Exception | None = None
@@ -39,7 +41,7 @@ class Capture:
 
     @property
     def communicates(self) -> bool:
-        return has_collectives(self.graph)
+        return has_collectives(self.graph) or bool(self.folds.questions or self.folds.board)
 
 
 def has_collectives(graph: fx.GraphModule | Unsupported | None) -> bool:
@@ -47,13 +49,17 @@ def has_collectives(graph: fx.GraphModule | Unsupported | None) -> bool:
 
 
 def capture(
-    fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], history: History
+    fn: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    history: History,
+    board: Board,
 ) -> Capture:
     """Traces `fn(*args, **kwargs)`, which changes nothing that the user can see."""
     manner = Manner()
     with _lock:
         while True:
-            attempt = _Attempt(history, manner)
+            attempt = _Attempt(history, manner, board)
             try:
                 return attempt.run(fn, args, kwargs)
             except Exception as error:
@@ -63,16 +69,18 @@ def capture(
 
 
 class _Attempt:
-    def __init__(self, history: History, manner: Manner) -> None:
+    def __init__(self, history: History, manner: Manner, board: Board) -> None:
         self._history = history
         self._manner = manner
+        self._board = board
         self._tried: list[Path] = []
 
     def run(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Capture:
         paths = self._explore(fn, args, kwargs)
         with apart_from_caller(), torch.no_grad(), torch._C._DisableAutocast(), refusing():
             code, graph, device, backward = assemble(paths, self._history)
-        taken = Capture(*code.define(), graph, device, backward)
+        graph.meta["folded"] = {key: each for key, each in self._board.items() if each}
+        taken = Capture(*code.define(), graph, device, paths[0].folds, backward)
         if isinstance(found := taken.match(fn, args, kwargs), str):
             self._tried[-1].code.match.clear()
             raise Unsupported(f"pkb cannot keep track of {found}")
@@ -85,13 +93,15 @@ class _Attempt:
         paths = []
         while routes:
             route = routes.pop()
-            self._tried.append(path := Path(self._history, self._manner, route))
+            self._tried.append(path := Path(self._history, self._manner, route, self._board))
             failure = None
             try:
                 path.trace(*call, names)
                 paths.append(path)
             except Exception as error:
                 failure = error
+            if failure and path.folds.questions:
+                raise failure
             later = range(len(route), len(path.outcomes))
             routes += [[*path.outcomes[:depth], False] for depth in later]
             if path.forks_on_lengths or len(self._tried) + len(routes) > MOST_PATHS:
@@ -122,8 +132,8 @@ class _Attempt:
         device = next((each for each in devices if each.type == "cuda"), torch.device("cpu"))
         if isinstance(error, Unsupported):
             reason = Unsupported(error.cause, error.line or line_of(error))
-            return Capture(*path.code.define(), reason, device)
+            return Capture(*path.code.define(), reason, device, path.folds)
         summary = str(error).strip().partition("\n")[0]
         reason = Unsupported(f"tracing it raised {type(error).__name__}: {summary}", line_of(error))
         is_users_error = is_users(error) and not path.outcomes
-        return Capture(*path.code.define(), reason, device, None, error, is_users_error)
+        return Capture(*path.code.define(), reason, device, path.folds, None, error, is_users_error)

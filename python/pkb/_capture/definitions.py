@@ -13,6 +13,7 @@ from pkb._capture import holders, kinds, numbers
 from pkb._capture.code import Code
 from pkb._capture.holders import Holder, Namespace
 from pkb._capture.mentions import LIFE_CYCLE, inherited_mentions, mentions
+from pkb._capture.objects import STAND_INS
 from pkb._capture.origins import is_library, is_library_class
 from pkb._capture.refusals import (
     Barrier,
@@ -230,6 +231,8 @@ class Definitions:
 
     def _visit_library_function(self, function: Any, path: str) -> Any:
         """Also takes a library's class."""
+        if isinstance(function, types.FunctionType) and function in STAND_INS:
+            return STAND_INS[function]
         owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
         module = (owner if isinstance(owner, type) else function).__module__
         if isinstance(function, types.FunctionType):

@@ -11,6 +11,7 @@ from torch import fx
 from pkb._capture import gradients
 from pkb._capture.code import Code
 from pkb._capture.counted import Calls, counting
+from pkb._capture.folds import Board, Folds
 from pkb._capture.functional import Replay, choose_device
 from pkb._capture.holders import are_same
 from pkb._capture.inputs import History, Input, Inputs, Symbolic, require_distinct
@@ -36,10 +37,13 @@ class Manner:
 
 
 class Path:
-    def __init__(self, history: History, manner: Manner, route: Sequence[bool]) -> None:
+    def __init__(
+        self, history: History, manner: Manner, route: Sequence[bool], board: Board
+    ) -> None:
         self.code = Code()
         self.inputs = Inputs(self.code, history, manner.symbolic)
         self.outcomes = [*route]
+        self.folds = Folds(board)
         # The variable of the result that says whether the counts are as the trace assumed.
         self.guess: str | None = None
         self._history = history
@@ -84,7 +88,7 @@ class Path:
         self.entry = code.match[:]
         code.share(names)
 
-        tracer = self.tracer = Tracer(code, inputs, self.outcomes)
+        tracer = self.tracer = Tracer(code, inputs, self.outcomes, self.folds)
         if isinstance(function, fx.GraphModule):
             function = GraphRunner(function).run
         counts = (

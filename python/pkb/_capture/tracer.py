@@ -1,6 +1,7 @@
 """The first trace: it runs the user's code, and keeps its views and mutations."""
 
 import contextlib
+import functools
 import math
 import struct
 from collections.abc import Iterator, Sequence
@@ -18,8 +19,11 @@ from torch.utils._pytree import tree_leaves
 from pkb._capture import numbers
 from pkb._capture.code import Code
 from pkb._capture.collectives import intercept
+from pkb._capture.constants import Constants
+from pkb._capture.folds import Folds
 from pkb._capture.inputs import Input, Inputs
 from pkb._capture.numbers import Symbol, is_symbolic
+from pkb._capture.objects import EXCHANGE, folding_objects
 from pkb._capture.origins import current_line
 from pkb._capture.readings import Reading
 from pkb._capture.recorder import ITEM, Layout, Recorder, name_arguments
@@ -43,7 +47,7 @@ TOO_MANY_PATHS = f"its branches on tensors' values make more than {MOST_PATHS} p
 
 
 class Tracer(Recorder):
-    def __init__(self, code: Code, inputs: Inputs, outcomes: list[bool]) -> None:
+    def __init__(self, code: Code, inputs: Inputs, outcomes: list[bool], folds: Folds) -> None:
         """Branches go as in `outcomes`, to which it adds True for each further one."""
         super().__init__()
         # The condition of each branch on a tensor's value.
@@ -65,6 +69,8 @@ class Tracer(Recorder):
         self._callers_task = torch._C._current_graph_task_id()
         self._mode = inputs.mode
         self._inputs = {tensor.layout.storage: tensor for tensor in inputs.tensors}
+        self._folds = folds
+        folds.constants = Constants({*self._inputs}, self.constants)
         self._is_random = self._rewinds_generator = False
         for tensor in inputs.tensors:
             self.placeholder(tensor.fake, tensor.name)
@@ -87,7 +93,7 @@ class Tracer(Recorder):
                 FakeTensor,
                 grad=property(*map(touching, (grad.__get__, grad.__set__, grad.__delete__))),
                 item=lambda x: self._item(x),
-                __bool__=lambda x: bool(self._item(x)) if self.knows(x) else self.decide(x),
+                __bool__=lambda x: self._truth(x),
             ),
             mock.patch.multiple(
                 torch,
@@ -96,6 +102,10 @@ class Tracer(Recorder):
                 set_rng_state=self._rewind_generator,
             ),
             refusing(),
+            mock.patch.object(
+                FakeTensor, "tolist", lambda x: self._read(x, f".tolist() {HOST_READ}")
+            ),
+            folding_objects(),
             # cuDNN's batch norm and RNNs have results and effects that only cuDNN understands.
             _without_cudnn(),
             torch.autograd.set_multithreading_enabled(False),
@@ -116,7 +126,11 @@ class Tracer(Recorder):
             return self._constant(args[0])
         if op is ITEM:
             cause = f"a conversion such as int() {HOST_READ}"
-            return numbers.pinned(self._read(args[0], cause))
+            return numbers.pinned(_unnested(self._read(args[0], cause)))
+        if op is EXCHANGE:
+            return self._folds.exchange(*args)
+        if op.namespace == "pkb":
+            return self._communicate(op, args)
         if op is aten._assert_tensor_metadata.default:
             return op(*args, **kwargs)
         if name in _UNTRACEABLE:
@@ -214,14 +228,21 @@ class Tracer(Recorder):
         count = self.known[layout.storage] + 1
         return numbers.compute(_round_to_f32, count) if layout.dtype == torch.float32 else count
 
-    def knows(self, x: Tensor) -> bool:
-        return Layout.of(x).storage in self.known
+    def value_of(self, x: Tensor) -> Any:
+        """What `x.tolist()` gives if the host can know it, and else None."""
+        layout = Layout.of(x)
+        if layout.storage not in self.known:
+            return self._folds.read(layout, next(iter(reversed(self.graph.nodes))))
+        return functools.reduce(
+            lambda inner, n: [inner] * n, x.shape[::-1], self.known[layout.storage]
+        )
 
     def decide(self, x: Tensor) -> bool:
         """Takes one side of a branch on `x`. Another trace takes the other."""
         if len(self.forks) == MOST_PATHS:
             refuse(TOO_MANY_PATHS)
         condition = _only_element(x).to(torch.bool, copy=True)
+        self._folds.is_open = False
         self.forks.append(self.node_of(condition))
         self._outcomes += [True] * (len(self.forks) - len(self._outcomes))
         return self._outcomes[len(self.forks) - 1]
@@ -231,15 +252,35 @@ class Tracer(Recorder):
         value = _only_element(x).to(torch.float64, copy=True)
         return numbers.stand_in(Reading.of(self._code, value, self.decide))
 
+    def _truth(self, x: Tensor) -> bool:
+        value = self.value_of(x := _only_element(x))
+        return self.decide(x) if value is None else bool(value)
+
     def _item(self, x: Tensor) -> Any:
-        if not self.knows(x) and x.dtype == torch.bool:
-            return self.decide(x)
-        if not self.knows(x) and x.is_floating_point():
-            return self.as_float(x)
-        return self._read(x, f".item() {HOST_READ}")
+        if x.dtype == torch.bool:
+            return self._truth(x)
+        if (value := self.value_of(x := _only_element(x))) is not None:
+            return value
+        return self.as_float(x) if x.is_floating_point() else refuse(f".item() {HOST_READ}")
 
     def _read(self, x: Tensor, cause: str) -> Any:
-        return self.known[Layout.of(x).storage] if self.knows(x) else refuse(cause)
+        value = self.value_of(x)
+        return refuse(cause) if value is None else value
+
+    def _communicate(self, op: OpOverload, args: Sequence[Any]) -> Any:
+        result, key = self.record(op, args, {}), self._folds.next_key(op._opname, args[0])
+        node = next(iter(reversed(self.graph.nodes)))
+        if not self._folds.board.get(key):
+            self._folds.note(key, node)
+            return result
+        real = self._folds.fold(key, node)
+        self.graph.erase_node(node)
+        if real is None:
+            return None
+        del self.nodes[Layout.of(result)]
+        constant = self._constant(real)
+        with self:
+            return constant.to(result.device)
 
     def _constant(self, real: Tensor) -> Tensor:
         if isinstance(real, FakeTensor):
@@ -287,6 +328,10 @@ def _only_element(x: Tensor) -> Tensor:
     if count != 1:
         raise RuntimeError(f"a tensor of {count} elements has no single value")
     return x.detach().reshape(())
+
+
+def _unnested(value: Any) -> Any:
+    return _unnested(value[0]) if type(value) is list else value
 
 
 def _can_count(x: Tensor) -> bool:

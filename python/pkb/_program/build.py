@@ -18,14 +18,15 @@ from pkb._errors import CompileError, Error, Unsupported
 from pkb._execution import Executable, Team
 from pkb._program.calls import Call, Meeting, match
 from pkb._program.functions import SharedFunction, Sketch, share
-from pkb._program.program import Program, Stage, connect, verifying
+from pkb._program.program import Program, Stage, agreeing, connect, verifying
 from pkb._program.segments import Cutter, Segment
 
 # A module is loaded once, since two copies of it would not hear each other's signals.
 _loaded: dict[tuple[Team, tuple[str, ...], str], Executable] = {}
 
-# What a capture tells of a graph that holds for some data only.
-_OF_GUESSES = ("guess", "guard", "checks_peers")
+# What a capture notes on a graph that holds only for some data, or some shapes of other ranks.
+_NOTES = ("guess", "guard", "checks_peers", "folded")
+_IN_ID = ("device", "guess", "folded")
 
 
 def build(team: Team, graph: fx.GraphModule | Unsupported, device: torch.device) -> Program:
@@ -36,7 +37,8 @@ def build(team: Team, graph: fx.GraphModule | Unsupported, device: torch.device)
     except Unsupported as reason:
         return replace(eager, complaint=str(reason))
 
-    if not any(view["calls"] for view in views):
+    is_folded = any(view["folded"] for view in views)
+    if not (is_folded or any(view["calls"] for view in views)):
         eager = replace(eager, communicates=False)
         team, views = Team.of((team.ranks[team.place],)), [views[team.place]]
     try:
@@ -45,11 +47,13 @@ def build(team: Team, graph: fx.GraphModule | Unsupported, device: torch.device)
         return replace(eager, complaint=str(reason))
     complaint = _find_complaint(team, [view["fallbacks"] for view in views])
     run = connect(cutter.graph, stages, device)
+    if is_folded and not any(stage.executable for stage in stages):
+        run = agreeing(run, team)
     if any(view["guess"] is not None for view in views):
         run = verifying(run, views[team.place]["guess"], team, _find_guard(views))
     return replace(
         eager,
-        id=_digest([*(f"{view['device']} {view['guess']}" for view in views), *modules]),
+        id=_digest([*(str([view[key] for key in _IN_ID]) for view in views), *modules]),
         status="partial" if complaint else "whole",
         complaint=complaint,
         compiles=compiles,
@@ -71,7 +75,7 @@ def _introduce(
         try:
             cutter = Cutter(graph.graph, device)
             view["calls"] = [asdict(Call.of(node)) for node in cutter.collectives]
-            view |= {key: graph.meta.get(key) for key in _OF_GUESSES}
+            view |= {key: graph.meta.get(key) for key in _NOTES}
             view["fallbacks"] = [*map(str, cutter.fallbacks.values())]
         except Unsupported as reason:
             view["refusals"].append(str(reason))

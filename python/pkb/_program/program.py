@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from pkb._execution import Executable, Numbers, Team
+from pkb._execution import Disagreement, Executable, Numbers, Team
 from pkb._program.segments import Segment, is_blank
 from pkb._program.storage import from_stored, to_stored
 
@@ -115,6 +115,17 @@ def connect(
     run: Callable[..., list[Tensor]] = fx.GraphModule({}, graph).forward
     # The graph already holds the casts and the gradients that the user asked for.
     return torch.no_grad()(torch.autocast(device.type, enabled=False)(run)) if theirs else run
+
+
+def agreeing(run: Callable[..., list[Tensor]], team: Team) -> Callable[..., list[Tensor]]:
+    """For a program that depends on other ranks, but has no launch to end their agreement."""
+
+    def agree(*inputs: Any) -> list[Tensor]:
+        if not team.conclude():
+            raise Disagreement
+        return run(*inputs)
+
+    return agree
 
 
 class WrongGuess(Exception):

@@ -118,7 +118,7 @@ def counting(tracer: Tracer, may_fork: bool) -> Iterator[Calls]:
             if calls.extents.of(x):
                 refuse_read()
             is_count = x.dtype in (torch.int32, torch.int64) and x.numel() == 1
-            if not is_count or tracer.knows(x):
+            if not is_count:
                 return read_item(x)
             return calls.reader.tolist(x.reshape(()))
 

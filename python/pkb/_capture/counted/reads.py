@@ -6,12 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch.utils._python_dispatch import _disable_current_modes
 
 from pkb._capture.counted.counts import Count, Ledger, Read, refuse_read
 from pkb._capture.counted.extents import Extents
-from pkb._capture.functional import is_random
-from pkb._capture.recorder import Layout, ancestors, is_collective, name_arguments
+from pkb._capture.recorder import Layout, name_arguments
 from pkb._capture.tracer import Tracer
 
 aten = torch.ops.aten
@@ -52,7 +50,7 @@ class Reader:
     def tolist(self, x: Tensor) -> Any:
         if self._extents.of(x):
             refuse_read()
-        if (constant := self._evaluate(self._tracer.node_of(x))) is not None:
+        if (constant := self._tracer.value_of(x)) is not None:
             return constant
         ledger = self._extents.ledger
         if x.is_floating_point() or x.dtype == torch.bool:
@@ -91,25 +89,6 @@ class Reader:
     def _is_unchanged(self, *nodes: fx.Node) -> bool:
         layouts = (node.meta.get("layout") for node in nodes)
         return not any(layout and layout.storage in self._tracer.writes for layout in layouts)
-
-    def _evaluate(self, node: fx.Node) -> Any:
-        """Lists a tensor that depends on no input, such as an order of experts, or gives None."""
-        constants, needed = self._tracer.constants, ancestors([node], lambda _: False)
-        if not self._is_unchanged(*needed) or not all(
-            each in constants
-            if each.op == "placeholder"
-            else not (is_collective(each) or is_random(each) or "empty" in str(each.target))
-            for each in needed
-        ):
-            return None
-        values: dict[fx.Node, Any] = {}
-        with _disable_current_modes():
-            for each in filter(needed.__contains__, self._tracer.graph.nodes):
-                args, kwargs = fx.map_arg((each.args, each.kwargs), values.__getitem__)
-                kwargs = {**kwargs, "device": "cpu"} if "device" in kwargs else kwargs
-                is_given = each in constants
-                values[each] = constants[each].cpu() if is_given else each.target(*args, **kwargs)
-            return values[node].tolist()
 
 
 def _is_whole(node: fx.Node) -> bool:
