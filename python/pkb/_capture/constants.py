@@ -22,12 +22,10 @@ class Constants:
     inputs: Collection[int]
     given: Mapping[fx.Node, Tensor]
 
-    def trace_back(
-        self, x: Layout, last: fx.Node, sources: Callable[[fx.Node], list[fx.Node] | None]
-    ) -> list[fx.Node] | None:
+    def trace_back(self, x: Layout, last: fx.Node) -> list[fx.Node] | None:
         """Returns the ops up to `last` that decide `x`, or None if it depends on data.
 
-        `sources` gives the operands that matter to a collective, or None if it moves data.
+        The search ends at collectives that have a `key`, which move no data of this rank's.
         """
         needed, steps = {x.storage}, []
         if x.storage in self.inputs:
@@ -37,7 +35,7 @@ class Constants:
             targets = [each for each in _targets(node) if each.meta["layout"].storage in needed]
             if not targets:
                 continue
-            operands = sources(node) if is_collective(node) else self._sources(node)
+            operands = self._sources(node)
             if operands is None or not all(map(self._is_fit, [*targets, *operands])):
                 return None
             if node.op == "placeholder" or not node.target._schema.is_mutable:
@@ -71,6 +69,8 @@ class Constants:
     def _sources(self, node: fx.Node) -> list[fx.Node] | None:
         if node.op == "placeholder":
             return [] if node in self.given else None
+        if is_collective(node):
+            return [] if "key" in node.meta else None
         op: Any = node.target
         if op.namespace != "aten" or torch.Tag.nondeterministic_seeded in op.tags:
             return None

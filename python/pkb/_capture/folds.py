@@ -22,6 +22,8 @@ from pkb._capture.refusals import refuse
 Share = list[Any]
 # The share of each member, by a key for the collective. None if that depends on data.
 Board = Mapping[str, list[Share] | None]
+# The ranks of some collectives, by their keys.
+Questions = dict[str, Sequence[int]]
 
 # In place of a share that the trace can give only once it has its own answers.
 LATER = "later"
@@ -37,14 +39,14 @@ class Folds:
 
     def __init__(self, board: Board) -> None:
         self.board = board
-        self.constants = Constants((), {})
-        # The ranks of each collective that the trace has stopped for, or that a share waits for.
-        self.questions: dict[str, Sequence[int]] = {}
+        # What the trace has stopped for, or that a share waits for.
+        self.questions: Questions = {}
         # After a branch on data, what a collective sends depends on data too.
         self.is_open = True
         self._counts = Counter[tuple[str, tuple[int, ...]]]()
-        self._nodes: dict[str, fx.Node] = {}
-        self._objects: dict[str, Share] = {}
+        self._shares: dict[str, Share] = {}
+        # The questions on which each further share depends.
+        self._waits: dict[str, Questions] = {}
 
     def next_key(self, kind: str, ranks: Sequence[int]) -> str:
         """The members of a collective have one key for it."""
@@ -52,34 +54,37 @@ class Folds:
         self._counts[series] += 1
         return f"{'message' if series[0] else 'call'} {self._counts[series]} of {[*ranks]}"
 
-    def note(self, key: str, node: fx.Node) -> None:
-        """Takes a collective that stays in the graph."""
-        if self.is_open and key not in self.board and "x" in (named := _named(node)):
-            is_small = named["x"].meta["val"].numel() <= _MOST_ELEMENTS
-            if is_small and "sizes" not in named and len({*named["ranks"]}) > 1:
-                node.meta["key"], self._nodes[key] = key, node
+    def note(self, key: str, node: fx.Node, constants: Constants) -> None:
+        """Takes a collective that stays in the graph, though some rank may ask for it."""
+        named = _named(node)
+        if not self.is_open or key in self.board or "x" not in named or "sizes" in named:
+            return
+        if named["x"].meta["val"].numel() > _MOST_ELEMENTS or len({*named["ranks"]}) == 1:
+            return
+        share = _share(node, constants)
+        if isinstance(share, dict):
+            node.meta["key"], self._waits[key] = key, share
+        elif share:
+            node.meta["key"], self._shares[key] = key, share
 
-    def read(self, x: Layout, last: fx.Node) -> Any:
+    def read(self, x: Layout, last: fx.Node, constants: Constants) -> Any:
         """Returns what `x.tolist()` gives after `last`, or None if that depends on data."""
-        steps = self.constants.trace_back(x, last, self._sources)
-        if steps is None:
-            return None
-        if collectives := [*filter(is_collective, steps)]:
-            self.questions = {node.meta["key"]: node.args[0] for node in collectives}
+        steps = constants.trace_back(x, last)
+        if steps and (questions := _questions(steps)):
+            self.questions = questions
             refuse(ASKS)
-        return self.constants.evaluate(x, steps)
+        return None if steps is None else constants.evaluate(x, steps)
 
     def share(self, key: str) -> Share | str | None:
         """Answers a question of any member's."""
-        if key in self._nodes:
-            return self._share(self._nodes[key])
-        return self._objects.get(key, LATER if self.questions else None)
+        self.questions |= self._waits.get(key, {})
+        return self._shares.get(key, LATER if self.questions else None)
 
-    def fold(self, key: str, node: fx.Node) -> Tensor | None:
+    def fold(self, key: str, node: fx.Node, constants: Constants) -> Tensor | None:
         """Returns the result of a collective that is on the board, as a real tensor."""
         named, kind, result = _named(node), node.target._opname, node.meta["val"]
         place = named["ranks"].index(torch.distributed.get_rank())
-        shares = self._verified(key, self._share(node), place)
+        shares = self._verified(key, _share(node, constants), place)
         if result is None:
             return None
         with _disable_current_modes(), torch._C.DisableTorchFunction():
@@ -102,7 +107,7 @@ class Folds:
         if not self.is_open:
             refuse("it sends Python objects after a branch on a tensor's value")
         if key not in self.board:
-            self._objects[key], self.questions = [what, payload], {key: ranks}
+            self._shares[key], self.questions = [what, payload], {key: ranks}
             refuse(ASKS)
         place = ranks.index(torch.distributed.get_rank())
         return [payload for _, payload in self._verified(key, [what, payload], place)]
@@ -114,26 +119,25 @@ class Folds:
             refuse("it exchanges sizes or objects that some rank does not know at compile time")
         return shares
 
-    def _sources(self, node: fx.Node) -> list[fx.Node] | None:
-        return _operands(node) if "key" in node.meta else None
 
-    def _share(self, node: fx.Node) -> Share | str | None:
-        named, op, values = _named(node), node.target, []
-        for x in _operands(node):
-            steps = self.constants.trace_back(x.meta["layout"], node.prev, self._sources)
-            if steps is None:
-                return None
-            if waits := [*filter(is_collective, steps)]:
-                self.questions |= {each.meta["key"]: each.args[0] for each in waits}
-                return LATER
-            try:
-                values = _flattened(self.constants.evaluate(x.meta["layout"], steps))
-            except RuntimeError:  # The CPU lacks an op.
-                return None
-        like = named["x"].meta["val"]
-        common = [named.get(name) for name in ("channel", "by", "root")]
-        common += [None if op._opname in _MESSAGES else op._opname, like.dtype]
-        return [f"{common} {'sent' in named or like.numel()}", values, [*named.get("sent", ())]]
+def _share(node: fx.Node, constants: Constants) -> Share | Questions | None:
+    named, kind, values = _named(node), node.target._opname, []
+    for x in _operands(node):
+        steps = constants.trace_back(x.meta["layout"], node.prev)
+        if steps is None or _questions(steps):
+            return None if steps is None else _questions(steps)
+        try:
+            values = _flattened(constants.evaluate(x.meta["layout"], steps))
+        except RuntimeError:  # The CPU lacks an op.
+            return None
+    like = named["x"].meta["val"]
+    common = [named.get(name) for name in ("channel", "by", "root")]
+    common += [kind in _MESSAGES or kind, like.dtype, "sent" in named or like.numel()]
+    return [str(common), values, [*named.get("sent", ())]]
+
+
+def _questions(steps: Sequence[fx.Node]) -> Questions:
+    return {node.meta["key"]: node.args[0] for node in steps if is_collective(node)}
 
 
 def _named(node: fx.Node) -> dict[str, Any]:

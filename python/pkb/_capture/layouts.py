@@ -31,7 +31,7 @@ class Operand:
 def choose_operands(
     code: Code, history: History, inputs: Sequence[Input], written: Sequence[Input]
 ) -> list[Operand]:
-    groups = _group_overlapping(inputs, written)
+    groups = group_overlapping(inputs, written)
     operands = [
         _share(code, group) if len(group) > 1 else _uncover(code, history, group[0])
         for group in groups
@@ -132,7 +132,7 @@ def _bytes(group: Sequence[Input]) -> int:
     return int(max(ends) - group[0].real.data_ptr())
 
 
-def _group_overlapping(inputs: Sequence[Input], written: Sequence[Input]) -> list[list[Input]]:
+def group_overlapping(inputs: Sequence[Input], written: Sequence[Input]) -> list[list[Input]]:
     runs: list[list[Input]] = []
     for tensor in sorted((t for t in inputs if t.layout.span), key=lambda t: t.real.data_ptr()):
         if runs and tensor.real.data_ptr() < runs[-1][0].real.data_ptr() + _bytes(runs[-1]):

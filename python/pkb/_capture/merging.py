@@ -56,6 +56,8 @@ def outline(node: fx.Node) -> str:
 def indices_of(node: fx.Node) -> list[fx.Node]:
     if not hasattr(node.target, "_schema"):
         return []
+    if node.target is aten.masked_scatter.default:
+        return [node.args[1]]
     named = name_arguments(node.target, node.args, node.kwargs)
     found: list[fx.Node] = []
     fx.map_arg([named.get(name) for name in _INDICES], found.append)
@@ -64,7 +66,9 @@ def indices_of(node: fx.Node) -> list[fx.Node]:
 
 def _type(node: fx.Node) -> tuple[Any, ...]:
     x = node.meta["val"]
-    return (x.dtype, x.shape, x.stride()) if isinstance(x, Tensor) else (type(x),)
+    if not isinstance(x, Tensor):
+        return (type(x),)
+    return x.dtype, x.shape, x.stride(), x.storage_offset()
 
 
 class Pool:
@@ -206,7 +210,7 @@ class Merger:
                 depth < 32
                 and not any(x in self._common or is_effect(x) for x in (a, b))
                 and a.op == b.op == "call_function"
-                and outline(a) == outline(b)
+                and (outline(a), _type(a)) == (outline(b), _type(b))
                 and "as_strided" not in str(a.target)
                 and all(self._can_select(x, y, depth) for x, y in _operands(a, b))
             )
@@ -217,7 +221,7 @@ class Merger:
         values = a.meta["val"], b.meta["val"]
         if a is b or all(isinstance(x, Tensor) and x.is_contiguous() for x in values):
             return True
-        return _type(a) == _type(b) and self._are_alike(a, b, depth + 1)
+        return self._are_alike(a, b, depth + 1)
 
     def _speculate(self, node: fx.Node, is_yes: bool) -> fx.Node:
         pool, target = self._pool, node.target

@@ -82,7 +82,7 @@ class Outputs:
                 owner = owners[storage]
                 self._view(f"{owner.name}.detach()", owner.layout, group)
             elif _overlap([each.layout for each in group]):
-                whole = next(layout for layout in self._tracer.nodes if layout.storage == storage)
+                whole = self._tracer.whole(storage)
                 if whole.span != math.prod(whole.shape):
                     raise Unsupported("it returns overlapping views of a tensor with gaps")
                 self._view(self._compute(whole, self._code.local()), whole, group)

@@ -168,6 +168,7 @@ class Path:
                 written.append(tensor)
             if any(t.fake._version != t.version for t in same):
                 versioned.append(tensor)
+        tracer.writes_in_inference_mode = any(p.tracer.writes_in_inference_mode for p in paths)
         owned = {tensor.layout.storage for tensor in tensors}
         made = [each for each in results.wanted if each.layout.storage not in owned]
         # Counts go to the host at the end, and not where the code moves them.

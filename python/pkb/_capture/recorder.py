@@ -91,6 +91,10 @@ class Recorder(TorchDispatchMode):
             refuse("it uses a tensor that is not among its arguments or the state that pkb follows")
         return node
 
+    def whole(self, storage: int) -> Layout:
+        """The layout of the tensor that a storage was made for."""
+        return next(layout for layout in self.nodes if layout.storage == storage)
+
     def record(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         operands = map_operands(op, args, kwargs, self._operand)
         result = call_plainly(op, args, kwargs)
@@ -120,7 +124,7 @@ class Recorder(TorchDispatchMode):
         if not (may_vary and symbol.code and (symbol.is_float() or symbol.varies)):
             return pinned(x)
         if symbol.tensor is not None:
-            return self._add(ITEM, [self.node_of(symbol.tensor)], {}, stand_in(symbol))
+            return self._add(ITEM, [self.node_of(symbol.tensor)], {}, symbol.value)
         if symbol.name not in self._numbers:
             self._numbers[symbol.name] = self.placeholder(stand_in(symbol), symbol.name)
         return self._numbers[symbol.name]
@@ -169,7 +173,7 @@ def map_operands(
 
 @functools.cache
 def _may_vary(op: OpOverload) -> dict[str, bool]:
-    is_open = op.namespace == "aten" and op._opname not in _NEED_CONSTANTS
+    is_open = op.namespace in ("aten", "pkb_triton") and op._opname not in _NEED_CONSTANTS
     return {
         argument.name: is_open
         and argument.name not in _CONSTANT_OPERANDS

@@ -142,7 +142,7 @@ def barrier(value: Any, path: str) -> Any:
     if isinstance(value, ModuleType):
         what = f"the module {value.__name__}"
     elif type(value).__module__.startswith("triton"):
-        what = f"{path}, a Triton kernel"
+        what = f"{path}, Triton's {type(value).__name__}"
     elif hasattr(value, "__name__"):
         what = f"{path}()"
     else:

@@ -24,6 +24,7 @@ from pkb._capture.holders import Holder
 from pkb._capture.inputs import Inputs, is_dense_tensor
 from pkb._capture.mentions import inherited_mentions
 from pkb._capture.refusals import Barrier, Environment, barrier
+from pkb._capture.triton import is_from_triton, stand_in_for
 from pkb._errors import Unsupported
 
 # Each takes some 30 ns of every call.
@@ -116,6 +117,9 @@ class State:
         code = self._code
         if is_dense_tensor(value):
             return self._visit_tensor(value, name, path)
+        if is_from_triton(value):
+            code.require_same(name, value, path)
+            return stand_in_for(value, path)
         if self.definitions.covers(value):
             return self.definitions.visit(value, name, path)
         if kinds.is_inert(value) and not kinds.is_plain_object(value):

@@ -68,9 +68,9 @@ class Tracer(Recorder):
         self._code = code
         self._callers_task = torch._C._current_graph_task_id()
         self._mode = inputs.mode
-        self._inputs = {tensor.layout.storage: tensor for tensor in inputs.tensors}
+        self.inputs = {tensor.layout.storage: tensor for tensor in inputs.tensors}
         self._folds = folds
-        folds.constants = Constants({*self._inputs}, self.constants)
+        self._evaluator = Constants({*self.inputs}, self.constants)
         self._is_random = self._rewinds_generator = False
         for tensor in inputs.tensors:
             self.placeholder(tensor.fake, tensor.name)
@@ -204,7 +204,7 @@ class Tracer(Recorder):
 
     def _check_offset(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         """An offset counts from the start of a storage, at which an input's stand-in begins."""
-        tensor = self._inputs.get(Layout.of(args[0]).storage)
+        tensor = self.inputs.get(Layout.of(args[0]).storage)
         if tensor and name_arguments(op, args, kwargs).get("storage_offset") is not None:
             start = tensor.real.storage_offset()
             what = f"the start of {tensor.path}"
@@ -232,7 +232,7 @@ class Tracer(Recorder):
         """What `x.tolist()` gives if the host can know it, and else None."""
         layout = Layout.of(x)
         if layout.storage not in self.known:
-            return self._folds.read(layout, next(iter(reversed(self.graph.nodes))))
+            return self._folds.read(layout, self._last, self._evaluator)
         return functools.reduce(
             lambda inner, n: [inner] * n, x.shape[::-1], self.known[layout.storage]
         )
@@ -252,6 +252,10 @@ class Tracer(Recorder):
         value = _only_element(x).to(torch.float64, copy=True)
         return numbers.stand_in(Reading.of(self._code, value, self.decide))
 
+    @property
+    def _last(self) -> torch.fx.Node:
+        return next(iter(reversed(self.graph.nodes)))
+
     def _truth(self, x: Tensor) -> bool:
         value = self.value_of(x := _only_element(x))
         return self.decide(x) if value is None else bool(value)
@@ -269,11 +273,11 @@ class Tracer(Recorder):
 
     def _communicate(self, op: OpOverload, args: Sequence[Any]) -> Any:
         result, key = self.record(op, args, {}), self._folds.next_key(op._opname, args[0])
-        node = next(iter(reversed(self.graph.nodes)))
+        node = self._last
         if not self._folds.board.get(key):
-            self._folds.note(key, node)
+            self._folds.note(key, node, self._evaluator)
             return result
-        real = self._folds.fold(key, node)
+        real = self._folds.fold(key, node, self._evaluator)
         self.graph.erase_node(node)
         if real is None:
             return None

@@ -7,7 +7,7 @@ when one rank meets a new shape, the others notice that it offers another progra
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pkb._capture.folds import LATER, Board, Folds, Share
+from pkb._capture.folds import LATER, Board, Folds, Questions, Share
 from pkb._execution import Team
 
 
@@ -15,7 +15,7 @@ def settle(team: Team, trace: Callable[[Board], Folds]) -> None:
     """All members call this. Each `trace` is with a longer board, and the last has no question."""
     board: dict[str, list[Share] | None] = {}
     folds, rank = trace(board), team.ranks[team.place]
-    waiting: dict[str, Sequence[int]] = {}
+    waiting: Questions = {}
     while asked := {k: ranks for own in team.gather(folds.questions) for k, ranks in own.items()}:
         own = {key: folds.share(key) for key in asked}
         offers = dict(zip(team.ranks, team.gather(own), strict=True))

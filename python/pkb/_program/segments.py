@@ -138,6 +138,8 @@ class Cutter:
 
 
 def _check(node: fx.Node, device: torch.device) -> None:
+    if getattr(node.target, "namespace", None) == "pkb_triton":
+        raise Unsupported(f"it launches the Triton kernel {node.args[0].rpartition(' ')[0]}")
     for x in (x for holder in (node, *node.all_input_nodes) for x in _tensors_of(holder)):
         if x.device != device:
             raise Unsupported(
