@@ -1,7 +1,7 @@
 """The second trace: it replays the first without its mutations, in the ops that pkb lowers."""
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from pkb._capture.code import Code
 from pkb._capture.layouts import Operand, inverse, memory_order
+from pkb._capture.loops import Loop, find_loops
 from pkb._capture.numbers import stand_in
 from pkb._capture.readings import Reading
 from pkb._capture.recorder import ITEM, Recorder, ancestors, call_plainly, is_collective
@@ -20,6 +21,8 @@ from pkb._errors import Unsupported
 from pkb._lowering import DECOMPOSITIONS
 
 aten = torch.ops.aten
+
+_FUNCTIONALIZE = torch._C.DispatchKeySet(torch._C.DispatchKey.Functionalize)
 
 
 class _Decomposer(Recorder):
@@ -62,16 +65,21 @@ class Replay:
         self._device = device
         self._values: dict[fx.Node, Any] = {}
         self._shared: dict[Operand, Tensor] = {}
+        self._vectors: dict[str, Tensor] = {}
         self._mode = FakeTensorMode()
 
-    def run(self, operands: Sequence[Operand]) -> None:
+    def run(self, operands: Sequence[Operand], kept: Collection[int]) -> None:
+        """`kept` are the storages whose results will be asked for."""
+        # The trace does not know that inputs overlap.
+        are_apart = all(len(operand.inputs) == 1 for operand in operands)
+        loops = [*find_loops(self._tracer.graph, kept)] if are_apart else []
         with self._mode:
             for operand in operands:
                 self._load(operand)
             for node in self._tracer.graph.nodes:
                 if node.op == "placeholder" and node not in self._values and node.users:
                     self._values[node] = self._load_other(node)
-        self._functionally(self._replay)
+        self._functionally(lambda: self._replay(loops))
 
     def result(self, what: fx.Node | Operand, order: Sequence[int] | None = None) -> fx.Node:
         """The final value of a node of the first trace, or of an operand that inputs share."""
@@ -130,11 +138,28 @@ class Replay:
         value = self._placeholder(node, layout.shape, layout.dtype, source)
         return torch._to_functional_tensor(value)
 
-    def _replay(self) -> None:
+    def _vector(self, numbers: Sequence[float], dtype: torch.dtype) -> Tensor:
+        """A constant, which becomes one more input of the graph."""
+        key = repr((numbers, dtype))
+        if key not in self._vectors:
+            with _disable_current_modes(), torch._C._ExcludeDispatchKeyGuard(_FUNCTIONALIZE):
+                real = torch.tensor(numbers, dtype=dtype, device=self._device)
+                with self._mode:
+                    fake = torch.empty(real.shape, dtype=dtype, device=self._device)
+            self.recorder.placeholder(fake, self._code.constant(real)).meta["constant"] = real
+            self._vectors[key] = torch._to_functional_tensor(fake)
+        return self._vectors[key]
+
+    def _replay(self, loops: Sequence[Loop]) -> None:
+        rolled = {node: loop for loop in loops for node in loop.nodes}
         for node in self._tracer.graph.nodes:
             if node.op == "placeholder":
                 continue
             self.recorder.meta = {key: node.meta.get(key) for key in ("line", "is_backward")}
+            if loop := rolled.get(node):
+                if node is loop.nodes[-1]:
+                    loop.run(self._values.__getitem__, self._vector)
+                continue
             args, kwargs = fx.map_arg((node.args, node.kwargs), self._values.__getitem__)
             if "device" in kwargs:
                 kwargs = {**kwargs, "device": self._device}

@@ -54,6 +54,12 @@ def inverse(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
 
 
+def is_one_to_one(layout: Layout) -> bool:
+    """Whether each element is sure to have memory of its own."""
+    axes = _axes(layout)
+    return _is_nested(axes) and math.prod(size for size, _ in axes) == math.prod(layout.shape)
+
+
 def _uncover(code: Code, history: History, tensor: Input) -> Operand:
     """Finds the contiguous tensor under a transposed, sliced or expanded one."""
     real, layout, name = tensor.real, tensor.layout, tensor.name

@@ -179,13 +179,15 @@ class Path:
 
         operands = choose_operands(code, self._history, used, written)
         replay = Replay(code, tracer, device)
-        replay.run(operands)
+        grads = self.joint.gradients if self.joint else []
+        ends = [*(each.layout for each in results.wanted), *(x.meta["layout"] for x in grads)]
+        replay.run(operands, {layout.storage for layout in ends})
         self.graph = replay.recorder.graph
         self.outputs = Outputs(code, tracer, replay, results)
         self.outputs.write_back(operands, written, versioned)
         self.outputs.define(results.wanted, tensors)
         self.conditions = [*map(replay.result, tracer.forks)]
-        self.gradients = [*map(replay.result, self.joint.gradients if self.joint else ())]
+        self.gradients = [*map(replay.result, grads)]
 
         for node in self.conditions:
             node.meta["is_condition"] = True
