@@ -232,7 +232,7 @@ class Compiled:
         graph = entry.capture.graph
         assert not isinstance(graph, Unsupported)
         has_turns = self._history.wrong_guesses < _MOST_FAILURES
-        if error.streak == _MOST_WRONG_GUESSES and graph.meta["has_alternatives"] and has_turns:
+        if error.streak == _MOST_WRONG_GUESSES and graph.meta.get("has_alternatives") and has_turns:
             # The next call is traced again, for other paths.
             self._history.wrong_guesses += 1
             entry.capture = replace(entry.capture, match=lambda *_: "the side of a branch")

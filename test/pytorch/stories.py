@@ -55,7 +55,7 @@ def _build(costs, team, graph, device):
         return [x.clone(memory_format=torch.contiguous_format) for x in graph(*inputs)]
 
     if graph.meta.get("guess") is not None:
-        run = verifying(run, graph.meta["guess"], team, graph.meta["guard"])
+        run = verifying(run, graph.meta["guess"], team, graph.meta.get("guard"))
     return _program.Program(2, "whole", None, 1, communicates=False, run=run)
 
 

@@ -4,7 +4,8 @@
 2. `tracer` runs the function on stand-ins for those, and records its ATen ops.
 3. `results` works out how to rebuild what it returned and what it did to its state.
 4. `functional` replays the ops without their mutations, on operands that `layouts` chooses.
-5. `gradients` splits off the backward graph, if the caller may want gradients.
+5. `assembly` merges the graphs, if those steps were taken for each `path` through some branches.
+6. `gradients` splits off the backward graph, if the caller may want gradients.
 """
 
 from pkb._capture.capture import Capture, capture

@@ -7,7 +7,7 @@ which one holds. A path with other collectives is left out, and the graph tells 
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import fx
@@ -29,60 +29,72 @@ T = TypeVar("T")
 _HOLDS, _ENDING = "holds", "ending"
 
 
-def assemble(
-    paths: Sequence[Path], history: History
-) -> tuple[Code, fx.GraphModule, torch.device, fx.GraphModule | None]:
-    """Returns the code, the graph, its device and its backward graph."""
+class Assembly(NamedTuple):
+    code: Code
+    graph: fx.GraphModule
+    device: torch.device
+    backward: fx.GraphModule | None
+
+
+def assemble(paths: Sequence[Path], history: History) -> Assembly:
     if any(path.entry != paths[0].entry for path in paths):
         raise Unsupported("it does not run the same way twice")
     device = max((path.choose_device() for path in paths), key=lambda each: each.type == "cuda")
     for path in paths:
         path.replay(paths, device)
+    if not paths[0].outcomes:
+        return _assemble_one(paths[0], device)
 
     # The side of a branch that skips work is taken to be the rare one, until the data objects.
     kinds = sorted(_grouped(paths, _kind), key=lambda kind: -max(map(_work, kind)))
-    endings = _grouped(kinds[history.wrong_guesses % len(kinds)], _ending)
-    first = endings[0][0]
-    code, outputs = first.code, first.outputs
-    merged = _Tree(endings, device) if first.outcomes else None
-    joined = merged.pool.graph if merged else first.graph
-    if merged:
-        for path in (path for ending in endings for path in ending):
-            code.absorb(path.code)
-        outputs.nodes = merged.results("output", 0)
+    assembly = _assemble_several(kinds[history.wrong_guesses % len(kinds)], device)
+    assembly.graph.meta["has_alternatives"] = len(kinds) > 1
+    return assembly
 
-    backward = None
-    if first.joint:
-        gradients = merged.results("gradient", 0) if merged else first.gradients
-        backward = split_backward(code, first.joint, joined, gradients, outputs)
 
-    nodes = [*outputs.nodes]
-    guess = outputs.names.index(first.guess) if first.guess else None
+def _assemble_one(path: Path, device: torch.device) -> Assembly:
+    code, outputs = path.code, path.outputs
+    backward = path.joint and split_backward(code, path.joint, path.graph, path.gradients, outputs)
+    graph, run = _extract_forward(path.graph, outputs.nodes)
+    graph.meta["guess"] = outputs.names.index(path.guess) if path.guess else None
     # Nothing may change before the run, which the ranks can still call off.
-    lines = [f"[{listed(outputs.names)}] = results[:{len(nodes)}]", *first.ending]
-    if merged and len(endings) > 1:
-        lines = ["ending = results[-1].item()", "if ending == 0:", *_indented(lines)]
-        for number, (path, *_) in enumerate(endings[1:], 1):
-            start = len(nodes)
-            nodes += merged.results("output", number)
-            unpack = f"[{listed(path.outputs.names)}] = results[{start}:{len(nodes)}]"
-            lines += [f"if ending == {number}:", *_indented([unpack, *path.ending])]
-    if merged and (merged.guard or any(path.guess for path, *_ in endings)):
-        guess = len(nodes)
-        nodes.append(merged.side.results[_HOLDS])
-    if merged and len(endings) > 1:
-        nodes.append(merged.side.results[_ENDING])
+    code.call += [f"[{listed(outputs.names)}] = {run}", *path.ending]
+    return Assembly(code, graph, device, backward)
 
+
+def _assemble_several(paths: Sequence[Path], device: torch.device) -> Assembly:
+    endings = _grouped(paths, _ending)
+    tree, first, code = _Tree(endings, device), paths[0], paths[0].code
+    for path in paths[1:]:
+        code.absorb(path.code)
+    for number, (path, *_) in enumerate(endings):
+        path.outputs.nodes = tree.results("output", number)
+    joined, gradients = tree.pool.graph, tree.results("gradient", 0)
+    backward = first.joint and split_backward(code, first.joint, joined, gradients, first.outputs)
+
+    nodes: list[fx.Node] = []
+    lines = ["ending = results[-1].item()"] if len(endings) > 1 else []
+    for number, (path, *_) in enumerate(endings):
+        start = len(nodes)
+        nodes += path.outputs.nodes
+        own = [f"[{listed(path.outputs.names)}] = results[{start}:{len(nodes)}]", *path.ending]
+        lines += [f"if ending == {number}:", *_indented(own)] if len(endings) > 1 else own
+    guess = len(nodes) if tree.guard or any(path.guess for path in paths) else None
+    nodes += [tree.side.results[_HOLDS]] * (guess is not None)
+    nodes += [tree.side.results[_ENDING]] * (len(endings) > 1)
+
+    graph, run = _extract_forward(joined, nodes)
+    graph.meta.update(guess=guess, guard=tree.guard)
+    code.call += [f"results = {run}", *lines]
+    return Assembly(code, graph, device, backward)
+
+
+def _extract_forward(joined: fx.Graph, results: Sequence[fx.Node]) -> tuple[fx.GraphModule, str]:
+    """Also returns the expression that runs it."""
     effects = [n for n in joined.nodes if is_collective(n) and not n.meta.get("is_backward")]
-    graph, given = extract(joined, nodes, effects, lambda n: n.op == "placeholder")
-    graph.meta.update(guess=guess, checks_peers=_checks_peers(graph.graph))
-    graph.meta.update(guard=merged.guard if merged else None, has_alternatives=len(kinds) > 1)
-    run = f"run({listed(node.meta['source'] for node in given)})"
-    if merged:
-        code.call += [f"results = {run}", *lines]
-    else:
-        code.call += [f"[{listed(outputs.names)}] = {run}", *first.ending]
-    return code, graph, device, backward
+    graph, given = extract(joined, results, effects, lambda n: n.op == "placeholder")
+    graph.meta["checks_peers"] = _checks_peers(graph.graph)
+    return graph, f"run({listed(node.meta['source'] for node in given)})"
 
 
 class _Tree:
@@ -109,7 +121,7 @@ class _Tree:
     def _take(self, path: Path, ending: int) -> Side:
         keys = {node: _source(node) for node in path.graph.find_nodes(op="placeholder")}
         copies = self._copies[path] = self.pool.take(path.graph, keys)
-        results = {
+        results: dict[Any, fx.Node] = {
             (role, ending, place): copies[node]
             for role, nodes in (("output", path.outputs.nodes), ("gradient", path.gradients))
             for place, node in enumerate(nodes)
@@ -158,8 +170,8 @@ def _kind(path: Path) -> Hashable:
     effects = tuple(outline(node) for node in path.graph.nodes if is_effect(node))
     if not path.joint:
         return effects
-    names = [each.name for each in (*path.joint.results, *path.joint.inputs)]
-    return effects, _ending(path), *names
+    results, inputs = path.joint.results, path.joint.inputs
+    return effects, _ending(path), *(x.name for x in results), *(x.name for x in inputs)
 
 
 def _ending(path: Path) -> Hashable:

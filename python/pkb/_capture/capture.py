@@ -86,7 +86,7 @@ class _Attempt:
             raise Unsupported(f"pkb cannot keep track of {found}")
         return taken
 
-    def _explore(self, *call: Any) -> list[Path]:
+    def _explore(self, fn: Any, args: Any, kwargs: Any) -> list[Path]:
         """Returns the paths that can be traced. A call whose data takes another runs in PyTorch."""
         routes: list[list[bool]] = [[]]
         names: dict[Hashable, int] = {}
@@ -96,7 +96,7 @@ class _Attempt:
             self._tried.append(path := Path(self._history, self._manner, route, self._board))
             failure = None
             try:
-                path.trace(*call, names)
+                path.trace(fn, args, kwargs, names)
                 paths.append(path)
             except Exception as error:
                 failure = error

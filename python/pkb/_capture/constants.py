@@ -75,7 +75,7 @@ class Constants:
         if op.namespace != "aten" or torch.Tag.nondeterministic_seeded in op.tags:
             return None
         takes_only_a_type = op._opname.startswith("new_") or op._opname.endswith("_like")
-        return node.all_input_nodes[takes_only_a_type:]
+        return [*node.all_input_nodes[takes_only_a_type:]]
 
     def _is_fit(self, node: fx.Node) -> bool:
         """A node without a layout is a number that may change."""

@@ -36,7 +36,7 @@ Pair = tuple[fx.Node | None, fx.Node | None]
 class Side:
     """What some of the paths through a function compute."""
 
-    results: Mapping[Hashable, fx.Node]
+    results: Mapping[Any, fx.Node]
     # Collectives and random ops, in their order.
     effects: Sequence[fx.Node]
     # The nodes that may run whenever one of those paths is taken.
@@ -102,18 +102,21 @@ class Pool:
             self._nodes[key].meta.update(meta)
         return self._nodes[key]
 
-    def make(self, op: Any, *args: Any, like: fx.Node, **kwargs: Any) -> fx.Node:
+    def make(self, op: Any, *args: Any, like: fx.Node) -> fx.Node:
         """Adds an op whose result has the shape and the type of `like`."""
         x = like.meta["val"]
-        meta = {"val": x.new_empty(x.shape), "line": like.meta.get("line")}
-        return self.add(op, args, kwargs, meta=meta)
+        lines = (each.meta.get("line") for each in (like, *args) if isinstance(each, fx.Node))
+        meta = {"val": x.new_empty(x.shape), "line": next(filter(None, lines), None)}
+        return self.add(op, args, {}, meta=meta)
 
     def arrange(self, effects: Sequence[fx.Node], results: Sequence[fx.Node]) -> None:
         """Keeps what these need, and the placeholders, with the effects in their order."""
         places = {node: place for place, node in enumerate(self.graph.nodes)}
         order = dict.fromkeys(self.graph.find_nodes(op="placeholder"))
         for roots in (*([effect] for effect in effects), results):
-            order |= dict.fromkeys(sorted(ancestors(roots, order.__contains__), key=places.get))
+            order |= dict.fromkeys(
+                sorted(ancestors(roots, order.__contains__), key=places.__getitem__)
+            )
         for node in reversed(places):
             if node not in order:
                 self.graph.erase_node(node)
@@ -194,8 +197,7 @@ class Merger:
             return self._speculate(node, is_yes=a is not None)
         if not self._are_alike(a, b):
             sides = self._merged[a, None], self._merged[None, b]
-            like = a if a.meta.get("line") else b
-            return self._pool.make(aten.where.self, self._condition, *sides, like=like)
+            return self._pool.make(aten.where.self, self._condition, *sides, like=a)
         operands = map(self._merged.__getitem__, _operands(a, b))
         arguments = fx.map_arg((a.args, a.kwargs), lambda _: next(operands))
         both = self._pool.add(a.target, *arguments, meta=a.meta)

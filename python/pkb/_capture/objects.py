@@ -116,6 +116,6 @@ STAND_INS: dict[Any, Callable[..., None]] = {
 
 @contextlib.contextmanager
 def folding_objects() -> Iterator[None]:
-    named = {each.__name__: each for each in STAND_INS.values()}
+    named: dict[str, Any] = {each.__name__: each for each in STAND_INS.values()}
     with mock.patch.multiple(dist, **named), mock.patch.multiple(distributed_c10d, **named):
         yield
