@@ -229,17 +229,15 @@ def a_float_between_two_programs():
         assert compare(pkb.compile(scaled), scaled, x) == "partial"
 
 
+@pytest.mark.parametrize("case", [ranks_take_different_sides, a_float_between_two_programs])
+def test_selects(ranks, case):
+    ranks(2).run(case)
+
+
 @pytest.mark.parametrize(
-    "case",
-    [
-        ranks_take_different_sides,
-        a_side_with_other_collectives,
-        a_side_that_raises,
-        guesses_that_do_not_meet,
-        a_float_between_two_programs,
-    ],
+    "case", [a_side_with_other_collectives, a_side_that_raises, guesses_that_do_not_meet]
 )
-def test_on_ranks(ranks, case):
+def test_guards(ranks, case):
     ranks(2).run(case)
 
 

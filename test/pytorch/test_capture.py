@@ -299,7 +299,7 @@ def test_names_never_become_code():
     holder = nn.Module()
     setattr(holder, key, randn(2))
     taken = _capture.capture(
-        lambda d: d[key] + getattr(holder, key), ({key: randn(2)},), {}, _capture.History()
+        lambda d: d[key] + getattr(holder, key), ({key: randn(2)},), {}, _capture.History(), {}
     )
     assert len(taken.graph.graph.find_nodes(op="placeholder")) == 2
     assert isinstance(taken.match(None, ({key: randn(2)},), {}), tuple)

@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 
 import pkb
+from pkb._capture.triton.source import written_parameters
 
 from . import harness
 
@@ -122,3 +123,13 @@ def with_kernels(case):
 )
 def test_triton(ranks, case):
     ranks(2).run(with_kernels, case)
+
+
+def read_source(triton, kernels):
+    assert written_parameters(kernels.scale_rows.fn) >= {"target"}
+    assert "source" not in written_parameters(kernels.scale_rows.fn)
+    assert "counters" in written_parameters(kernels.bump.fn.fn)
+
+
+def test_only_what_may_be_written_is_copied(cpu_ranks):
+    cpu_ranks(2).run(with_kernels, read_source)

@@ -5,7 +5,7 @@ that each argument is a view of, and returns a new one for each that the kernel 
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,24 +15,21 @@ from pkb._capture.recorder import Layout
 Grid = tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Memory:
+class Memory(NamedTuple):
     layout: Layout
     is_written: bool
     # Whether nothing has been stored in it yet. It is then no operand of the op.
     is_blank: bool
 
 
-@dataclass(frozen=True)
-class Pointer:
+class Pointer(NamedTuple):
     """An argument that views the memory of this number."""
 
     memory: int
     layout: Layout
 
 
-@dataclass(frozen=True)
-class Open:
+class Open(NamedTuple):
     """An argument that is the op's number at this place."""
 
     place: int
@@ -42,14 +39,15 @@ class Open:
 class Launch:
     kernel: Any
     memories: tuple[Memory, ...]
-    arguments: dict[str, Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
     # The parameters that an autotuner chooses, and the grid for each of its choices.
     tuned: tuple[str, ...]
     grids: dict[tuple[Any, ...], Grid]
 
     def register(self, name: str) -> str:
         """Returns what the op knows it by, which equal launches share."""
-        key = f"{id(self.kernel)} {self.memories} {self.arguments} {self.grids}"
+        key = f"{id(self.kernel)} {self.memories} {self.args} {self.kwargs} {self.grids}"
         known = _names.setdefault(key, f"{name} {len(_names)}")
         _launches.setdefault(known, self)
         return known
@@ -97,7 +95,8 @@ def _run(name: str, tensors: list[Tensor], numbers: list[float], *, device: Any)
             return _view(bases[x.memory], launch.memories[x.memory].layout, x.layout)
         return numbers[x.place] if type(x) is Open else x
 
-    launch.kernel[launch.grid](**{key: resolve(x) for key, x in launch.arguments.items()})
+    kwargs = {key: resolve(x) for key, x in launch.kwargs.items()}
+    launch.kernel[launch.grid](*map(resolve, launch.args), **kwargs)
     return [x for x, memory in zip(bases, launch.memories, strict=True) if memory.is_written]
 
 

@@ -109,8 +109,8 @@ class _Kernel:
             Memory(layout_of(x), storage in written, _is_blank(tracer, x))
             for storage, x in bases.items()
         )
-        arguments = {name: describe(x) for name, x in named.items()}
-        launch = Launch(self._kernel, memories, arguments, *self._grids(grid, named))
+        arguments = tuple(map(describe, args)), {name: describe(x) for name, x in kwargs.items()}
+        launch = Launch(self._kernel, memories, *arguments, *self._grids(grid, named))
         given = [x for x, each in zip(bases.values(), memories, strict=True) if not each.is_blank]
         # Autograd does not see what a kernel writes.
         with torch.no_grad():
