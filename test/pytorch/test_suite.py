@@ -26,7 +26,7 @@ def create_input_tensor(rank, world_size, problem_id, base_shape, dtype, trial=0
 # The body of each problem's function. `is_traced` lets a problem go wrong in pkb's hands only.
 PROBLEMS = {
     "1_doubled_sum": "y = x * 2; dist.all_reduce(y); return y",
-    "2_on_the_host": "y = x.clone(); dist.all_reduce(y); return y * y.max().cpu().numpy().item()",
+    "2_on_the_host": "y = x.clone(); dist.all_reduce(y); return y * round(y.max().item())",
     "3_five_ranks": "return x",
     "4_wrong_place": "return x.flip(0) if is_traced(x) else x.clone()",
     "5_raises": "calls.append(x); assert len(calls) < 4, 'tired'; return x",
