@@ -25,6 +25,12 @@ Operation *findLateRounding(GemmOp gemm);
 /// Whether `op` is such a cast to f32.
 bool widensSums(Operation *op);
 
+/// The tensor that the sums of `gemm` are rounded to, early or late.
+inline Value getRounded(GemmOp gemm) {
+  Operation *late = findLateRounding(gemm);
+  return (late ? late : gemm)->getResult(0);
+}
+
 } // namespace mlir::pkb
 
 #endif // PKB_ROUNDING_H

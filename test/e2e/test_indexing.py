@@ -1,5 +1,7 @@
 """take, put, sort and top_k. They move data or add in a given order, so every bit is compared."""
 
+import re
+
 import numpy as np
 import pytest
 from harness import DTYPES, assert_same_bits
@@ -123,6 +125,33 @@ def test_put(runner, run, by):
     rows = g.broadcast(case.indices((30,), 11), (30, 40), [1])
     case.expect(g.put(case.numbers((30, 40), "f32"), case.numbers((11, 40), "f32"), rows, 0, by))
     case.compare(runner, run)
+
+
+def test_a_histogram_needs_no_sort(runner, run):
+    case = Case()
+    for dtype, bins in ("i64", 8), ("i8", 1), ("i32", 256):
+        updates, x = case.numbers((5000,), dtype), case.numbers((bins,), dtype)
+        case.expect(case.g.put(updates, x, case.indices((5000,), bins, "i64"), 0, "sum"))
+    case.compare(runner, run)
+    assert "argsort" not in runner.fuse(case.g)
+
+
+def test_a_histogram_refuses_an_index_past_its_bins(runner, device):
+    case = Case()
+    updates, x = case.numbers((9,), "i32"), case.numbers((8,), "i32")
+    case.expect(case.g.put(updates, x, case.given(range(9), "i32"), 0, "sum"))
+    error = runner.refuse(case.g, device=device, inputs=[case.inputs])
+    assert "index out of range in put at graph" in error
+
+
+def test_indices_that_are_computed_from_a_broadcast_are_sorted_once(runner, run):
+    case = Case()
+    g = case.g
+    rows = g.broadcast(case.indices((30,), 10), (30, 40), [1])
+    rows = g.map("arith.maxsi", g.map("arith.subi", rows, g.constant(1, rows)), g.constant(0, rows))
+    case.expect(g.put(case.numbers((30, 40), "f32"), case.numbers((9, 40), "f32"), rows, 0, "sum"))
+    case.compare(runner, run)
+    assert re.search(r"pkb.argsort %\w+ : tensor<(1x)?30xi32>", runner.fuse(g))
 
 
 def test_put_of_more_updates_than_a_tile_sorts(runner, run):

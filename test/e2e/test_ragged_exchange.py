@@ -111,6 +111,22 @@ def test_there_and_back_around_an_mlp(run, dtype, is_grouped):
         run(g, "--check", inputs=with_sizes(g, table))
 
 
+def test_products_stop_at_the_last_row_that_is_taken(runner, run):
+    """One product is stored for the epilogue of the other, and is limited too."""
+    g = Graph("taken", 2)
+    x, sizes = g.argument((520, 64), "bf16"), g.argument((2,), "i32", "sizes")
+    tokens, _ = g.ragged_all_to_all(x, sizes)
+    low = g.gemm(g.gemm(tokens, g.argument((8, 64), "bf16")), g.argument((1024, 8), "bf16"))
+    y = g.map("arith.addf", g.silu(g.gemm(tokens, g.argument((1024, 64), "bf16"))), low)
+    g.result(g.take(y, g.broadcast(g.argument((50,), "i32", "rows"), (50, 1024), [1])))
+    inputs = with_sizes(g, [[300, 20], [0, 500]])
+    for own, last in zip(inputs, (1039, 128), strict=True):
+        own["rows"] = np.linspace(last, 0, 50).astype(np.int32)
+    run(g, "--check", inputs=inputs)
+    phases = runner.fuse(g).split("pkb.phase ")
+    assert ["pkb.limit" in phase for phase in phases if phase.startswith("gemm")] == [True] * 3
+
+
 def test_require(runner, run, device):
     g = Graph("required", 2)
     x = g.argument((70, 33), "i32", "x")

@@ -67,6 +67,18 @@ def positions(x, w, keys):
 
 
 @program
+def routing_masks(x, w, keys):
+    """They are as full as their ops allow, and the last has been changed since."""
+    chosen = torch.stack([keys, (keys + 1) % 6], 1)
+    hot = nn.one_hot(chosen, 6).sum(1)
+    scattered = torch.zeros_like(hot).scatter(1, chosen, 1)
+    wide = (keys[:, None] == torch.arange(6, device=x.device))[..., None].expand(-1, -1, 3)
+    filled = nn.one_hot(keys, 6)
+    filled[:, ::2] = 1
+    return [mask.nonzero() for mask in (hot.T, hot == 0, hot > -1, scattered, wide, filled)]
+
+
+@program
 def a_selection_of_a_selection(x, w, keys):
     rows, left = x[keys > 0], keys[keys > 0]
     return rows[left < 4] @ w, torch.cat([rows[left == 5], x[:3], rows[left == 1]])
@@ -161,6 +173,21 @@ def check_program(name):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_whole_for_any_counts(ranks, name):
     ranks(3).run(check_program, name)
+
+
+def graph_of_routed_rows():
+    def routed(x, w, keys):
+        mask = nn.one_hot(keys, 50).T.bool()
+        return x[torch.arange(ROWS, device=x.device).expand(50, -1).masked_select(mask)] @ w
+
+    fast = pkb.compile(routed, strict=True)
+    fast(*make_inputs(0))
+    return fast.mlir()
+
+
+def test_a_one_hot_mask_selects_into_room_for_its_tokens(cpu_ranks):
+    [graph] = cpu_ranks(1).run(graph_of_routed_rows)
+    assert f"tensor<{50 * ROWS}x16x" not in graph
 
 
 def later_backward():

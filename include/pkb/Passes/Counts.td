@@ -25,9 +25,10 @@ def ComposeTakesPass : FunctionPass<"pkb-compose-takes"> {
   let summary = "Takes rows straight from where they lie";
   let description = [{
     A take needs all of its source in memory, at its full capacity. If that
-    source is itself a take of rows with no other use, the two lists of indices
-    are composed instead, and the rows move once. This looks through limits, and
-    through selects that fill some rows. Every index is still checked.
+    source is itself a take of rows that is otherwise at most returned, the two
+    lists of indices are composed instead, and the rows move once. This looks
+    through limits, and through selects that fill some rows. Every index is still
+    checked.
 
     A view that cuts such rows into runs is composed in the same way. A grouped
     GEMM that is only taken from gets a limit at its last group, and the take
@@ -49,8 +50,11 @@ def LimitRowsPass : FunctionPass<"pkb-limit-rows"> {
   let description = [{
     A grouped GEMM reads no row past its last group, nor a `pkb.limit` past its
     count. The same then holds for what leads to them through pointwise ops,
-    reductions of rows and GEMMs. A computed operand of a GEMM gets a limit if
-    all its uses have the same count. A limit on what lies in memory is dropped.
+    reductions of rows and GEMMs. A GEMM's result or computed operand gets a limit
+    if all its uses have the same count. A limit on what lies in memory is dropped.
+
+    In a function that has limits, a large matrix whose rows are only taken is
+    limited to the greatest of the indices.
 
     ```mlir
     %h = math.exp %g : tensor<512x64xbf16>

@@ -44,7 +44,7 @@ def FormKernelsPass : FunctionPass<"pkb-form-kernels"> {
     Flags cost more than a launch, so a phase starts a new kernel if the one
     before then need not wait at all, and it is the second stage of a reduction,
     or runs on a lone rank with no GEMM in sight. Among several ranks that takes a
-    reduction of over 2^20 elements. So does a take from over 2^24 elements that
+    reduction of over 2^20 elements. So does a take from over 2^23 elements that
     the kernel has stored.
     Afterwards the function holds only kernels.
   }];

@@ -16,12 +16,6 @@ using namespace mlir;
 using namespace mlir::pkb;
 using hopper::kSwizzleElements;
 
-/// The tensor of the graph that a GEMM's sums are rounded to.
-static Value getRounded(GemmOp gemm) {
-  Operation *late = findLateRounding(gemm);
-  return (late ? late : gemm)->getResult(0);
-}
-
 static Value zeroUnless(Emitter &b, Value condition, Value tile) {
   auto type = cast<RankedTensorType>(tile.getType());
   Value zero =

@@ -2,6 +2,7 @@ pkb_sources(
   ComposeTakes.cpp
   LimitRows.cpp
   LowerCounts.cpp
+  Rows.cpp
   Runs.cpp
 
   LINK

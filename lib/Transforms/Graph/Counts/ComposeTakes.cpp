@@ -14,34 +14,6 @@ using namespace mlir;
 using namespace mlir::pkb;
 using Predicate = arith::CmpIPredicate;
 
-/// The matrix that `take` takes whole rows of, or null. Narrow rows cost no
-/// more to move than their indices.
-static Value findMatrix(TakeOp take) {
-  constexpr int64_t kLeastColumns = 8;
-  ArrayRef<int64_t> shape = getShape(take.getInput());
-  int64_t rank = std::ssize(shape);
-  if (take.getAxisAttr().getInt() != rank - 2 || shape.back() < kLeastColumns ||
-      variesAlong(take.getIndices(), rank - 1))
-    return nullptr;
-  if (rank == 2)
-    return take.getInput();
-
-  auto view = take.getInput().getDefiningOp<ViewOp>();
-  SmallVector<int64_t> repeating(rank - 2, -1);
-  repeating.append({0, 1});
-  bool repeats = view && view->hasOneUse() &&
-                 view.getAxes() == ArrayRef(repeating) &&
-                 getShape(view.getSource()) == shape.take_back(2);
-  return repeats ? view.getSource() : nullptr;
-}
-
-/// A tensor that does not vary along its last axis, without that axis.
-static Value getColumn(GraphBuilder &b, Value tensor) {
-  ArrayRef<int64_t> shape = getShape(tensor);
-  return b.reshape(b.slice(tensor, std::ssize(shape) - 1, 0, 1),
-                   shape.drop_back());
-}
-
 static Value isBelow(GraphBuilder &b, Value numbers, Value bound) {
   Value wide = b.convert(numbers, b.getI64Type());
   return arith::CmpIOp::create(
@@ -98,7 +70,10 @@ private:
 
 Value Reader::read(Value matrix) {
   Operation *op = matrix.getDefiningOp();
-  if (!op || !op->hasOneUse())
+  // A result would have to be stored a second time to be read.
+  if (!op || llvm::count_if(op->getUsers(), [](Operation *user) {
+               return !isa<func::ReturnOp>(user);
+             }) != 1)
     return nullptr;
   if (auto limit = dyn_cast<LimitOp>(op))
     return read(limit.getSource());
@@ -107,7 +82,9 @@ Value Reader::read(Value matrix) {
   if (auto select = dyn_cast<arith::SelectOp>(op))
     return readMasked(select);
   auto gemm = dyn_cast<GemmOp>(op);
-  return gemm && gemm.groupsRows() && indices ? readGroups(gemm) : nullptr;
+  return gemm && gemm.groupsRows() && gemm->hasOneUse() && indices
+             ? readGroups(gemm)
+             : nullptr;
 }
 
 /// For a select between a matrix's rows and one row that stands in for them.

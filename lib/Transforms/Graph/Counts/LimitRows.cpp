@@ -1,8 +1,11 @@
 //===- LimitRows.cpp - Spares the rows that nothing reads -----------------===//
 
 #include "../Simplify/Simplify.h"
+#include "Rows.h"
+#include "Runs.h"
 
 #include "pkb/Passes.h"
+#include "pkb/Rounding.h"
 
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -52,6 +55,28 @@ static bool limitsRows(Operation *op) {
   return limit && limit.getAxis() == 0;
 }
 
+/// No row past the greatest index is read. Where the rows are padding, that is
+/// most of them.
+static void limitToIndices(TakeOp take) {
+  constexpr int64_t kLargeBytes = 1 << 21;
+  Value matrix = findMatrix(take);
+  if (!matrix || !matrix.hasOneUse() || liesInMemory(matrix) ||
+      matrix.getDefiningOp<LimitOp>() || countBytes(matrix) < kLargeBytes)
+    return;
+  auto b = GraphBuilder::decomposing(take);
+  Value last = getColumn(b, take.getIndices());
+  while (!getShape(last).empty()) {
+    ArrayRef<int64_t> shape = getShape(last);
+    last = b.reshape(b.reduce(Reduction::Max, last, std::ssize(shape) - 1),
+                     shape.drop_back());
+  }
+  last = arith::MaxSIOp::create(b, last, b.fill(last, 0));
+  last = b.convert(atMost(b, last, getShape(matrix)[0] - 1), b.getI32Type());
+  Value count = arith::AddIOp::create(b, last, b.fill(last, 1));
+  take.getInputMutable().set(b.broadcast(LimitOp::create(b, matrix, count),
+                                         getShape(take.getInput())));
+}
+
 namespace {
 struct LimitRows : pkb::impl::LimitRowsPassBase<LimitRows> {
   /// For each tensor of which only the first rows are read, a count or a list
@@ -67,13 +92,14 @@ struct LimitRows : pkb::impl::LimitRowsPassBase<LimitRows> {
     return readsSameRow(use) ? bounds.lookup(op->getResult(0)) : nullptr;
   }
 
-  /// Has the GEMMs that read `tensor` do so through a limit.
-  static void limit(Value tensor, Value bound) {
-    SmallVector<OpOperand *> factors;
+  /// Has those read `tensor` through a limit for whom it may be stored: GEMMs,
+  /// and any user of a product.
+  static void limit(Value tensor, Value bound, bool isProduct) {
+    SmallVector<OpOperand *> uses;
     for (OpOperand &use : tensor.getUses())
-      if (isFactor(use))
-        factors.push_back(&use);
-    if (factors.empty() || liesInMemory(tensor) || getBase(tensor) != tensor)
+      if (isFactor(use) || (isProduct && !limitsRows(use.getOwner())))
+        uses.push_back(&use);
+    if (uses.empty() || liesInMemory(tensor) || getBase(tensor) != tensor)
       return;
     // The bound cannot depend on the tensor, all of whose readers depend on it.
     Operation *op = tensor.getDefiningOp();
@@ -82,14 +108,20 @@ struct LimitRows : pkb::impl::LimitRowsPassBase<LimitRows> {
       return;
     GraphBuilder b(tensor.getLoc(), op->getNextNode());
     Value limited = LimitOp::create(b, tensor, getLast(b, bound));
-    for (OpOperand *use : factors)
+    for (OpOperand *use : uses)
       use->set(limited);
   }
 
   void runOnOperation() override {
+    Block &body = getOperation().front();
+    if (!body.getOps<LimitOp>().empty()) {
+      llvm::for_each(llvm::to_vector(body.getOps<TakeOp>()), limitToIndices);
+      eraseDeadOps(body);
+    }
+
     Bounds bounds;
     SmallVector<Value> bounded;
-    for (Operation &op : llvm::reverse(getOperation().front())) {
+    for (Operation &op : llvm::reverse(body)) {
       for (Value result : llvm::make_filter_range(op.getResults(), isTensor)) {
         auto own = llvm::map_to_vector(result.getUses(), [&](OpOperand &use) {
           return getBound(use, bounds);
@@ -100,8 +132,12 @@ struct LimitRows : pkb::impl::LimitRowsPassBase<LimitRows> {
         }
       }
     }
+    DenseSet<Value> products;
+    for (GemmOp gemm : getProducts(body))
+      if (!gemm.getEnds())
+        products.insert(getRounded(gemm));
     for (Value tensor : bounded)
-      limit(tensor, bounds[tensor]);
+      limit(tensor, bounds[tensor], products.contains(tensor));
 
     getOperation().walk([](LimitOp op) {
       if (limitsRows(op) && liesInMemory(op.getSource())) {
@@ -109,7 +145,7 @@ struct LimitRows : pkb::impl::LimitRowsPassBase<LimitRows> {
         op.erase();
       }
     });
-    eraseDeadOps(getOperation().front());
+    eraseDeadOps(body);
   }
 };
 } // namespace

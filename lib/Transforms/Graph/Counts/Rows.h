@@ -8,23 +8,17 @@
 namespace mlir::pkb {
 
 /// Repeats each element of `tensor` along the further axes of `shape`.
-inline Value repeatAfter(GraphBuilder &b, Value tensor,
-                         ArrayRef<int64_t> shape) {
-  SmallVector<int64_t> padded(getShape(tensor));
-  padded.resize(shape.size(), 1);
-  return b.broadcast(b.reshape(tensor, padded), shape);
-}
+Value repeatAfter(GraphBuilder &b, Value tensor, ArrayRef<int64_t> shape);
 
 /// For each of `indices`, that row of a matrix or that element of a vector.
-inline Value takeRows(GraphBuilder &b, Value table, Value indices) {
-  size_t axis = getShape(indices).size() - 1;
-  SmallVector<int64_t> shape(getShape(indices).take_front(axis));
-  llvm::append_range(shape, getShape(table));
-  table = b.broadcast(table, shape);
-  shape[axis] = getShape(indices).back();
-  return TakeOp::create(b, cast<ShapedType>(table.getType()).clone(shape),
-                        table, repeatAfter(b, indices, shape), axis);
-}
+Value takeRows(GraphBuilder &b, Value table, Value indices);
+
+/// The matrix that `take` takes whole rows of, or null. Narrow rows cost no
+/// more to move than their indices.
+Value findMatrix(TakeOp take);
+
+/// A tensor that does not vary along its last axis, without that axis.
+Value getColumn(GraphBuilder &b, Value tensor);
 
 } // namespace mlir::pkb
 

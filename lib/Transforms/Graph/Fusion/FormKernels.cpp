@@ -43,7 +43,7 @@ static bool crossesRanks(PhaseOp phase) {
 /// Whether `next` reads by index from a large tensor that one of `open` stores.
 /// It would wait for a flag of every tile, and overlap with nothing.
 static bool indexesLargeTensor(ArrayRef<PhaseOp> open, PhaseOp next) {
-  constexpr int64_t kLargeElements = 1 << 24;
+  constexpr int64_t kLargeElements = 1 << 23;
   return llvm::any_of(next.getOps<TakeOp>(), [&](TakeOp take) {
     auto receive = getBase(take.getInput()).getDefiningOp<ReceiveOp>();
     SendOp send = receive ? receive.getSender() : nullptr;

@@ -48,7 +48,7 @@ Value widen(GraphBuilder &b, Value tensor);
 /// One step of a reduction.
 Value combine(GraphBuilder &b, Reduction kind, Value lhs, Value rhs);
 
-/// Returns `put` as pointwise ops, or null if it has too many updates for that.
+/// Returns `put` without a sort, or null if it has too many updates and places.
 Value unrollPut(GraphBuilder &b, PutOp put);
 
 /// Folds views into the views, concats and collectives next to them, and erases

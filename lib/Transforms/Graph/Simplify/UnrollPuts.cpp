@@ -1,25 +1,52 @@
-//===- UnrollPuts.cpp - Puts of a few updates, as pointwise ops -----------===//
+//===- UnrollPuts.cpp - Puts that need no sort ----------------------------===//
 //
 // A put in general sorts its indices, and each element searches them. If a line
 // gets just a few updates, as for a one-hot row, an element can compare its own
-// index with each.
+// index with each. So it can if a line has just a few elements, as a histogram
+// does, where a search would leave each a long run to add up in turn.
 //
 //===----------------------------------------------------------------------===//
 
 #include "Simplify.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
 using namespace mlir::pkb;
 
 constexpr int64_t kFewUpdates = 4;
 
+/// Only integers give the same sum in the order of a reduction.
+static Value countIntoBins(GraphBuilder &b, PutOp put) {
+  constexpr int64_t kFewBins = 256, kFewComparisons = 1 << 22;
+  Value indices = put.getIndices(), input = put.getInput();
+  Type element = put.getType().getElementType();
+  int64_t bins = put.getType().getNumElements(), count = getShape(indices)[0];
+  if (put.getReduction() != Reduction::Sum || !isa<IntegerType>(element) ||
+      put.getType().getRank() != 1 || bins > kFewBins ||
+      bins * count > kFewComparisons)
+    return nullptr;
+
+  Value isInside = arith::CmpIOp::create(b, arith::CmpIPredicate::ult, indices,
+                                         b.fill(indices, bins));
+  indices = RequireOp::create(b, indices, isInside, "index out of range");
+  std::array shape{bins, count};
+  Value own = countAlong(b, shape, 0, getElementTypeOrSelf(indices));
+  Value isDue = arith::CmpIOp::create(b, arith::CmpIPredicate::eq, own,
+                                      b.broadcast(indices, shape));
+  Value updates = widen(b, put.getUpdates());
+  Value terms =
+      b.apply<arith::SelectOp>(isDue, updates, b.constant(updates, 0));
+  Value sums = b.reshape(b.reduce(Reduction::Sum, terms, 1), bins);
+  return arith::AddIOp::create(b, input, b.convert(sums, element));
+}
+
 Value pkb::unrollPut(GraphBuilder &b, PutOp put) {
   int64_t axis = put.getAxisAttr().getInt();
   int64_t count = getShape(put.getUpdates())[axis];
   if (count > kFewUpdates)
-    return nullptr;
+    return countIntoBins(b, put);
 
   ArrayRef<int64_t> shape = getShape(put);
   Value own =

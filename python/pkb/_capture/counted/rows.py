@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pkb._capture.counted.counts import Count, as_vector
+from pkb._capture.counted.counts import Count, Read, as_vector
 from pkb._capture.counted.extents import DEPENDS, UNBOUNDED, Extents
+from pkb._capture.counted.sparsity import most_nonzeros
 from pkb._capture.numbers import pinned
 from pkb._capture.refusals import refuse
 
@@ -50,17 +51,20 @@ class Rows:
         """Where the flattened `mask` is true."""
         extent = self._extents.of(mask)
         self.length(mask)
+        tracer = self._ledger.tracer
         with self._extents.unchecked():
             mask = mask != 0
+            # A padded axis has at least two elements.
+            most = min(max(most_nonzeros(tracer, tracer.node_of(mask)), 2), mask.numel())
             sums = (
                 (mask & extent.used(mask) if extent else mask)
                 .flatten()
                 .cumsum(0, dtype=torch.int32)
             )
-            numbers = torch.arange(len(sums), dtype=sums.dtype, device=sums.device)
+            numbers = torch.arange(most, dtype=sums.dtype, device=sums.device)
             found = torch.searchsorted(sums, numbers, right=True)
         count = Count.of(self._ledger, sums[-1])
-        self._ledger.bound(count, len(sums))
+        self._ledger.bound(count, most)
         return self._extents.pad(found, count)
 
     def select(self, x: Tensor, mask: Tensor) -> Tensor:
@@ -119,9 +123,10 @@ class Rows:
         vector = as_vector(sizes, x.device)
         self._ledger.require(vector >= 0, "the sizes of a split must not be negative")
         self._ledger.require_equal(sum(sizes), self.length(x), "the sizes of a split do not add up")
-        starts = itertools.accumulate(sizes, initial=0)
+        before = Read(vector.cumsum(0) - vector)
+        starts = [Count(self._ledger, {(before, index): 1}) for index in range(len(sizes))]
         cut = _Cut(x, len(sizes))
-        return [self._cut(cut, start, size) for start, size in zip(starts, sizes, strict=False)]
+        return [self._cut(cut, start, size) for start, size in zip(starts, sizes, strict=True)]
 
     def slice(self, x: Tensor, start: Length | None, stop: Length | None) -> Tensor:
         length = as_vector([self.length(x)], x.device)

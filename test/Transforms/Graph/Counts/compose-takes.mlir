@@ -30,14 +30,15 @@ func.func @groups(%x: !m, %w: tensor<3x64x64xbf16>, %ends: tensor<3xi32>, %i: !l
   return %y : !m
 }
 
-// The first is stored anyway, and the second takes single elements.
+// The first has another reader, and the second takes single elements.
 // CHECK-LABEL: @kept
 // CHECK-NOT: pkb.require
 func.func @kept(%x: !m, %i: !list, %each: !wide) -> (!m, !m, !m) {
   %0 = pkb.view %i offsets [0] axes [0, -1] steps [1, 0] : !list -> !wide
-  %returned = pkb.take %x[%0] axis 0 : !m, !wide -> !m
-  %1 = pkb.take %returned[%0] axis 0 : !m, !wide -> !m
+  %shared = pkb.take %x[%0] axis 0 : !m, !wide -> !m
+  %other = math.exp %shared : !m
+  %1 = pkb.take %shared[%0] axis 0 : !m, !wide -> !m
   %mixed = pkb.take %x[%each] axis 0 : !m, !wide -> !m
   %2 = pkb.take %mixed[%0] axis 0 : !m, !wide -> !m
-  return %returned, %1, %2 : !m, !m, !m
+  return %other, %1, %2 : !m, !m, !m
 }
