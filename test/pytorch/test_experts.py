@@ -165,7 +165,7 @@ def test_falling_offsets_fail_the_call(ranks):
 
 
 def layer(is_skewed):
-    example = runpy.run_path(EXAMPLE)
+    example = runpy.run_path(str(EXAMPLE))
 
     def gradients(model, x):
         y = model(x)
@@ -196,7 +196,7 @@ def test_the_layer_and_its_gradients(ranks, is_skewed):
 
 
 def train(*flags):
-    example = runpy.run_path(EXAMPLE)
+    example = runpy.run_path(str(EXAMPLE))
     return [*example["train"](example["parse"](["--steps=20", *flags]), harness.device())]
 
 
@@ -207,7 +207,7 @@ def test_the_example_learns_as_it_does_in_pytorch(ranks):
 
 
 def replay():
-    model = runpy.run_path(EXAMPLE)["Experts"](32, 2, 2, None).to(harness.device(), torch.bfloat16)
+    model = runpy.run_path(str(EXAMPLE))["Experts"](32, 2, 2, None).to(harness.device(), torch.bfloat16)
     fast = pkb.compile(model.requires_grad_(False), strict=True)
     x, graph = torch.randn(40, 32, device=harness.device()).bfloat16(), torch.cuda.CUDAGraph()
     fast(x)

@@ -20,7 +20,7 @@ EXAMPLE = ROOT / "examples" / "train_tp.py"
 
 def train(*flags):
     """Returns the losses, the reports, and the number of collectives that PyTorch ran."""
-    example = runpy.run_path(EXAMPLE)
+    example = runpy.run_path(str(EXAMPLE))
     # A group apart from the default one, which carries the simulator's tensors.
     mesh = DeviceMesh.from_group(dist.new_group(), harness.device().type)
     count_collectives = mesh.get_group()._get_sequence_number_for_group
