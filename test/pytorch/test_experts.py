@@ -207,7 +207,8 @@ def test_the_example_learns_as_it_does_in_pytorch(ranks):
 
 
 def replay():
-    model = runpy.run_path(str(EXAMPLE))["Experts"](32, 2, 2, None).to(harness.device(), torch.bfloat16)
+    example = runpy.run_path(str(EXAMPLE))
+    model = example["Experts"](32, 2, 2, None).to(harness.device(), torch.bfloat16)
     fast = pkb.compile(model.requires_grad_(False), strict=True)
     x, graph = torch.randn(40, 32, device=harness.device()).bfloat16(), torch.cuda.CUDAGraph()
     fast(x)
