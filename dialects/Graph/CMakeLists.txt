@@ -2,6 +2,7 @@ pkb_dialect(Graph pkb)
 pkb_tablegen(GraphInterfaces.td GraphInterfaces.h.inc -gen-op-interface-decls)
 pkb_tablegen(GraphInterfaces.td GraphInterfaces.cpp.inc -gen-op-interface-defs)
 pkb_sources(
+  AttentionOps.cpp
   AxisOps.cpp
   Bytecode.cpp
   ChannelOps.cpp

@@ -83,21 +83,18 @@ LogicalResult PhaseOp::verifyRegions() {
   bool multiplies = getAnchor() == Anchor::Gemm || getAnchor() == Anchor::Dot;
   if (getOps<GemmOp>().empty() == multiplies)
     return emitOpError("expected GEMMs exactly in a gemm or dot phase");
+  bool attends = getAnchor() == Anchor::Attention;
+  if (!llvm::hasNItems(getOps<AttendOp>(), attends ? 1 : 0))
+    return emitOpError(
+        "expected one pkb.attend, exactly in an attention phase");
   for (ReduceAxisOp reduce : getOps<ReduceAxisOp>()) {
     Anchor needed = reduce.isAlongRows() ? Anchor::Rows : Anchor::Columns;
     if (reduce.getSource().getType().getShape() != getShape() ||
-        (reduce.getChunk() ? multiplies : getAnchor() != needed))
+        (reduce.getChunk() ? multiplies || attends : getAnchor() != needed))
       return reduce.emitOpError("expected to reduce the domain of a ")
              << stringifyAnchor(needed) << " phase";
   }
   return success();
-}
-
-PhaseOp KernelOp::getGemmPhase() {
-  for (PhaseOp phase : getOps<PhaseOp>())
-    if (phase.getAnchor() == Anchor::Gemm)
-      return phase;
-  return nullptr;
 }
 
 LogicalResult KernelOp::verifyRegions() {

@@ -12,7 +12,8 @@ def Graph_Anchor : I32EnumAttr<"Anchor", "what gives a phase its structure", [
   I32EnumAttrCase<"Gemm", 2, "gemm">,
   I32EnumAttrCase<"Relay", 3, "relay">,
   I32EnumAttrCase<"Columns", 4, "columns">,
-  I32EnumAttrCase<"Dot", 5, "dot">]>;
+  I32EnumAttrCase<"Dot", 5, "dot">,
+  I32EnumAttrCase<"Attention", 6, "attention">]>;
 }
 
 class Graph_RegionOp<string mnemonic, list<Trait> traits = []>
@@ -42,6 +43,7 @@ def Graph_PhaseOp : Graph_RegionOp<"phase"> {
     | `columns` | Reductions of whole columns |
     | `gemm` | GEMMs of 16-bit matrices of one shape, on the tensor cores |
     | `dot` | One GEMM of f32 or f64 matrices, or a sum of such |
+    | `attention` | One `pkb.attend`, on the tensor cores |
     | `relay` | Only the send of a gather, to one member after another, on warps that run beside the kernel's other phases |
 
     The first three may also hold reductions in chunks, each chunk an item's.
@@ -58,7 +60,7 @@ def Graph_PhaseOp : Graph_RegionOp<"phase"> {
     | --- | --- |
     | `tile` | The size of a work item, and so of a chunk that is signalled |
     | `stages` | How many steps a phase loads ahead, the current one included. Without a GEMM, 1 also loads weights only when they are needed. |
-    | `step` | How much of an item other phases hold in registers at once |
+    | `step` | How much of an item other phases hold in registers at once. For attention, the size of a tile of scores. |
     | `warps`, `lanes` | How they spread a step over threads |
     | `vector` | How many neighbouring columns a thread holds: 8 if absent |
     | `order_axis` | The axis along which items advance slowest |
@@ -132,10 +134,6 @@ def Graph_KernelOp : Graph_RegionOp<"kernel"> {
   let arguments = (ins Graph_Count:$blocks);
   let assemblyFormat = [{
     (`->` type($results)^)? attr-dict-with-keyword $bodyRegion
-  }];
-  let extraClassDeclaration = [{
-    /// The kernel's first phase on the tensor cores, or null.
-    PhaseOp getGemmPhase();
   }];
 }
 

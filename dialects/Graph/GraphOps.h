@@ -60,6 +60,9 @@ Value getYieldedValue(Value value);
 /// which only invalid IR passes, are returned unchanged.
 Type getRowType(Type type, int64_t axes = 1);
 
+/// Returns the type of an f32 for each row of attention's `query`.
+Type getStatisticsType(Type query);
+
 } // namespace mlir::pkb
 
 #include "Graph/GraphDialect.h.inc"

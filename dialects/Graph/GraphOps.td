@@ -4,6 +4,7 @@
 #define PKB_GRAPH_GRAPHOPS_TD
 
 // What users write.
+include "Graph/AttentionOps.td"
 include "Graph/AxisOps.td"
 include "Graph/CollectiveOps.td"
 include "Graph/CountOps.td"

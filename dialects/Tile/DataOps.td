@@ -158,13 +158,15 @@ def Tile_CopyAsyncOp : Tile_ActionOp<"copy_async", [Tile_UsesSymbol]> {
 def Tile_MmaOp : Tile_ActionOp<"mma", [
     OptionalTypesMatchWith<"adds to a sum of its own type", "result", "sum",
                            "$_self">]> {
-  let summary = "Starts a product of two tiles in shared memory";
+  let summary = "Starts a product on the tensor cores";
   let description = [{
     Multiplies a slot of `lhs` (M by K) by the same slot of `rhs` (K by N), each
     stored the other way round if `transposed`, and adds the product to `sum` if
-    there is one. Each warp of the role takes 16 rows. K is 128 bytes. Elements
-    of 8 bits may differ in type, and must have K along their rows. Their sums
-    keep only about 14 bits.
+    there is one. An operand with one slot serves every `slot`. Each warp of the
+    role takes 16 rows. K is a multiple of 128 bytes. Elements of 8 bits may differ
+    in type, and must have K along their rows. Their sums keep only about 14 bits.
+
+    `lhs` may instead be 16-bit elements in registers, in the accumulators' layout.
 
     The role goes on at once. Products finish in order, and the slots are in use
     until `pkb_tile.mma_wait` or `pkb_tile.mma_result` has seen that.
@@ -174,7 +176,8 @@ def Tile_MmaOp : Tile_ActionOp<"mma", [
         : memref<4x128x64xbf16>, memref<4x256x64xbf16> -> <128, 256>
     ```
   }];
-  let arguments = (ins Tile_Shared:$lhs, UnitAttr:$transpose_lhs,
+  let arguments = (ins AnyTypeOf<[Tile_Shared, Tile_Registers]>:$lhs,
+                       UnitAttr:$transpose_lhs,
                        Tile_Shared:$rhs, UnitAttr:$transpose_rhs, I32:$slot,
                        Optional<Tile_AccumulatorType>:$sum);
   let results = (outs Tile_AccumulatorType:$result);
@@ -185,8 +188,23 @@ def Tile_MmaOp : Tile_ActionOp<"mma", [
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
-    int64_t getK() { return getLhs().getType().getDimSize(getTransposeLhs() ? 1 : 2); }
+    ShapedType getLhsType() { return cast<ShapedType>(getLhs().getType()); }
+    bool hasLhsInRegisters() { return isa<TensorType>(getLhsType()); }
+    int64_t getK() { return getLhsType().getShape().take_back(2)[!getTransposeLhs()]; }
   }];
+}
+
+def Tile_MmaSumOp : Tile_ActionOp<"mma_sum"> {
+  let summary = "Gives a tile to the tensor cores, as a sum to add products to";
+  let description = [{
+    ```mlir
+    %sum = pkb_tile.mma_sum %tile : tensor<128x64xf32, #acc> -> <128, 64>
+    ```
+  }];
+  let arguments = (ins Tile_Registers:$tile);
+  let results = (outs Tile_AccumulatorType:$sum);
+  let assemblyFormat = "$tile attr-dict `:` type($tile) `->` type($sum)";
+  let hasVerifier = 1;
 }
 
 def Tile_MmaWaitOp : Tile_ActionOp<"mma_wait"> {
@@ -201,15 +219,20 @@ def Tile_MmaWaitOp : Tile_ActionOp<"mma_wait"> {
 }
 
 def Tile_MmaResultOp : Tile_ActionOp<"mma_result"> {
-  let summary = "Waits for all the role's products, and gives a sum as a tile";
+  let summary = "Waits for the role's products, and gives a sum as a tile";
   let description = [{
+    The last `pending` products may still run. None of them may add to this sum.
+
     ```mlir
     %tile = pkb_tile.mma_result %sum : <128, 256> -> tensor<128x256xf32, #acc>
     ```
   }];
-  let arguments = (ins Tile_AccumulatorType:$sum);
+  let arguments = (ins Tile_AccumulatorType:$sum,
+      DefaultValuedAttr<ConfinedAttr<I64Attr, [IntNonNegative]>, "0">:$pending);
   let results = (outs Tile_Registers:$tile);
-  let assemblyFormat = "$sum attr-dict `:` type($sum) `->` type($tile)";
+  let assemblyFormat = [{
+    $sum (`pending` $pending^)? attr-dict `:` type($sum) `->` type($tile)
+  }];
   let hasVerifier = 1;
 }
 

@@ -255,13 +255,33 @@ LogicalResult CopyAsyncOp::verifySymbolUses(SymbolTableCollection &symbols) {
 // Products
 //===----------------------------------------------------------------------===//
 
+/// Checks that `tile` has the layout in which the role of `op` holds products.
+static LogicalResult verifyAccumulatorLayout(Operation *op, Type tile,
+                                             ArrayRef<int64_t> shape,
+                                             Type element) {
+  return verifyType(
+      op, tile,
+      RankedTensorType::get(
+          shape, element,
+          LayoutAttr::getAccumulator(op->getContext(), getRoleWarps(op))));
+}
+
 LogicalResult MmaOp::verify() {
-  MemRefType lhs = getLhs().getType(), rhs = getRhs().getType();
-  int64_t rows = lhs.getDimSize(getTransposeLhs() ? 2 : 1);
+  ShapedType lhs = getLhsType(), rhs = getRhs().getType();
+  int64_t rows = lhs.getShape().take_back(2)[getTransposeLhs()];
   int64_t columns = rhs.getDimSize(getTransposeRhs() ? 1 : 2);
-  int64_t k = countElements(lhs, 128);
-  if (getK() != k || rhs.getDimSize(getTransposeRhs() ? 2 : 1) != k)
-    return emitOpError("expected both operands to have a K of ") << k;
+  int64_t unit = countElements(rhs, 128);
+  if (getK() % unit != 0 || rhs.getDimSize(getTransposeRhs() ? 2 : 1) != getK())
+    return emitOpError("expected both operands to have one K, a multiple of ")
+           << unit;
+  if (hasLhsInRegisters() &&
+      (getTransposeLhs() || rhs.getElementTypeBitWidth() != 16))
+    return emitOpError("expected only 16-bit elements in registers, and not "
+                       "transposed");
+  if (hasLhsInRegisters() &&
+      failed(verifyAccumulatorLayout(*this, lhs, lhs.getShape(),
+                                     rhs.getElementType())))
+    return failure();
   bool isNarrow =
       lhs.getElementType().isFloat(8) && rhs.getElementType().isFloat(8);
   if (isNarrow && (getTransposeLhs() || !getTransposeRhs()))
@@ -277,14 +297,17 @@ LogicalResult MmaOp::verify() {
                            AccumulatorType::get(getContext(), rows, columns))));
 }
 
-LogicalResult MmaResultOp::verify() {
-  AccumulatorType sum = getSum().getType();
-  return verifyType(
-      *this, getType(),
-      RankedTensorType::get(
-          {sum.getRows(), sum.getColumns()}, Float32Type::get(getContext()),
-          LayoutAttr::getAccumulator(getContext(), getRoleWarps(*this))));
+template <typename Op>
+static LogicalResult verifyTileOfSum(Op op) {
+  AccumulatorType sum = op.getSum().getType();
+  return verifyAccumulatorLayout(op, op.getTile().getType(),
+                                 {sum.getRows(), sum.getColumns()},
+                                 Float32Type::get(op.getContext()));
 }
+
+LogicalResult MmaSumOp::verify() { return verifyTileOfSum(*this); }
+
+LogicalResult MmaResultOp::verify() { return verifyTileOfSum(*this); }
 
 //===----------------------------------------------------------------------===//
 // In registers

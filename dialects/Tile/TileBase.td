@@ -20,7 +20,8 @@ def Tile_Dialect : Dialect {
     A role is one agent: its threads act together, on scalars that they all
     share and on tiles that are spread over their registers. Scalars and control
     flow are upstream `arith` and `scf`. Pointwise maths on tiles is upstream
-    `arith` and `math`. Offsets are `i64` and count elements; items,
+    `arith` and `math`, where a `math.exp2` with the flag `afn` is the hardware's
+    approximation, which flushes tiny results to zero. Offsets are `i64` and count elements; items,
     coordinates, slots and ranks are `i32`.
 
     Control flow may carry tiles, and may depend on data through

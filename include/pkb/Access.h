@@ -27,7 +27,8 @@ inline bool isTensor(Value value) {
 bool isPointwise(Operation *op);
 
 /// Whether the user fetches any elements of this operand from memory. Its other
-/// operands have the shape of its result, and are read at the same index.
+/// operands have the shape of its result, and are read at the same index. Only
+/// attention reads those at the indices of its scores.
 bool readsFromMemory(OpOperand &use);
 
 /// Whether `op` looks up each element of its result on its own, in any tile.
@@ -69,9 +70,20 @@ struct Placement {
 // Products
 //===----------------------------------------------------------------------===//
 
-/// Whether it is a `gemm` or a `dot` phase.
+/// Whether it is a `gemm` or an `attention` phase.
+inline bool usesTensorCores(PhaseOp phase) {
+  return phase.getAnchor() == Anchor::Gemm ||
+         phase.getAnchor() == Anchor::Attention;
+}
+
+/// Whether it is one of those, or a `dot` phase.
 inline bool multiplies(PhaseOp phase) {
-  return phase.getAnchor() == Anchor::Gemm || phase.getAnchor() == Anchor::Dot;
+  return usesTensorCores(phase) || phase.getAnchor() == Anchor::Dot;
+}
+
+/// The anchor of an `attention` phase.
+inline AttendOp getAttend(PhaseOp phase) {
+  return *phase.getOps<AttendOp>().begin();
 }
 
 /// Whether data decides which loops along K the tiles of such a phase run.
@@ -95,6 +107,9 @@ int64_t getRowAlignment(Value tensor);
 /// How far `gemm` advances along K in one step.
 int64_t getStepAlongK(GemmOp gemm);
 
+/// Whether TMA reads the operand `use`.
+bool isReadByTMA(OpOperand &use);
+
 /// Whether TMA reads `base`, whose rows must then start on 16 bytes.
 bool feedsTensorCores(Value base);
 
@@ -114,9 +129,24 @@ int64_t getInnerAxis(GemmOp gemm, int64_t side);
 /// or counts groups.
 std::optional<int64_t> getProductAxis(GemmOp gemm, int64_t side, int64_t axis);
 
-/// If K runs through all of `axis` of an operand's base, and through no earlier
-/// axis, returns how far along K one index of that axis reaches.
-std::optional<int64_t> measureAlongK(GemmOp gemm, int64_t side, int64_t axis);
+/// An axis of an operand that its user's inner loop runs along: K, or the
+/// tokens that attention streams.
+struct InnerAxis {
+  InnerAxis(GemmOp gemm, int64_t side);
+  /// That of attention's first (0) or second (1) streamed operand.
+  InnerAxis(AttendOp attend, int64_t side);
+
+  /// If it runs through all of `baseAxis` of the operand's base, and through no
+  /// earlier axis, returns how far along it one index of that axis reaches.
+  std::optional<int64_t> measure(int64_t baseAxis) const;
+
+  int64_t getSize() const {
+    return cast<ShapedType>(operand.getType()).getDimSize(axis);
+  }
+
+  Value operand;
+  int64_t axis;
+};
 
 } // namespace mlir::pkb
 

@@ -18,6 +18,7 @@ def FuseOption : Option<"fuse", "fuse", "bool", "true",
 def MachineOption : Option<"machine", "machine", "std::string",
     "kDefaultMachine", "The machine to tune for">;
 
+include "pkb/Passes/Attention.td"
 include "pkb/Passes/Counts.td"
 include "pkb/Passes/Exchanges.td"
 include "pkb/Passes/Fusion.td"

@@ -19,6 +19,8 @@ bool pkb::readsFromMemory(OpOperand &use) {
   unsigned number = use.getOperandNumber();
   if (auto gemm = dyn_cast<GemmOp>(user))
     return number != 2 || !gemm.getPlus();
+  if (auto attend = dyn_cast<AttendOp>(user))
+    return attend.multiplies(use);
   if (isa<LimitOp, PutSortedOp>(user))
     return number > 0;
   return isa<TakeOp, MergeRunsOp>(user) && number == 0;
@@ -148,8 +150,8 @@ Placement Placement::view(ViewOp op) const {
 //===----------------------------------------------------------------------===//
 
 bool pkb::hasBands(PhaseOp phase) {
-  return multiplies(phase) &&
-         ((*phase.getOps<GemmOp>().begin()).getEnds() || findLimit(phase));
+  auto gemms = phase.getOps<GemmOp>();
+  return !gemms.empty() && ((*gemms.begin()).getEnds() || findLimit(phase));
 }
 
 bool pkb::isAwaitedWhole(OpOperand &use) {
@@ -172,12 +174,18 @@ int64_t pkb::getStepAlongK(GemmOp gemm) {
   return gemm.isScaled() ? ScaledGemmOp::kBlock : hopper::kSwizzleElements;
 }
 
+bool pkb::isReadByTMA(OpOperand &use) {
+  if (auto attend = dyn_cast<AttendOp>(use.getOwner()))
+    return attend.multiplies(use);
+  return isFactor(use) && usesTensorCores(cast<GemmOp>(use.getOwner()));
+}
+
 bool pkb::feedsTensorCores(Value base) {
   SmallVector<Value> pending{base};
   while (!pending.empty()) {
     for (OpOperand &use : pending.pop_back_val().getUses()) {
       Operation *user = use.getOwner();
-      if (isFactor(use) && usesTensorCores(cast<GemmOp>(user)))
+      if (isReadByTMA(use))
         return true;
       // A tensor is an operand of a receive if it stands in for its own part.
       if (isLayout(user) || isa<ReceiveOp>(user))
@@ -230,14 +238,18 @@ std::optional<int64_t> pkb::getProductAxis(GemmOp gemm, int64_t side,
   return isBatch ? axis : gemm.getType().getRank() - 2 + side;
 }
 
-std::optional<int64_t> pkb::measureAlongK(GemmOp gemm, int64_t side,
-                                          int64_t axis) {
-  Value operand = gemm->getOperand(side);
+InnerAxis::InnerAxis(GemmOp gemm, int64_t side)
+    : operand(gemm->getOperand(side)), axis(getInnerAxis(gemm, side)) {}
+
+InnerAxis::InnerAxis(AttendOp attend, int64_t side)
+    : operand(attend.getStreamed()[side]), axis(AttendOp::kTokenAxis) {}
+
+std::optional<int64_t> InnerAxis::measure(int64_t baseAxis) const {
   Placement base = Placement::rowMajor(getShape(getBase(operand)));
   std::optional<Placement> place = base.follow(operand);
-  int64_t size = base.shape[axis], k = gemm.getK();
-  if (!place || size == 1 || k % size != 0 ||
-      place->strides[getInnerAxis(gemm, side)] * k != base.strides[axis] * size)
+  int64_t count = base.shape[baseAxis], size = getSize();
+  if (!place || count == 1 || size % count != 0 ||
+      place->strides[axis] * size != base.strides[baseAxis] * count)
     return std::nullopt;
-  return k / size;
+  return size / count;
 }

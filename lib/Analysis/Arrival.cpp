@@ -62,6 +62,14 @@ static Axis followAxis(OpOperand &use, int64_t axis) {
                    ? getProductAxis(gemm, use.getOperandNumber(), axis)
                    : axis;
       })
+      .Case([&](AttendOp attend) -> Axis {
+        // A streamed operand has other tokens, and may have other heads.
+        bool isStreamed = llvm::is_contained(attend.getStreamed(), use.get());
+        int64_t end = !isStreamed                     ? AttendOp::kSizeAxis
+                      : attend.getSharingHeads() == 1 ? AttendOp::kTokenAxis
+                                                      : AttendOp::kHeadAxis;
+        return attend.multiplies(use) && axis < end ? Axis(axis) : std::nullopt;
+      })
       .Case([&](tensor::ConcatOp concat) { return unless(concat.getDim()); })
       .Case<ReduceAxisOp, CumsumOp, ShardOp>(
           [&](auto op) { return unless(op.getAxis()); })

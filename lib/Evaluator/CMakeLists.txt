@@ -1,6 +1,7 @@
 pkb_sources(
   Accuracy.cpp
   Array.cpp
+  Attention.cpp
   Choices.cpp
   Collectives.cpp
   Convolutions.cpp

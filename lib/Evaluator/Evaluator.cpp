@@ -35,6 +35,7 @@ static Error evaluateStep(const Step &step, Inputs inputs, Results results) {
       succeeded(evaluateIndexing(step.op, inputs, results)) ||
       succeeded(evaluateCounts(step, inputs, results)) ||
       succeeded(evaluateProduct(step.op, inputs, results.front())) ||
+      succeeded(evaluateAttention(step.op, inputs, results)) ||
       succeeded(evaluateConvolution(step.op, inputs, results.front())) ||
       succeeded(evaluateSums(step.op, inputs, results)))
     return Error::success();

@@ -41,6 +41,9 @@ llvm::Error checkCounts(const Step &step, Inputs inputs);
 /// Plain, grouped and scaled GEMMs. Sizes must have passed checkCounts.
 LogicalResult evaluateProduct(Operation *op, Inputs inputs, Array &result);
 
+/// Attention and its gradients.
+LogicalResult evaluateAttention(Operation *op, Inputs inputs, Results results);
+
 /// Their `outs` must be zeros.
 LogicalResult evaluateConvolution(Operation *op, Inputs inputs, Array &result);
 

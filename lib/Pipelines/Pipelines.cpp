@@ -25,6 +25,7 @@ void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
   function.addPass(createFoldCastsPass());
   function.addPass(createResolveIndicesPass());
   function.addPass(createDecomposeIndexingPass());
+  function.addPass(createDecomposeAttentionPass());
   function.addPass(createDecomposeNormsPass({options.machine}));
   function.addPass(createCSEPass());
   simplify();
@@ -52,6 +53,7 @@ void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
   function.addPass(createFormKernelsPass({options.fuse}));
   function.addPass(createRelayGathersPass());
   function.addPass(createChooseGemmTilesPass({options.machine}));
+  function.addPass(createChooseAttentionTilesPass({options.machine}));
   function.addPass(createChooseTilesPass({options.machine}));
   function.addPass(createOrderTilesPass({options.machine}));
   function.addPass(createSumEarlyPass({options.machine}));

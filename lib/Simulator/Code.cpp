@@ -248,9 +248,9 @@ private:
               scf::ForOp, scf::WhileOp, scf::IfOp, arith::ConstantOp, RankOp,
               LookupOp, ArriveOp, AwaitOp, ReadNoteOp, WriteNoteOp, FenceOp,
               SignalOp, WaitOp, CloseOp, PaceOp, CheckOp, LoadOp, StoreOp,
-              GatherOp, CopyAsyncOp, MmaOp, MmaWaitOp, MmaResultOp, SliceOp,
-              RelayoutOp, BroadcastOp, ExtractOp, IotaOp, ReduceOp, ScanOp,
-              ArgsortOp>([&](auto known) { decode(known); })
+              GatherOp, CopyAsyncOp, MmaOp, MmaSumOp, MmaWaitOp, MmaResultOp,
+              SliceOp, RelayoutOp, BroadcastOp, ExtractOp, IotaOp, ReduceOp,
+              ScanOp, ArgsortOp>([&](auto known) { decode(known); })
         .Default([&](Operation *) { decodePointwise(op); });
   }
 
@@ -451,13 +451,20 @@ private:
     tile::AccumulatorType type = op.getType();
     add(op,
         Product{get(op.getLhs()), get(op.getRhs()), op.getTransposeLhs(),
-                op.getTransposeRhs(), type.getRows(), type.getColumns(),
-                get(op), get(op.getSlot()),
+                op.getTransposeRhs(),
+                op.hasLhsInRegisters() ? toElementType(op.getLhsType())
+                                       : std::nullopt,
+                type.getRows(), type.getColumns(), get(op), get(op.getSlot()),
                 op.getSum() ? std::optional(get(op.getSum())) : std::nullopt});
+  }
+  void decode(tile::MmaSumOp op) {
+    tile::AccumulatorType type = op.getType();
+    add(op, ProductSum{get(op), get(op.getTile()), type.getRows(),
+                       type.getColumns()});
   }
   void decode(tile::MmaWaitOp op) { add(op, ProductWait{op.getPending()}); }
   void decode(tile::MmaResultOp op) {
-    add(op, ProductResult{get(op), get(op.getSum())});
+    add(op, ProductResult{get(op), get(op.getSum()), op.getPending()});
   }
 
   void decode(tile::ArriveOp op) {

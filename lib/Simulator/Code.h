@@ -189,9 +189,17 @@ struct AsyncCopy {
 struct Product {
   unsigned lhs, rhs;
   bool transposeLhs, transposeRhs;
+  /// If `lhs` is a tile register and not shared memory, its type.
+  std::optional<ElementType> lhsInRegisters;
   int64_t rows, columns;
   ScalarRegister result, slot;
   std::optional<ScalarRegister> sum;
+};
+
+struct ProductSum {
+  ScalarRegister result;
+  TileRegister source;
+  int64_t rows, columns;
 };
 
 struct ProductWait {
@@ -201,6 +209,7 @@ struct ProductWait {
 struct ProductResult {
   TileRegister result;
   ScalarRegister sum;
+  size_t pending;
 };
 
 //===----------------------------------------------------------------------===//
@@ -255,8 +264,9 @@ struct Instruction {
   Operation *op;
   std::variant<Arithmetic, Lookup, Loop, While, Branch, Work, Close, Splat,
                Extract, TileMove, Pointwise, Slice, Iota, Reduce, Scan, Argsort,
-               Check, Access, Gather, AsyncCopy, Product, ProductWait,
-               ProductResult, Arrive, Await, Note, Fence, Signal, Wait>
+               Check, Access, Gather, AsyncCopy, Product, ProductSum,
+               ProductWait, ProductResult, Arrive, Await, Note, Fence, Signal,
+               Wait>
       action;
 };
 

@@ -35,6 +35,26 @@ void Matrix::read(ElementType type, const uint8_t *memory, int64_t row,
   filledColumns = std::max(filledColumns, column + count);
 }
 
+void Matrix::copyFrom(const Tile &tile, ElementType type) {
+  clear();
+  // The corner's last row and column repeat, which costs nothing if they are 0.
+  auto isZero = [](Element element) { return element == 0; };
+  ArrayRef lastRow(tile.getRow(tile.getRows() - 1), tile.getColumns());
+  filledRows = llvm::all_of(lastRow, isZero) ? tile.getRows() - 1 : rows;
+  filledColumns = tile.getColumns() - 1;
+  for (int64_t row = 0; row < tile.getRows(); ++row)
+    if (!isZero(tile.get(row, columns - 1)))
+      filledColumns = columns;
+
+  specialize(type, [&](ElementType known) {
+    for (int64_t row = 0; row < filledRows; ++row) {
+      for (int64_t column = 0; column < filledColumns; ++column)
+        elements[(row * columns) + column] =
+            decodeFloat<float>(known, tile.get(row, column));
+    }
+  });
+}
+
 void Matrix::copyTo(Tile &tile) const {
   tile.fill(std::min(filledRows + 1, rows),
             std::min(filledColumns + 1, columns), 0);

@@ -20,6 +20,8 @@ struct Matrix {
   void read(ElementType type, const uint8_t *memory, int64_t row,
             int64_t column, int64_t count);
 
+  /// Takes the elements of a tile of the same size.
+  void copyFrom(const Tile &tile, ElementType type);
   /// Gives the elements to a tile of f32.
   void copyTo(Tile &tile) const;
 

@@ -139,13 +139,37 @@ Role::Sums *Role::getSums(ScalarRegister handle) {
   return nullptr;
 }
 
+Role::Sums *Role::getOwnSums(int64_t rows, int64_t columns) {
+  std::unique_ptr<Sums> &own = sums[op];
+  if (!own)
+    own = std::make_unique<Sums>(Sums{{rows, columns}});
+  return own.get();
+}
+
+Slot *Role::getOperand(unsigned shared, ScalarRegister slot) {
+  std::vector<Slot> &slots = block.shared[shared];
+  return slots.size() == 1 ? slots.data() : getSlot(slots, slot);
+}
+
+Role::Outcome Role::execute(const ProductSum &sum) {
+  Sums *target = getOwnSums(sum.rows, sum.columns);
+  target->matrix.copyFrom(tiles[sum.source], ElementType::F32);
+  scalars[sum.result] = target->handle = ++latestHandle;
+  return Outcome::Private;
+}
+
 Role::Outcome Role::execute(const Product &product) {
-  Slot *lhs = getSlot(block.shared[product.lhs], product.slot);
-  Slot *rhs = getSlot(block.shared[product.rhs], product.slot);
-  if (!product.sum && !sums.contains(&product))
-    sums[&product] =
-        std::make_unique<Sums>(Sums{{product.rows, product.columns}});
-  Sums *target = product.sum ? getSums(*product.sum) : sums[&product].get();
+  Slot *rhs = getOperand(product.rhs, product.slot);
+  std::unique_ptr<Slot> own;
+  if (rhs && product.lhsInRegisters) {
+    int64_t k = product.transposeRhs ? rhs->matrix.columns : rhs->matrix.rows;
+    own = std::make_unique<Slot>(Slot{{product.rows, k}});
+    own->matrix.copyFrom(tiles[product.lhs], *product.lhsInRegisters);
+  }
+  Slot *lhs = product.lhsInRegisters ? own.get()
+                                     : getOperand(product.lhs, product.slot);
+  Sums *target = product.sum ? getSums(*product.sum)
+                             : getOwnSums(product.rows, product.columns);
   if (!lhs || !rhs || !target)
     return Outcome::Blocked;
   for (Slot *slot : {lhs, rhs}) {
@@ -163,7 +187,7 @@ Role::Outcome Role::execute(const Product &product) {
     ++slot->readers;
   }
   scalars[product.result] = target->handle = ++latestHandle;
-  products.push_back({&product, lhs, rhs, target});
+  products.push_back({&product, lhs, rhs, target, std::move(own)});
   machine.notify(
       {SimulatorEvent::Kind::ProductStarted, grid.rank, op, item.value_or(-1)});
   return Outcome::Observable;
@@ -172,7 +196,7 @@ Role::Outcome Role::execute(const Product &product) {
 bool Role::stepProduct() {
   if (numComputed == products.size())
     return false;
-  auto [product, lhs, rhs, target] = products[numComputed++];
+  const auto &[product, lhs, rhs, target, own] = products[numComputed++];
   if (!product->sum)
     target->matrix.clear();
   if (product->transposeLhs)
@@ -197,8 +221,12 @@ Role::Outcome Role::execute(const ProductWait &wait) {
 
 Role::Outcome Role::execute(const ProductResult &result) {
   Sums *source = getSums(result.sum);
-  if (!source || execute(ProductWait{0}) == Outcome::Blocked)
+  if (!source || execute(ProductWait{result.pending}) == Outcome::Blocked)
     return Outcome::Blocked;
+  if (llvm::any_of(products, [&](const PendingProduct &pending) {
+        return pending.sums == source;
+      }))
+    return fail(makeError(op, "reads sums that a product still adds to"));
   source->matrix.copyTo(tiles[result.result]);
   machine.notify(
       {SimulatorEvent::Kind::ProductDone, grid.rank, op, item.value_or(-1)});

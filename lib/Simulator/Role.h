@@ -96,6 +96,8 @@ private:
     const Product *product;
     Slot *lhs, *rhs;
     Sums *sums;
+    /// Holds an operand that came from registers.
+    std::unique_ptr<Slot> own;
   };
 
   Outcome fail(llvm::Error error) {
@@ -148,6 +150,7 @@ private:
   Outcome execute(const Gather &gather);
   Outcome execute(const AsyncCopy &copy);
   Outcome execute(const Product &product);
+  Outcome execute(const ProductSum &sum);
   Outcome execute(const ProductWait &wait);
   Outcome execute(const ProductResult &result);
   Outcome execute(const Arrive &arrive);
@@ -157,6 +160,9 @@ private:
   Outcome execute(const Wait &wait);
 
   Sums *getSums(ScalarRegister handle);
+  /// The sums that the running op starts, each time in the same place.
+  Sums *getOwnSums(int64_t rows, int64_t columns);
+  Slot *getOperand(unsigned shared, ScalarRegister slot);
 
   BlockState &block;
   Grid &grid;
@@ -175,8 +181,8 @@ private:
   /// The flags that the current wait has not seen yet.
   SmallVector<int64_t> missingFlags;
 
-  /// The sums of each product that adds to none.
-  DenseMap<const Product *, std::unique_ptr<Sums>> sums;
+  /// By the op that starts them.
+  DenseMap<Operation *, std::unique_ptr<Sums>> sums;
   int64_t latestHandle = 0;
   /// The products that no wait has seen, of which the first are computed.
   std::deque<PendingProduct> products;

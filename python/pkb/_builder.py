@@ -433,6 +433,33 @@ class Graph:
     def cumsum(self, x: Value, axis: int) -> Value:
         return self.op(f"pkb.cumsum {x} axis {axis} :", x.shape, x.dtype)
 
+    def attention(
+        self,
+        heads: Sequence[Value],
+        scale: float,
+        causal: int | None = None,
+        mask: Value | None = None,
+    ) -> list[Value]:
+        """Takes the query, the key and the value. Returns the output and the log-sum-exp."""
+        q, k, v = heads
+        text = f"pkb.attention {q}, {k}, {v} {_attention_settings(heads, scale, causal, mask)}"
+        return self._add_several(text, (q.shape, q.dtype), (q.dims[:-1], "f32"))
+
+    def attention_backward(
+        self,
+        grad: Value,
+        heads: Sequence[Value],
+        results: Sequence[Value],
+        scale: float,
+        causal: int | None = None,
+        mask: Value | None = None,
+    ) -> list[Value]:
+        """Takes the `results` of `attention`, and returns a gradient for each of `heads`."""
+        (q, k, v), (output, lse) = heads, results
+        text = f"pkb.attention_backward {grad}, {q}, {k}, {v} gave {output}, {lse} "
+        text += _attention_settings(heads, scale, causal, mask)
+        return self._add_several(text, *((x.shape, x.dtype) for x in heads))
+
     def sort(
         self, x: Value, axis: int, descending: bool = False, index_dtype: str = "i32"
     ) -> list[Value]:
@@ -537,6 +564,14 @@ def _by(kind: str) -> str:
 
 def _ins_and_outs(x: Value, init: Value) -> str:
     return f"ins({x} : {x.type}) outs({init} : {init.type})"
+
+
+def _attention_settings(
+    heads: Sequence[Value], scale: float, causal: int | None, mask: Value | None
+) -> str:
+    diagonal = "" if causal is None else f" causal {causal}"
+    masked = f" mask({mask} : {mask.type})" if mask else ""
+    return f"scale {scale:.8e}{diagonal}{masked} : {_types(heads[:2])}"
 
 
 def _norm_clauses(weight: Value | None, bias: Value | None, epsilon: float, axes: int) -> str:

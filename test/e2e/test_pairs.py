@@ -85,6 +85,19 @@ def test_grouped_gemm_between_two(runner, collective, form):
     assert_same_bits(runner.run(g, "--transport=nccl", "--sim-late-rank=2"), peer)
 
 
+@pytest.mark.parametrize("operand", [0, 1])
+@pytest.mark.parametrize("collective", COLLECTIVES)
+def test_attention_between_two(runner, collective, operand):
+    g = Graph("pair", WORLD)
+    x = COLLECTIVES[collective](g, g.argument((3 * SHAPE[0], SHAPE[1]), "bf16"))
+    x = g.reshape(x, (1, 1, *x.shape))
+    other = g.argument((1, 1, SHAPE[0], x.shape[3]), "bf16")
+    y, _ = g.attention([other, x, x] if operand else [x, other, other], 0.1)
+    g.result(COLLECTIVES[collective](g, g.reshape(y, y.shape[2:])))
+    peer = runner.run(g, "--transport=peer", "--sim-late-rank=1", "--check")
+    assert_same_bits(runner.run(g, "--transport=nccl", "--sim-late-rank=2"), peer)
+
+
 @pytest.mark.parametrize("transport", ["peer", "nccl"])
 @pytest.mark.parametrize("anchor", ANCHORS)
 def test_barrier_beside_an_anchor(runner, anchor, transport):

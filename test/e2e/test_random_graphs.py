@@ -13,7 +13,8 @@ SEEDS = range(200)
 FEATURES = {
     "pkb.": "all_gather reduce_scatter all_reduce all_to_all broadcast reduce scatter gather"
     " permute send_to receive_from barrier rank gemm layer_norm rms_norm layer_norm_backward"
-    " rms_norm_backward iota take put cumsum sort top_k grouped_gemm ragged_all_to_all",
+    " rms_norm_backward iota take put cumsum sort top_k grouped_gemm ragged_all_to_all"
+    " attention attention_backward",
     "tensor.": "collapse_shape expand_shape reshape extract_slice insert_slice concat pad splat",
     "linalg.": "broadcast transpose fill reduce softmax conv_1d_ncw_fcw conv_2d_nchw_fchw",
     "by ": "sum mean product min max",

@@ -51,6 +51,7 @@ def ShapeGemmsPass : FunctionPass<"pkb-shape-gemms"> {
     - A GEMM that reads a gather or an all-to-all along K gets `starts`, so
       that each rank begins with its own part, unless both operands are known
       to be the same on the group's ranks, which then expect the same bits.
+      So does attention that is not causal, for the tokens that it streams.
 
     ```mlir
     %p = pkb.gemm %a, %b : ...
@@ -91,7 +92,7 @@ def StageOperandsPass : FunctionPass<"pkb-stage-operands"> {
     its readers, and under its views if it can. A GEMM that is another's `plus`
     has no other use.
 
-    TMA feeds the 16-bit GEMMs. It needs contiguous rows, and an offset and
+    TMA feeds attention and the 16-bit GEMMs. It needs contiguous rows, and an offset and
     strides that are multiples of 16 bytes. A channel pads its rows for that, so
     one that is also read through a reshape is copied.
 

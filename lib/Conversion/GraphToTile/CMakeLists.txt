@@ -1,5 +1,6 @@
 pkb_sources(
   Announcements.cpp
+  AttentionPhase.cpp
   Bands.cpp
   Channel.cpp
   Decisions.cpp
@@ -19,7 +20,9 @@ pkb_sources(
   Peers.cpp
   Plans.cpp
   Report.cpp
+  Ring.cpp
   Scales.cpp
+  Scores.cpp
   Sender.cpp
   Sinks.cpp
   Sources.cpp

@@ -11,12 +11,24 @@ using namespace mlir::pkb;
 /// Items and flags are numbered in 32 bits, with room for each member's.
 constexpr int64_t kMaxItemsOfAllRanks = int64_t{1} << 28;
 
-static LogicalResult checkGemmTile(PhaseOp phase) {
-  if (llvm::any_of(*phase.getTile(), [](int64_t size) {
-        return size % hopper::kSwizzleElements != 0;
-      }))
-    return phase.emitOpError("expected a tile whose sides are multiples of ")
+static bool fillsPanels(int64_t size) {
+  return size % hopper::kSwizzleElements == 0;
+}
+
+static LogicalResult checkAttentionTile(PhaseOp phase) {
+  std::optional<ArrayRef<int64_t>> step = phase.getStep();
+  if (!step || step->front() != phase.getTileAttr()[0] ||
+      !fillsPanels(step->back()))
+    return phase.emitOpError("expected a step with its tile's rows, and "
+                             "columns that are a multiple of ")
            << hopper::kSwizzleElements;
+  AttendOp attend = getAttend(phase);
+  if (!attend.isBackward() && phase.getTileAttr()[1] < attend.getHeadSize())
+    return phase.emitOpError("expected a tile as wide as a head");
+  return success();
+}
+
+static LogicalResult checkGemmTile(PhaseOp phase) {
   if (IntegerAttr slab = phase.getOrderSlabAttr())
     if (TileGrid(phase).counts[1 - *phase.getOrderAxis()] % slab.getInt() != 0)
       return phase.emitOpError("expected slabs that divide its tiles evenly");
@@ -33,23 +45,31 @@ static LogicalResult checkGemmTile(PhaseOp phase) {
                            gemm.getK() < 2 * hopper::kSwizzleElements))
       return gemm.emitOpError("expected groups of K on the rows of both "
                               "operands, and at least 128 rows");
+  return success();
+}
+
+static LogicalResult checkTensorCoreTile(PhaseOp phase) {
+  if (!llvm::all_of(*phase.getTile(), fillsPanels))
+    return phase.emitOpError("expected a tile whose sides are multiples of ")
+           << hopper::kSwizzleElements;
   // A stage is given back only once the next one is in use.
   if (phase.getStages() < 2U)
     return phase.emitOpError("expected at least 2 stages");
-  return success();
+  return phase.getAnchor() == Anchor::Gemm ? checkGemmTile(phase)
+                                           : checkAttentionTile(phase);
 }
 
 /// Users may edit decisions, so nothing about them is taken on trust.
 static LogicalResult checkDecisions(PhaseOp phase, Route route) {
-  bool hasTiles = phase.getAnchor() == Anchor::Gemm
+  bool hasTiles = usesTensorCores(phase)
                       ? phase.getStages().has_value()
                       : phase.getStep() && phase.getWarps() && phase.getLanes();
   int64_t rank = std::ssize(phase.getShape());
   if (!phase.getTile() || !hasTiles ||
       (rank > 0 && !std::cmp_less(phase.getOrderAxis().value_or(rank), rank)))
     return phase.emitOpError("expected its tiles and their order to be chosen");
-  if (failed(phase.getAnchor() == Anchor::Gemm ? checkGemmTile(phase)
-                                               : checkMapDecisions(phase)))
+  if (failed(usesTensorCores(phase) ? checkTensorCoreTile(phase)
+                                    : checkMapDecisions(phase)))
     return failure();
   if (phase.getOrderSlab() &&
       (phase.getAnchor() != Anchor::Gemm || route != Route::Peer))

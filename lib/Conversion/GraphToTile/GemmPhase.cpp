@@ -20,6 +20,7 @@
 #include "Epilogue.h"
 #include "Expression.h"
 #include "Operands.h"
+#include "Ring.h"
 #include "Scales.h"
 
 #include "pkb/Access.h"
@@ -29,52 +30,11 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
-#include <numeric>
-
 using namespace mlir;
 using namespace mlir::pkb;
 using hopper::kSwizzleElements;
 
 namespace {
-/// Slots that one role fills and another drains, in turn. Each keeps a turn,
-/// which counts twice round the ring and so gives both the slot and the parity.
-class Ring {
-public:
-  Ring(KernelEmitter &b, int64_t slots, int64_t fillers, int64_t drainers)
-      : b(b), slots(slots),
-        full(b.declare<tile::BarriersOp>(slots, fillers, IntegerAttr())),
-        empty(b.declare<tile::BarriersOp>(slots, drainers, IntegerAttr())) {}
-
-  Int next(Int turn) const {
-    return b.select(b.equal(turn, 2 * slots - 1), 0, turn + 1);
-  }
-  Value getSlot(Int turn) const {
-    return b.i32(b.select(b.less(turn, slots), turn, turn - slots));
-  }
-  Value getFull() const { return full; }
-
-  void awaitEmpty(Int turn) const { await(empty, turn, 1); }
-  void awaitFull(Int turn) const { await(full, turn, 0); }
-  void markEmpty(Int turn) const {
-    tile::ArriveOp::create(b, empty, getSlot(turn), IntegerAttr());
-  }
-  /// The slot is full once `bytes` have landed too.
-  void markFull(Int turn, int64_t bytes = 0) const {
-    tile::ArriveOp::create(b, full, getSlot(turn),
-                           bytes ? b.getI64IntegerAttr(bytes) : nullptr);
-  }
-
-private:
-  void await(Value barriers, Int turn, int64_t firstParity) const {
-    Int parity = b.select(b.less(turn, slots), firstParity, 1 - firstParity);
-    tile::AwaitOp::create(b, barriers, getSlot(turn), b.i32(parity));
-  }
-
-  KernelEmitter &b;
-  int64_t slots;
-  Value full, empty;
-};
-
 /// What the compute role needs to know of each band. Both methods advance the
 /// role's `turn`.
 class BandNotes {
@@ -198,37 +158,6 @@ GemmPhases::Pipeline::getStages(const InnerLoop &loop, const Factor &factor,
   if (!buffer)
     buffer = b.declare<tile::SharedOp>(type, IntegerAttr());
   return buffer;
-}
-
-/// A tensor map has one axis for batches. All batch axes become that one, in
-/// units that divide each of their strides.
-static void copyTile(Emitter &b, Storage from, const Footprint &at, Value into,
-                     Value slot, Value barriers) {
-  size_t rowAxis = at.size() - 2;
-  auto batchAxes =
-      llvm::make_filter_range(llvm::seq(rowAxis), [&](size_t axis) {
-        return from.shape[axis] > 1 && from.strides[axis] > 0;
-      });
-  int64_t batchPitch = 0, batches = 1;
-  for (size_t axis : batchAxes)
-    batchPitch = std::gcd(batchPitch, from.strides[axis]);
-  Int batch = 0;
-  for (size_t axis : batchAxes) {
-    int64_t step = from.strides[axis] / batchPitch;
-    batch = batch + at[axis].first * step;
-    batches += (from.shape[axis] - 1) * step;
-  }
-
-  auto [rows, columns] = getRowsAndColumns(from.shape);
-  int64_t pitch =
-      rows > 1
-          ? from.strides[rowAxis]
-          : llvm::alignTo(columns, tile::countElements(into.getType(), 16));
-  Value row = b.i32(at[rowAxis].first), column = b.i32(at.back().first);
-  tile::CopyAsyncOp::create(
-      b, from.buffer.getSymName(), row, column, rows, columns, pitch, into,
-      slot, barriers, *from.offset.getConstant(),
-      batches > 1 ? b.i32(batch) : Value(), batches, batchPitch);
 }
 
 /// Copies only the rows of `at`, with zeros in the rest of the slot.
@@ -469,11 +398,7 @@ void GemmPhases::Pipeline::emit(PhaseOp next) {
         getStages(loop, factor, block);
 
   Value queue = b.addQueue(TileGrid(phase).getItems());
-  std::optional<Ring> stored;
-  if (llvm::any_of(phase.getOps<SendOp>(), [&](SendOp send) {
-        return b.memory.getChannel(send).hasFlags();
-      }))
-    stored.emplace(b, 2, warps, 1);
+  std::optional<Courier> courier = Courier::hire(b, phase);
 
   notes.reset();
   if (hasBands(phase))
@@ -488,7 +413,7 @@ void GemmPhases::Pipeline::emit(PhaseOp next) {
   loadTurn = counters.front();
 
   counters = {computeTurn};
-  counters.resize(1 + (stored ? 1 : 0) + (notes ? 1 : 0));
+  counters.resize(1 + (courier ? 1 : 0) + (notes ? 1 : 0));
   b.work(Job::Compute, warps, queue, counters,
          [&](Int item, MutableArrayRef<Int> turns) {
            auto locate = [&] { return locateItem(b, phase, item); };
@@ -496,22 +421,13 @@ void GemmPhases::Pipeline::emit(PhaseOp next) {
              computeBands(locate(), turns);
            else
              multiplyAndFinish(locate, Band(), turns[0]);
-           if (stored) {
-             stored->awaitEmpty(turns[1]);
-             stored->markFull(turns[1]);
-             turns[1] = stored->next(turns[1]);
-           }
+           if (courier)
+             courier->handOver(turns[1]);
          });
   computeTurn = counters.front();
 
-  if (Value courierTurn; stored)
-    b.work(Job::Courier, 1, queue, courierTurn,
-           [&](Int item, MutableArrayRef<Int> turns) {
-             stored->awaitFull(turns[0]);
-             Sinks(b, phase, locateItem(b, phase, item)).publish();
-             stored->markEmpty(turns[0]);
-             turns[0] = stored->next(turns[0]);
-           });
+  if (courier)
+    courier->emit(queue);
 }
 
 GemmPhases::GemmPhases(KernelEmitter &b) : b(b) {}

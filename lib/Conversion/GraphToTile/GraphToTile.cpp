@@ -13,6 +13,11 @@ namespace mlir::pkb {
 using namespace mlir;
 using namespace mlir::pkb;
 
+static bool hasUnevenItems(PhaseOp phase) {
+  return hasBands(phase) || (phase.getAnchor() == Anchor::Attention &&
+                             getAttend(phase).getDiagonal());
+}
+
 static void emitKernel(KernelOp fused, Memory &memory,
                        Declarations &declarations,
                        SmallVectorImpl<PhaseItems> &phases) {
@@ -36,6 +41,8 @@ static void emitKernel(KernelOp fused, Memory &memory,
     b.startPhase(phase);
     if (phase.getAnchor() == Anchor::Gemm)
       gemms.emit(phase);
+    else if (phase.getAnchor() == Anchor::Attention)
+      emitAttentionPhase(b, phase);
     else if (phase.getAnchor() == Anchor::Dot)
       emitDotPhase(b, phase);
     else
@@ -54,9 +61,9 @@ static void emitKernel(KernelOp fused, Memory &memory,
   if (std::optional<uint64_t> blocks = fused.getBlocks())
     kernel.setBlocks(*blocks);
   // Beside other ranks' kernels or NCCL's, a block may start late. With strided
-  // items it would still have its whole share to do. Bands make shares unequal.
+  // items it would still have its whole share to do.
   if (kernel.waits() || getWorldSize(fused) > 1 ||
-      llvm::any_of(fused.getOps<PhaseOp>(), hasBands))
+      llvm::any_of(fused.getOps<PhaseOp>(), hasUnevenItems))
     for (auto queue : kernel.getOps<tile::QueueOp>())
       queue.setSchedule(tile::Schedule::Claimed);
 }

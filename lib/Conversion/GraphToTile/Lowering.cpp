@@ -2,6 +2,7 @@
 
 #include "Lowering.h"
 
+#include "pkb/Access.h"
 #include "pkb/Machine.h"
 
 using namespace mlir;
@@ -137,7 +138,7 @@ void KernelEmitter::interleave(ArrayRef<PhaseOp> phases) {
 }
 
 int64_t pkb::getWarps(PhaseOp phase) {
-  if (phase.getAnchor() == Anchor::Gemm)
+  if (usesTensorCores(phase))
     return phase.getTileAttr()[0] / hopper::kRowsPerGemmWarp;
   return phase.getWarpsAttr()[0] * phase.getWarpsAttr()[1];
 }

@@ -74,6 +74,7 @@ void emitFinalWaits(KernelEmitter &b, KernelOp kernel);
 bool takesPart(Memory &memory, KernelOp kernel, int64_t rank);
 
 /// Add a phase's queue and loops to a kernel.
+void emitAttentionPhase(KernelEmitter &b, PhaseOp phase);
 void emitDotPhase(KernelEmitter &b, PhaseOp phase);
 void emitMapPhase(KernelEmitter &b, PhaseOp phase);
 

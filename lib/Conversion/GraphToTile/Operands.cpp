@@ -2,7 +2,6 @@
 
 #include "Operands.h"
 
-#include "pkb/Access.h"
 #include "pkb/GraphBuilder.h"
 
 #include <numeric>
@@ -56,6 +55,66 @@ static Footprint findInBase(Value operand, const Footprint &footprint) {
   return result;
 }
 
+bool pkb::awaitOperand(KernelEmitter &b, Value operand,
+                       const Footprint &footprint) {
+  auto receive = getBase(operand).getDefiningOp<ReceiveOp>();
+  return receive && b.memory.getChannel(receive).await(
+                        b, receive, findInBase(operand, footprint));
+}
+
+int64_t pkb::getPartSize(Memory &memory, const InnerAxis &inner) {
+  auto receive = getBase(inner.operand).getDefiningOp<ReceiveOp>();
+  if (!receive || !memory.getChannel(receive).hasFlags())
+    return 0;
+  SendOp send = receive.getSender();
+  if (!send.getConcat())
+    return 0;
+  int64_t axis = send.getConcatAttr().getInt();
+  return inner.measure(axis).value_or(0) *
+         llvm::divideCeilSigned(getShape(receive)[axis], send.getGroupSize());
+}
+
+void pkb::enterParts(Emitter &b, Int count, Span span, int64_t part,
+                     int64_t size, function_ref<void(Span)> await) {
+  Int sinceBegin = (span.first + (span.bound - 1)) % part / span.bound;
+  b.when(b.equal(min(count, sinceBegin), 0), [&] {
+    Span pieces = span.getPieces(part);
+    Span whole{pieces.first * part, pieces.size * part, pieces.bound * part};
+    await(size % part == 0 ? whole : whole.clip(0, size));
+  });
+}
+
+/// A tensor map has one axis for batches. All batch axes become that one, in
+/// units that divide each of their strides.
+void pkb::copyTile(Emitter &b, Storage from, const Footprint &at, Value into,
+                   Value slot, Value barriers) {
+  size_t rowAxis = at.size() - 2;
+  auto batchAxes =
+      llvm::make_filter_range(llvm::seq(rowAxis), [&](size_t axis) {
+        return from.shape[axis] > 1 && from.strides[axis] > 0;
+      });
+  int64_t batchPitch = 0, batches = 1;
+  for (size_t axis : batchAxes)
+    batchPitch = std::gcd(batchPitch, from.strides[axis]);
+  Int batch = 0;
+  for (size_t axis : batchAxes) {
+    int64_t step = from.strides[axis] / batchPitch;
+    batch = batch + at[axis].first * step;
+    batches += (from.shape[axis] - 1) * step;
+  }
+
+  auto [rows, columns] = getRowsAndColumns(from.shape);
+  int64_t pitch =
+      rows > 1
+          ? from.strides[rowAxis]
+          : llvm::alignTo(columns, tile::countElements(into.getType(), 16));
+  Value row = b.i32(at[rowAxis].first), column = b.i32(at.back().first);
+  tile::CopyAsyncOp::create(
+      b, from.buffer.getSymName(), row, column, rows, columns, pitch, into,
+      slot, barriers, *from.offset.getConstant(),
+      batches > 1 ? b.i32(batch) : Value(), batches, batchPitch);
+}
+
 //===----------------------------------------------------------------------===//
 // Factor
 //===----------------------------------------------------------------------===//
@@ -106,20 +165,6 @@ void Factor::forSource(
 // InnerLoop
 //===----------------------------------------------------------------------===//
 
-/// Any size gives the right waits. That of the true parts gives the fewest.
-static int64_t getPartAlongK(Memory &memory, GemmOp gemm, int64_t side) {
-  auto receive = getBase(gemm->getOperand(side)).getDefiningOp<ReceiveOp>();
-  if (!receive || !memory.getChannel(receive).hasFlags() ||
-      hasBands(gemm->getParentOfType<PhaseOp>()))
-    return 0;
-  SendOp send = receive.getSender();
-  if (!send.getConcat())
-    return 0;
-  int64_t axis = send.getConcatAttr().getInt();
-  return measureAlongK(gemm, side, axis).value_or(0) *
-         llvm::divideCeilSigned(getShape(receive)[axis], send.getGroupSize());
-}
-
 InnerLoop::InnerLoop(KernelEmitter &b, ArrayRef<GemmOp> sharing)
     : b(b), gemms(sharing), k(gemms.front().getK()),
       length(getStepAlongK(gemms.front())) {
@@ -128,7 +173,9 @@ InnerLoop::InnerLoop(KernelEmitter &b, ArrayRef<GemmOp> sharing)
       if (llvm::is_contained(factors, Factor(gemm, side)))
         continue;
       factors.emplace_back(gemm, side);
-      parts.push_back(getPartAlongK(b.memory, gemm, side));
+      parts.push_back(hasBands(gemm->getParentOfType<PhaseOp>())
+                          ? 0
+                          : getPartSize(b.memory, {gemm, side}));
     }
   }
   for (int32_t start : gemms.front().getStarts().value_or(ArrayRef<int32_t>()))
@@ -191,10 +238,7 @@ bool InnerLoop::await(const Factor &factor, const Footprint &tile,
   bool waits = false;
   factor.forSource(b, factor.getFootprint(tile, span),
                    [&](Value source, const Footprint &footprint) {
-                     if (auto receive =
-                             getBase(source).getDefiningOp<ReceiveOp>())
-                       waits |= b.memory.getChannel(receive).await(
-                           b, receive, findInBase(source, footprint));
+                     waits |= awaitOperand(b, source, footprint);
                    });
   return waits;
 }
@@ -228,12 +272,8 @@ Span InnerLoop::enterStep(const Footprint &tile, const Band &band,
   for (auto [factor, part] : llvm::zip_equal(factors, parts)) {
     if (part == 0)
       continue;
-    // It is the first step, or one in which a part begins.
-    Int sinceBegin = (span.first + (length - 1)) % part / length;
-    b.when(b.equal(min(count, sinceBegin), 0), [&] {
-      Span pieces = span.getPieces(part);
-      Span whole{pieces.first * part, pieces.size * part, pieces.bound * part};
-      await(factor, tile, k % part == 0 ? whole : whole.clip(0, k));
+    enterParts(b, count, span, part, k, [&](Span whole) {
+      await(factor, tile, whole);
       fenceCopies();
     });
   }

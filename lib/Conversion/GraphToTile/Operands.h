@@ -5,6 +5,8 @@
 
 #include "Bands.h"
 
+#include "pkb/Access.h"
+
 namespace mlir::pkb {
 
 /// Where an operand that `readsFromMemory` lies.
@@ -13,6 +15,23 @@ Storage locateOperand(Memory &memory, Value operand);
 /// Waits for all of the tensor that such an operand is a view of. Returns
 /// whether there was anything to wait for.
 bool awaitBase(KernelEmitter &b, Value operand);
+
+/// Waits for a `footprint` of such an operand, with the same result.
+bool awaitOperand(KernelEmitter &b, Value operand, const Footprint &footprint);
+
+/// The size of the parts in which different ranks' flags announce `inner`, or
+/// 0. Any size gives the right waits. That of the true parts gives the fewest.
+int64_t getPartSize(Memory &memory, const InnerAxis &inner);
+
+/// In the step after `count` others, which takes `span` of an axis of `size`:
+/// runs `await` on the whole parts that the span touches, if it is the first
+/// step or one in which a part begins.
+void enterParts(Emitter &b, Int count, Span span, int64_t part, int64_t size,
+                function_ref<void(Span)> await);
+
+/// Starts to copy the tile at the start of `at` into a slot of shared memory.
+void copyTile(Emitter &b, Storage from, const Footprint &at, Value into,
+              Value slot, Value barriers);
 
 /// The left or right operand of a GEMM.
 struct Factor {

@@ -74,6 +74,8 @@ static std::string describeWork(PhaseOp phase) {
   SmallVector<Operation *> work = getWork(phase);
   if (llvm::any_of(work, llvm::IsaPred<GemmOp>))
     return "a GEMM";
+  if (phase.getAnchor() == Anchor::Attention)
+    return "attention";
   for (Operation *op : work)
     if (!op->hasTrait<OpTrait::Elementwise>() && !isa<IotaOp>(op))
       return Origin(op).name.str();
@@ -96,8 +98,14 @@ static std::string describeDetour(SendOp send, StringRef what) {
 
 static Half describeSending(SendOp send) {
   auto phase = send->getParentOfType<PhaseOp>();
-  if (phase.getAnchor() == Anchor::Relay)
-    return {true, "sent by warps of its own beside a GEMM"};
+  if (phase.getAnchor() == Anchor::Relay) {
+    bool attends =
+        llvm::any_of(phase->getBlock()->getOps<PhaseOp>(), [](PhaseOp other) {
+          return other.getAnchor() == Anchor::Attention;
+        });
+    return {true, attends ? "sent by warps of its own beside attention"
+                          : "sent by warps of its own beside a GEMM"};
+  }
   if (std::string work = describeWork(phase); !work.empty())
     return {true, "sent tile by tile from " + work};
   for (ReceiveOp receive : phase.getOps<ReceiveOp>()) {
@@ -120,12 +128,17 @@ static StringRef describeWaits(ReceiveOp receive, PhaseOp phase) {
     return " once it has arrived";
   if (!send.getConcat())
     return " as chunks arrive";
+  auto arrivesAlong = [&](const InnerAxis &inner) {
+    return getBase(inner.operand) == receive && !send.getSizes() &&
+           inner.measure(send.getConcatAttr().getInt());
+  };
   for (GemmOp gemm : phase.getOps<GemmOp>())
     for (int64_t side : {0, 1})
-      if (getBase(gemm->getOperand(side)) == receive && !send.getSizes() &&
-          !hasBands(phase) &&
-          measureAlongK(gemm, side, send.getConcatAttr().getInt()))
+      if (!hasBands(phase) && arrivesAlong({gemm, side}))
         return ", which waits for each part inside its loop along K";
+  for (AttendOp attend : phase.getOps<AttendOp>())
+    if (arrivesAlong({attend, 0}) || arrivesAlong({attend, 1}))
+      return ", which waits for each part inside its loop over the tokens";
   return ", each tile waiting for all the parts that it reads";
 }
 

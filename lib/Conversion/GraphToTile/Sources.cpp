@@ -65,7 +65,7 @@ void SourceFinder::visit(Operation *op, const IndexMap &map) {
   } else if (auto gemm = dyn_cast<GemmOp>(op)) {
     for (int64_t side : llvm::seq(gemm.isScaled() ? 2 : 0))
       awaitBase(b, gemm.getScales(side));
-  } else {
+  } else if (!isa<AttendOp>(op)) {
     for (OpOperand &use : op->getOpOperands()) {
       if (readsFromMemory(use))
         awaitBase(b, use.get());
@@ -85,6 +85,11 @@ void SourceFinder::visitConcat(tensor::ConcatOp concat,
     b.when(b.less(0, inPart[axis].size),
            [&] { SourceFinder(b, inPart).await(part); });
   }
+}
+
+void pkb::awaitSources(KernelEmitter &b, Value value,
+                       const Footprint &footprint) {
+  SourceFinder(b, footprint).await(value);
 }
 
 void pkb::awaitSources(KernelEmitter &b, PhaseOp phase, const Footprint &item) {

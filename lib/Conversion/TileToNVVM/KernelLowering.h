@@ -24,6 +24,9 @@ namespace mlir::pkb::tile {
 /// The widest access of a thread.
 constexpr int64_t kVectorBytes = 16;
 
+/// Whether `op` is a `math.exp2` that may be one instruction.
+bool isHardwareExp2(Operation *op);
+
 /// The globals that the kernels of a module share.
 class Globals {
 public:
@@ -112,6 +115,10 @@ private:
   Value createVariable();
   /// A zero that no compiler knows to be one.
   Int getHiddenZero();
+  /// A loop with a `pkb_tile.mma_sum` has no registers for what compilers would
+  /// hoist out of it. If `op` is in one, this zero seems to change at each
+  /// turn.
+  Int keepInLoop(Operation *op);
   Int getTime();
   Int lookUp(ArrayRef<int32_t> table, Int index);
 
@@ -224,8 +231,8 @@ private:
   Place getPlace(LayoutAttr layout);
   /// The row and column of this thread's first element.
   std::pair<Int, Int> getFirstElement(RankedTensorType tile);
-  /// The rows or the columns of all this thread's elements.
-  Value getCoordinates(RankedTensorType tile, Lines lines);
+  /// The rows or the columns of all this thread's elements, counted `from`.
+  Value getCoordinates(RankedTensorType tile, Lines lines, Int from = 0);
   Value extract(Value vector, int64_t index);
   Values unpack(Value vector);
   Value pack(ArrayRef<Value> elements);
@@ -267,6 +274,7 @@ private:
 
   void lowerPointwise(Operation &op);
   Value getFilled(Type type, TypedAttr element);
+  Value approximateExp2(Value vector);
   Value computeInF64(Operation *op);
   Value convertFloats(Value vector, Type from, Type to);
   Value widenBF16(Value vector);
@@ -342,9 +350,13 @@ private:
   //===--------------------------------------------------------------------===//
 
   Int getSlotOffset(Value shared, Int slot);
+  Value getOperandStart(MmaOp op, Value shared, Int offset = 0);
+  Value pin(ValueRange words, const Twine &text = "");
+  void lowerFromRegisters(MmaOp op);
   void lower(CopyAsyncOp op);
   void lower(MmaOp op);
   void lower(MmaResultOp op);
+  void lower(MmaSumOp op);
   void lower(MmaWaitOp op);
 
   KernelOp kernel;

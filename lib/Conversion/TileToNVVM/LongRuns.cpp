@@ -27,7 +27,9 @@ static int64_t countInstructions(Operation *op) {
   int64_t factor = isDouble ? kDoubleFactor : 1;
   if (isa<DivFOp, DivSIOp, RemSIOp, SqrtOp>(op))
     return factor * kDivision;
-  if (isa<AbsFOp, CeilOp, CopySignOp, FloorOp, FmaOp, RoundEvenOp, TruncOp>(op))
+  if (isa<AbsFOp, CeilOp, CopySignOp, FloorOp, FmaOp, RoundEvenOp, TruncOp>(
+          op) ||
+      isHardwareExp2(op))
     return 1;
   return isa<MathDialect>(op->getDialect()) || isa<RemFOp>(op)
              ? factor * kFunction

@@ -22,6 +22,13 @@ static VectorType withElement(Value vector, Type element) {
   return cast<VectorType>(vector.getType()).clone(element);
 }
 
+bool tile::isHardwareExp2(Operation *op) {
+  auto power = dyn_cast<math::Exp2Op>(op);
+  return power && power.getFastmath() == arith::FastMathFlags::afn &&
+         isRegisterTile(power.getType()) &&
+         getElementTypeOrSelf(power.getType()).isF32();
+}
+
 void KernelLowering::lowerPointwise(Operation &op) {
   Value result = op.getResult(0);
   Type type = convertType(result.getType());
@@ -31,6 +38,8 @@ void KernelLowering::lowerPointwise(Operation &op) {
       value = all.getSplatValue<TypedAttr>();
     return mapping.map(result, getFilled(type, value));
   }
+  if (isHardwareExp2(&op))
+    return mapping.map(result, approximateExp2(get(op.getOperand(0))));
   if (!isa<arith::ExtFOp, arith::FPToSIOp, arith::TruncFOp>(op)) {
     Operation *clone = lowerUpstream(op);
     if (clone->removeAttr(kPreciseAttrName))
@@ -64,6 +73,15 @@ Value KernelLowering::getFilled(Type type, TypedAttr element) {
   if (auto vector = dyn_cast<VectorType>(type))
     element = DenseElementsAttr::get(vector, Attribute(element));
   return arith::ConstantOp::create(*this, element);
+}
+
+Value KernelLowering::approximateExp2(Value vector) {
+  return pack(llvm::map_to_vector(unpack(vector), [&](Value element) {
+    return LLVM::CallIntrinsicOp::create(
+               *this, getF32Type(), getStringAttr("llvm.nvvm.ex2.approx.ftz"),
+               ValueRange(element))
+        .getResult(0);
+  }));
 }
 
 Value KernelLowering::computeInF64(Operation *op) {

@@ -163,6 +163,16 @@ Int KernelLowering::getHiddenZero() {
   return 0 - wrap(NVVM::BlockIdYOp::create(*this, getI32Type()));
 }
 
+Int KernelLowering::keepInLoop(Operation *op) {
+  while (op && !isa<scf::ForOp, WorkOp>(op))
+    op = op->getParentOp();
+  if (!op || !op->walk([](MmaSumOp) {
+                  return WalkResult::interrupt();
+                }).wasInterrupted())
+    return 0;
+  return getInt(op->getRegion(0).getArgument(0)) * getHiddenZero();
+}
+
 Int KernelLowering::getTime() {
   return wrap(NVVM::GlobalTimerOp::create(*this, getI64Type()));
 }

@@ -79,19 +79,22 @@ std::pair<Int, Int> KernelLowering::getFirstElement(RankedTensorType tile) {
   return {row, piece * layout.getVector()};
 }
 
-Value KernelLowering::getCoordinates(RankedTensorType tile, Lines lines) {
+Value KernelLowering::getCoordinates(RankedTensorType tile, Lines lines,
+                                     Int from) {
   ThreadElements own(tile);
   auto [row, column] = getFirstElement(tile);
+  Int first = from + (lines == Lines::Rows ? row : column);
   Values coordinates;
   for (int64_t index : llvm::seq(own.count))
-    coordinates.push_back(i32(lines == Lines::Rows
-                                  ? row + own.getRow(index)
-                                  : column + own.getColumn(index)));
+    coordinates.push_back(
+        i32(first +
+            (lines == Lines::Rows ? own.getRow(index) : own.getColumn(index))));
   return pack(coordinates);
 }
 
 void KernelLowering::lower(IotaOp op) {
-  mapping.map(op.getTile(), getCoordinates(op.getType(), op.getLines()));
+  mapping.map(op.getTile(),
+              getCoordinates(op.getType(), op.getLines(), keepInLoop(op)));
 }
 
 //===----------------------------------------------------------------------===//
@@ -136,6 +139,7 @@ void KernelLowering::lower(RelayoutOp op) {
   constexpr int64_t kRows = 16, kPiecesPerRow = 8, kMatrices = 4;
   Int band = getSlotOffset(op.getScratch(), 0) +
              warpInRole * (kRows * kPiecesPerRow * kVectorBytes);
+  Int ownLane = lane + keepInLoop(op);
   auto getPiece = [&](Int row, Int piece) {
     return getShared(band +
                      (row * kPiecesPerRow + (piece ^ (row % kPiecesPerRow))) *
@@ -149,7 +153,7 @@ void KernelLowering::lower(RelayoutOp op) {
     for (int64_t matrix : llvm::seq(kMatrices))
       matrices.push_back(extract(pairs, block * kMatrices + matrix));
     NVVM::StMatrixOp::create(
-        *this, getPiece(lane % kRows, lane / kRows + 2 * block), matrices,
+        *this, getPiece(ownLane % kRows, ownLane / kRows + 2 * block), matrices,
         NVVM::MMALayout::row, getAttr<NVVM::LdStMatrixShapeAttr>(8, 8),
         NVVM::LdStMatrixEltType::B16);
   }
@@ -159,7 +163,8 @@ void KernelLowering::lower(RelayoutOp op) {
   Values words;
   for (int64_t row = 0; row < kRows; row += kWarpSize / kPiecesPerRow)
     words.append(unpack(LLVM::LoadOp::create(
-        *this, type, getPiece(row + lane / kPiecesPerRow, lane % kPiecesPerRow),
+        *this, type,
+        getPiece(row + ownLane / kPiecesPerRow, ownLane % kPiecesPerRow),
         kVectorBytes)));
   mapping.map(op.getTile(),
               reinterpret(pack(words), op.getType().getElementType()));

@@ -10,6 +10,7 @@
 #include "pkb/Machine.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 using namespace mlir::pkb;
@@ -57,11 +58,10 @@ namespace {
 /// How wgmma finds an operand. Its fields count units of 16 bytes.
 class Descriptor {
 public:
-  /// K runs either along the rows of one panel, or, with 16-bit elements,
-  /// down the rows of several.
+  /// K runs either along the rows of one panel after another, or, with 16-bit
+  /// elements, down the rows of all at once.
   Descriptor(Emitter &b, Value start, bool isKContiguous, int64_t panelBytes)
-      : b(b),
-        stepBytes(isKContiguous ? kWgmmaBytes : kWgmmaBytes / 2 * kRowBytes) {
+      : b(b), isKContiguous(isKContiguous), panelBytes(panelBytes) {
     constexpr int64_t kAddressRange = 1 << 18, kSwizzle128 = int64_t{1} << 62;
     int64_t leading = isKContiguous ? 1 : panelBytes / kUnit;
     int64_t stride = 8 * kRowBytes / kUnit;
@@ -72,33 +72,120 @@ public:
 
   /// The operand of the instruction that follows `step` others along K.
   Value at(int64_t step) const {
-    return b.i64(first + step * stepBytes / kUnit);
+    int64_t along = step * kWgmmaBytes;
+    int64_t bytes = isKContiguous
+                        ? along / kRowBytes * panelBytes + along % kRowBytes
+                        : along / 2 * kRowBytes;
+    return b.i64(first + bytes / kUnit);
   }
 
 private:
   static constexpr int64_t kUnit = 16;
 
   Emitter &b;
-  int64_t stepBytes;
+  bool isKContiguous;
+  int64_t panelBytes;
   Int first;
 };
 } // namespace
 
+Value KernelLowering::getOperandStart(MmaOp op, Value shared, Int offset) {
+  bool hasOneSlot = cast<MemRefType>(shared.getType()).getDimSize(0) == 1;
+  Int slot = hasOneSlot ? keepInLoop(op) : getInt(op.getSlot());
+  return getShared(getSlotOffset(shared, slot) + offset);
+}
+
+static Emitter::Values getFields(Emitter &b, Value fields) {
+  size_t count = cast<LLVM::LLVMStructType>(fields.getType()).getBody().size();
+  return llvm::map_to_vector(llvm::seq<int64_t>(count), [&](int64_t index) {
+    return Value(LLVM::ExtractValueOp::create(b, fields, index));
+  });
+}
+
+/// The constraints of assembly that changes `words` in place.
+static SmallVector<std::string> tie(ValueRange words) {
+  SmallVector<std::string> constraints;
+  for (Type type : words.getTypes())
+    constraints.emplace_back(type.isF32() ? "=f" : "=r");
+  for (size_t index : llvm::seq(words.size()))
+    constraints.push_back(std::to_string(index));
+  return constraints;
+}
+
+/// NVVM's fence and wait have no operands, so LLVM could move the writes and
+/// reads of a product's registers across them. This assembly takes `words` and
+/// gives them back, as a struct.
+Value KernelLowering::pin(ValueRange words, const Twine &text) {
+  SmallVector<std::string> constraints = tie(words);
+  constraints.emplace_back("~{memory}");
+  return assemble(LLVM::LLVMStructType::getLiteral(
+                      getContext(), llvm::to_vector(words.getTypes())),
+                  words, text, constraints);
+}
+
+/// NVVM's op takes only descriptors. An instruction wants the four words of a
+/// 16x16 block in just the order in which an accumulator's layout has them.
+void KernelLowering::lowerFromRegisters(MmaOp op) {
+  constexpr size_t kWords = 4;
+  Descriptor rhs(*this, getOperandStart(op, op.getRhs()), op.getTransposeRhs(),
+                 getPanelBytes(op.getRhs()));
+  Values words = getFields(
+      *this, pin(unpack(reinterpret(get(op.getLhs()), getI32Type()))));
+  Type type = convertType(op.getType());
+  Value sum =
+      op.getSum() ? get(op.getSum()) : LLVM::UndefOp::create(*this, type);
+
+  // The sums count twice among the operands: as results, and as their ties.
+  int64_t count = op.getType().getColumns() / 2,
+          descriptor = 2 * count + kWords;
+  auto list = [](int64_t begin, int64_t end) {
+    return llvm::join(
+        llvm::map_range(llvm::seq(begin, end),
+                        [](int64_t at) { return "$" + std::to_string(at); }),
+        ", ");
+  };
+  StringRef element =
+      op.getLhsType().getElementType().isBF16() ? "bf16" : "f16";
+
+  NVVM::WgmmaFenceAlignedOp::create(*this);
+  for (int64_t step : llvm::seq<int64_t>(words.size() / kWords)) {
+    Values operands = getFields(*this, sum);
+    SmallVector<std::string> constraints = tie(operands);
+    llvm::append_range(operands, ArrayRef(words).slice(step * kWords, kWords));
+    constraints.append(kWords, "r");
+    operands.push_back(rhs.at(step));
+    constraints.emplace_back("l");
+    sum = assemble(
+        type, operands,
+        llvm::formatv("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} "
+                      "{{{2}}, {{{3}}, ${4}, {5:d}, 1, 1, {6:d};",
+                      2 * count, element, list(0, count),
+                      list(2 * count, descriptor), descriptor,
+                      op.getSum() || step > 0, !op.getTransposeRhs()),
+        constraints);
+  }
+  NVVM::WgmmaGroupSyncAlignedOp::create(*this);
+  mapping.map(op.getResult(), sum);
+}
+
 void KernelLowering::lower(MmaOp op) {
-  Int slot = getInt(op.getSlot());
-  // A warpgroup's 64 rows are 64 rows of the one panel, or a panel of 64 rows.
-  Int own = warpInRole / hopper::kWarpgroupWarps * (kWgmmaRows * kRowBytes);
-  Descriptor lhs(*this, getShared(getSlotOffset(op.getLhs(), slot) + own),
+  if (op.hasLhsInRegisters())
+    return lowerFromRegisters(op);
+  // A warpgroup's 64 rows are 64 rows of each panel, or a whole panel.
+  Int own = warpInRole / hopper::kWarpgroupWarps *
+            (op.getTransposeLhs() ? getPanelBytes(op.getLhs())
+                                  : kWgmmaRows * kRowBytes);
+  Descriptor lhs(*this, getOperandStart(op, op.getLhs(), own),
                  !op.getTransposeLhs(), getPanelBytes(op.getLhs()));
-  Descriptor rhs(*this, getShared(getSlotOffset(op.getRhs(), slot)),
-                 op.getTransposeRhs(), getPanelBytes(op.getRhs()));
+  Descriptor rhs(*this, getOperandStart(op, op.getRhs()), op.getTransposeRhs(),
+                 getPanelBytes(op.getRhs()));
 
   using namespace NVVM;
-  int64_t depth = countElements(op.getLhs().getType(), kWgmmaBytes);
+  int64_t depth = countElements(op.getLhsType(), kWgmmaBytes);
   auto shape = getAttr<MMAShapeAttr>(
       kWgmmaRows, static_cast<int>(op.getType().getColumns()), depth);
-  auto getElement = [](TypedValue<MemRefType> operand) {
-    Type element = operand.getType().getElementType();
+  auto getElement = [](Value operand) {
+    Type element = getElementTypeOrSelf(operand);
     if (element.isFloat(8))
       return isa<Float8E5M2Type>(element) ? WGMMATypes::e5m2 : WGMMATypes::e4m3;
     return element.isBF16() ? WGMMATypes::bf16 : WGMMATypes::f16;
@@ -126,22 +213,13 @@ void KernelLowering::lower(MmaWaitOp op) {
   NVVM::WgmmaWaitGroupSyncOp::create(*this, op.getPending());
 }
 
-/// NVVM's wait has no operands, so LLVM could move reads of the sums above it.
-/// As assembly it takes them and gives them back.
-void KernelLowering::lower(MmaResultOp op) {
-  Value sum = get(op.getSum());
-  size_t count = cast<LLVM::LLVMStructType>(sum.getType()).getBody().size();
-  auto getElements = [&](Value fields) {
-    return llvm::map_to_vector(llvm::seq<int64_t>(count), [&](int64_t index) {
-      return Value(LLVM::ExtractValueOp::create(*this, fields, index));
-    });
-  };
-  SmallVector<std::string> constraints(count, "=f");
-  for (size_t index : llvm::seq(count))
-    constraints.push_back(std::to_string(index));
-  constraints.emplace_back("~{memory}");
+void KernelLowering::lower(MmaSumOp op) {
+  mapping.map(op.getSum(), pin(unpack(get(op.getTile()))));
+}
 
-  Value done = assemble(sum.getType(), getElements(sum),
-                        "wgmma.wait_group.sync.aligned 0;", constraints);
-  mapping.map(op.getTile(), pack(getElements(done)));
+void KernelLowering::lower(MmaResultOp op) {
+  Value done =
+      pin(getFields(*this, get(op.getSum())),
+          "wgmma.wait_group.sync.aligned " + Twine(op.getPending()) + ";");
+  mapping.map(op.getTile(), pack(getFields(*this, done)));
 }

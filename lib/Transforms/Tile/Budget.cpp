@@ -51,6 +51,11 @@ static uint64_t countBlocksThatFit(tile::KernelOp kernel) {
            llvm::alignTo(*kernel.getSharedBytes() + kDriverBytes, 128)});
 }
 
+template <typename Op>
+static bool holds(tile::RoleOp role) {
+  return role.walk([](Op) { return WalkResult::interrupt(); }).wasInterrupted();
+}
+
 static LogicalResult budgetWarps(tile::KernelOp kernel) {
   SmallVector<tile::RoleOp> helpers, computers;
   for (auto role : kernel.getOps<tile::RoleOp>())
@@ -85,8 +90,8 @@ static LogicalResult budgetWarps(tile::KernelOp kernel) {
 
   // A block starts with equal shares, in eights. Moving registers pays only if
   // those are too small for a full accumulator and its epilogue.
-  constexpr int64_t kHelperRegisters = 56, kRelayRegisters = 104,
-                    kAmpleRegisters = 232;
+  constexpr int64_t kFewestRegisters = 40, kHelperRegisters = 56,
+                    kRelayRegisters = 104, kAmpleRegisters = 232;
   auto share = [](int64_t registers, int64_t warps) {
     return registers / (warps * kWarpSize) / 8 * 8;
   };
@@ -95,10 +100,13 @@ static LogicalResult budgetWarps(tile::KernelOp kernel) {
     return success();
   bool helpersMoveTiles = llvm::any_of(helpers, [](tile::RoleOp role) {
     return role.getKind() == tile::RoleKind::Communicate &&
-           role.walk([](tile::LoadOp) { return WalkResult::interrupt(); })
-               .wasInterrupted();
+           holds<tile::LoadOp>(role);
   });
-  int64_t kept = helpersMoveTiles ? kRelayRegisters : kHelperRegisters;
+  // Sums that pass through registers have operands there too.
+  bool isCrowded = llvm::any_of(computers, holds<tile::MmaSumOp>);
+  int64_t kept = helpersMoveTiles ? kRelayRegisters
+                 : isCrowded      ? kFewestRegisters
+                                  : kHelperRegisters;
   int64_t left = (equal * warps - kept * helperWarps) * kWarpSize;
   for (tile::RoleOp role : helpers)
     role.setRegisters(kept);

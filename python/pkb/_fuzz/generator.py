@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from pkb._builder import FLOATS, Graph, Module
-from pkb._fuzz import collectives, counts, idioms, layouts, pointwise, reductions
+from pkb._fuzz import attention, collectives, counts, idioms, layouts, pointwise, reductions
 from pkb._fuzz.chance import Chance
 from pkb._fuzz.draft import Draft
 from pkb._fuzz.terms import Error, Term
@@ -23,8 +23,14 @@ _LOCAL_STEPS: dict[Callable[[Draft], None], float] = {
     **reductions.STEPS,
     **idioms.STEPS,
     **counts.STEPS,
+    **attention.STEPS,
 }
-_COLLECTIVE_STEPS = collectives.STEPS | idioms.COLLECTIVE_STEPS | counts.COLLECTIVE_STEPS
+_COLLECTIVE_STEPS = {
+    **collectives.STEPS,
+    **idioms.COLLECTIVE_STEPS,
+    **counts.COLLECTIVE_STEPS,
+    **attention.COLLECTIVE_STEPS,
+}
 
 
 @dataclass(frozen=True)

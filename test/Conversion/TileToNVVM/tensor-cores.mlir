@@ -73,6 +73,31 @@ pkb_tile.program @tensor_cores world 1 transport peer : (tensor<64x128xf16>) -> 
     }
   }
 
+  // CHECK-LABEL: llvm.func @multiply_registers
+  pkb_tile.kernel @multiply_registers ops [] {
+  ^bb0(%slot: i32, %end: i32):
+    %b = pkb_tile.shared : memref<2x64x64xf16>
+    pkb_tile.role compute warps 4 {
+      %ones = arith.constant dense<1.0> : tensor<64x64xf32, #sums>
+      %a = arith.truncf %ones : tensor<64x64xf32, #sums> to tensor<64x64xf16, #sums>
+
+      // The sums and the operand are in their registers before the fence.
+      // CHECK: llvm.inline_asm has_side_effects "", "{{(=f,){32}0}}
+      // CHECK: %[[A:.*]] = llvm.inline_asm has_side_effects "", "{{(=r,){16}0}}
+      // CHECK: %[[WORD:.*]] = llvm.extractvalue %[[A]][4]
+      // CHECK: nvvm.wgmma.fence.aligned
+      // CHECK: "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {$0, {{.*}}, $31}, {$64, $65, $66, $67}, $68, 1, 1, 1, 1;"
+      // CHECK: "wgmma.mma_async{{.*}},31,r,r,r,r,l" {{(%[0-9]+, ){31}%[0-9]+}}, %[[WORD]],
+      // CHECK-COUNT-2: "wgmma.mma_async
+      // CHECK-NEXT: nvvm.wgmma.commit.group.sync.aligned
+      // CHECK: "wgmma.wait_group.sync.aligned 2;"
+      %start = pkb_tile.mma_sum %ones : tensor<64x64xf32, #sums> -> <64, 64>
+      %sum = pkb_tile.mma %a, %b slot %slot plus %start
+          : tensor<64x64xf16, #sums>, memref<2x64x64xf16> -> <64, 64>
+      %product = pkb_tile.mma_result %sum pending 2 : <64, 64> -> tensor<64x64xf32, #sums>
+    }
+  }
+
   // An instruction goes twice as far along K, and the types may differ.
   // CHECK-LABEL: llvm.func @multiply_8_bits
   pkb_tile.kernel @multiply_8_bits ops [] {

@@ -65,8 +65,9 @@ static int64_t chooseRun(PhaseOp phase, int64_t tiles, int64_t sms) {
   ArrayRef<int64_t> tile = *phase.getTile();
   int64_t axis =
       phase.getOrderAxisAttr().getInt() + 2 - std::ssize(phase.getShape());
-  // Batches need not share anything.
-  if (axis < 0)
+  // Batches need not share anything, and attention's tiles share all they
+  // stream.
+  if (axis < 0 || phase.getAnchor() == Anchor::Attention)
     return 1;
   int64_t tileAlong = tile[axis], tileAcross = tile[1 - axis];
   if (axis == 0)

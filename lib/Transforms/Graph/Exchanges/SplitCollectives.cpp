@@ -270,7 +270,7 @@ void Splitter::splitBarrier() {
 /// shape the kernels, and those the order of a reduction, which the transport
 /// must not change.
 static int64_t choosePairBytes(func::FuncOp function, Route route) {
-  if (function.getOps<GemmOp>().empty())
+  if (llvm::none_of(function.getOps(), llvm::IsaPred<AttendOp, GemmOp>))
     return kMemoryBoundBytes;
   bool reduces =
       llvm::any_of(function.getOps(), llvm::IsaPred<CumsumOp, ReduceAxisOp>);

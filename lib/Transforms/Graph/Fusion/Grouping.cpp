@@ -97,6 +97,8 @@ private:
   DenseSet<Operation *> reduced;
   /// The layout ops that only say where an operand lies in memory.
   DenseSet<Operation *> addresses;
+  /// The ops that lead only to masks of attention.
+  DenseSet<Operation *> masks;
 };
 } // namespace
 
@@ -120,6 +122,14 @@ Grouper::Grouper(func::FuncOp function, bool fuse)
           return readsFromMemory(use) || addresses.contains(use.getOwner());
         }))
       addresses.insert(&op);
+    if ((isPointwise(&op) || isa<ViewOp>(op)) &&
+        llvm::all_of(op.getUses(), [&](OpOperand &use) {
+          auto attend = dyn_cast<AttendOp>(use.getOwner());
+          return attend
+                     ? attend.getMask() == use.get() && !attend.multiplies(use)
+                     : masks.contains(use.getOwner());
+        }))
+      masks.insert(&op);
   }
   for (Value argument : function.getArguments())
     floating[argument] = Recipe::load(argument, 1);
@@ -203,10 +213,10 @@ Group *Grouper::share(Group *group, ArrayRef<Value> loads) {
       merge(group, other);
     }
   };
-  if (GemmOp gemm = group->loop.gemm) {
+  if (group->loop.multiplies()) {
     // An expert's gate and up weights meet the same tokens, as do their
     // gradients.
-    if (gemm.getEnds() && fuse)
+    if (GemmOp gemm = group->loop.gemm; gemm && gemm.getEnds() && fuse)
       for (Value factor : {gemm.getLhs(), gemm.getRhs()})
         tryToJoin(multipliers[getBase(factor)]);
     return group;
@@ -278,7 +288,7 @@ bool Grouper::staysApart(OpOperand &use) {
            Origin(source).identity != Origin(user).identity;
   }
   // A put joins the warps, which may not agree on their bands after a failure.
-  if (pin && isa<PutSortedOp>(user) && pin->group->loop.multiplies() &&
+  if (pin && isa<PutSortedOp>(user) && pin->group->loop.gemm &&
       pin->group->loop.gemm.getEnds())
     return true;
   // A product on its way to a reduction is stored before it fans out or grows.
@@ -318,6 +328,9 @@ void Grouper::release(Operation *op) {
   Recipe recipe = describe(op);
   floating[result] = recipe;
   if (!isTensor(result) || recipe.isWorthRepeating(result))
+    return;
+  // To store such a mask would take memory in the square of the tokens.
+  if (masks.contains(op) && recipe.loads.empty() && recipe.mayFloat())
     return;
 
   Loop loop(getShape(result), demand.of(op));
@@ -387,18 +400,18 @@ void Grouper::visitPointwise(Operation *op) {
 void Grouper::visitAnchor(Operation *op, const Loop &loop) {
   SmallVector<OpOperand *> uses = getTensorOperands(op);
   for (OpOperand *use : uses)
-    if (readsFromMemory(*use) && getPin(use->get()))
+    if ((readsFromMemory(*use) || isa<AttendOp>(op)) && getPin(use->get()))
       store(*use, "its user reads it from memory");
   Group *group = nullptr;
   while (!group)
     group = tryToPlace(loop, uses, getWholeFrame(loop.domain));
-  Value result = op->getResult(0);
-  pinned[result] = {group, getWholeFrame(getShape(result))};
+  for (Value result : op->getResults())
+    pinned[result] = {group, getWholeFrame(getShape(result))};
 
   // An item holds only its own chunk's result.
   if (loop.chunks[0] || loop.chunks[1])
     for (OpOperand *use :
-         llvm::to_vector(llvm::make_pointer_range(result.getUses())))
+         llvm::to_vector(llvm::make_pointer_range(op->getUses())))
       store(*use, "a long reduction has two stages");
 }
 

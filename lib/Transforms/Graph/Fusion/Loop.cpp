@@ -35,6 +35,12 @@ std::optional<Loop> Loop::ofAnchor(Operation *op, const Ranks &ranks) {
       loop.anchor = reduce.isAlongRows() ? Anchor::Rows : Anchor::Columns;
     return loop;
   }
+  if (isa<AttendOp>(op)) {
+    Loop loop(getShape(op->getResult(0)), ranks);
+    loop.anchor = Anchor::Attention;
+    loop.accumulators = kMaxAccumulators;
+    return loop;
+  }
   auto gemm = dyn_cast<GemmOp>(op);
   bool isRowWise = needsWholeRows(op);
   if (!gemm && !isRowWise && !isIndexed(op) && !annotates(op))

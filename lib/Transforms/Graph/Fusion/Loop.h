@@ -30,7 +30,7 @@ struct Loop {
   /// A loop that serves both, if there is one.
   std::optional<Loop> join(const Loop &other) const;
 
-  bool multiplies() const { return gemm != nullptr; }
+  bool multiplies() const { return accumulators > 0; }
   bool reduces() const;
   /// Whether it takes few enough registers and instructions for one phase.
   bool fits() const;

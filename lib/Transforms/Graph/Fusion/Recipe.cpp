@@ -109,7 +109,11 @@ bool Recipe::isWorthRepeating(Value value) const {
   double readings = countReadings(value);
   return (readings - 1) * static_cast<double>(cost) <=
              (readings + 1) * static_cast<double>(getMoveCost(value)) &&
-         ops <= kMaxFloatingOps && loads.size() <= kMaxFloatingLoads;
+         mayFloat();
+}
+
+bool Recipe::mayFloat() const {
+  return ops <= kMaxFloatingOps && loads.size() <= kMaxFloatingLoads;
 }
 
 bool Recipe::isWorthBroadcasting(ViewOp view) const {

@@ -1,5 +1,7 @@
 //===- ChooseGemmTiles.cpp - Sizes the tiles of phases that multiply ------===//
 
+#include "Room.h"
+
 #include "pkb/Access.h"
 #include "pkb/GraphBuilder.h"
 #include "pkb/Passes.h"
@@ -24,29 +26,10 @@ static int64_t countWaves(PhaseOp phase, int64_t rows, int64_t columns,
   return divideCeilSigned(tiles, sms);
 }
 
-/// In how many areas of shared memory the warps of `kernel` may pass each other
-/// values: along rows, along columns, and in sorts. A sort fills an area, and
-/// there is one for teams of 2, of 4 and of 8 warps.
-static int64_t countAreas(Operation *kernel) {
-  constexpr size_t kTeamSizes = 3;
-  std::array<bool, 2> isUsed{};
-  size_t sorts = 0;
-  kernel->walk([&](Operation *op) {
-    if (auto reduce = dyn_cast<ReduceAxisOp>(op))
-      isUsed[reduce.isAlongRows()] = true;
-    else if (isa<ArgsortOp>(op))
-      ++sorts;
-    else if (isa<CumsumOp, PutSortedOp>(op))
-      isUsed[1] = true;
-  });
-  return static_cast<int64_t>(
-      std::min(llvm::count(isUsed, true) + sorts, kTeamSizes));
-}
-
 namespace {
 /// What the loop along K of a `gemm` phase does.
 struct GemmLoop {
-  explicit GemmLoop(PhaseOp phase) : areas(countAreas(phase->getParentOp())) {
+  explicit GemmLoop(PhaseOp phase) : phase(phase) {
     SmallVector<GemmOp> sums = getProducts(*phase.getBody());
     products = std::ssize(sums);
     for (GemmOp term : getTerms(sums.front()))
@@ -72,22 +55,17 @@ struct GemmLoop {
   }
 
   int64_t countStages(int64_t rows, int64_t columns) const {
-    constexpr int64_t kMaxStages = 8, kBarrierBytes = 2048;
-    constexpr int64_t kScratchBytesPerWarp = 2048;
-    int64_t epilogueBytes = rows * kSwizzleElements * 2;
-    int64_t scratchBytes =
-        areas * rows / hopper::kRowsPerGemmWarp * kScratchBytesPerWarp;
-    int64_t room =
-        hopper::kSharedBytes - epilogueBytes - scratchBytes - kBarrierBytes;
-    return std::min(kMaxStages, room / getStageBytes(rows, columns));
+    constexpr int64_t kMaxStages = 8;
+    return std::min(kMaxStages, getRoomForOperands(phase, rows) /
+                                    getStageBytes(rows, columns));
   }
 
   /// A step along K is bound by the tensor cores or by loads from L2, and then
   /// the tile is stored.
-  int64_t estimateCycles(PhaseOp phase, int64_t rows, int64_t columns) const {
+  int64_t estimateCycles(int64_t rows, int64_t columns) const {
     constexpr int64_t kLoadedBytesPerCycle = 48;
     constexpr int64_t kStoredElementsPerCycle = 16, kCyclesPerTile = 500;
-    auto [m, n] = getRowsAndColumns(phase.getShape());
+    auto [m, n] = getRowsAndColumns(PhaseOp(phase).getShape());
     int64_t step =
         std::max(products * rows * columns * kSwizzleElements /
                      hopper::kProductsPerCycle,
@@ -97,7 +75,8 @@ struct GemmLoop {
            kCyclesPerTile;
   }
 
-  int64_t areas, products, steps = 0, lhsCount, rhsCount;
+  PhaseOp phase;
+  int64_t products, steps = 0, lhsCount, rhsCount;
 };
 } // namespace
 
@@ -109,14 +88,15 @@ static int64_t limitColumns(PhaseOp phase) {
   // as fast, and share uneven groups out better.
   bool hasFewRows = gemm.groupsRows() &&
                     gemm.getM() <= kFewRows * getShape(gemm.getEnds()).front();
-  // Two blocks of totals and one of sums leave no registers for a step's scales
-  // of each row or column.
-  bool hasManyScales =
-      gemm.isScaled() && llvm::any_of(std::array{0, 1}, [&](int side) {
-        ArrayRef<int64_t> shape = getShape(gemm.getScales(side)).take_back(2);
-        return shape[0] == getShape(gemm)[side] && shape[1] > 1;
-      });
-  return kAccumulatorColumns / (hasFewRows || hasManyScales ? 2 : 1);
+  // Two blocks of totals and one of sums leave no registers for bands, nor for
+  // a step's scales of each row or column.
+  auto hasManyScales = [&](int side) {
+    ArrayRef<int64_t> shape = getShape(gemm.getScales(side)).take_back(2);
+    return shape[0] == getShape(gemm)[side] && shape[1] > 1;
+  };
+  bool isCrowded = gemm.isScaled() &&
+                   (hasBands(phase) || hasManyScales(0) || hasManyScales(1));
+  return kAccumulatorColumns / (hasFewRows || isCrowded ? 2 : 1);
 }
 
 static void chooseGemmTile(PhaseOp phase, int64_t sms) {
@@ -127,7 +107,7 @@ static void chooseGemmTile(PhaseOp phase, int64_t sms) {
   for (int64_t rows : {128, 64}) {
     for (int64_t columns : {256, 128, 64}) {
       int64_t cycles = countWaves(phase, rows, columns, sms) *
-                       loop.estimateCycles(phase, rows, columns);
+                       loop.estimateCycles(rows, columns);
       if (columns * loop.products <= limitColumns(phase) &&
           loop.countStages(rows, columns) >= kMinStages &&
           cycles < leastCycles) {

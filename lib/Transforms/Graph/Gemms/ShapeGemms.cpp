@@ -165,28 +165,30 @@ static bool isSameOnGroup(Value operand) {
   return isa<AllGatherOp, AllReduceOp, pkb::BroadcastOp>(base.getDefiningOp());
 }
 
-/// The order along K shows in the last bits. It is fixed here, from the graph
-/// alone, so that no later choice of fusion or transport changes it.
-static void startOnOwnPart(GemmOp gemm) {
-  if (gemm.getEnds() || gemm.isScaled() ||
-      (isSameOnGroup(gemm.getLhs()) && isSameOnGroup(gemm.getRhs())))
+/// The order of an inner loop shows in the last bits. It is fixed here, from
+/// the graph alone, so that no later choice of fusion or transport changes it.
+/// `operands` are those that the op multiplies, and `unit` its longest step.
+template <typename Op>
+static void startOnOwnPart(Op op, ValueRange operands, int64_t unit) {
+  if (llvm::all_of(operands, isSameOnGroup))
     return;
   for (int64_t side : {0, 1}) {
-    Operation *collective = getBase(gemm->getOperand(side)).getDefiningOp();
+    InnerAxis inner(op, side);
+    Operation *collective = getBase(inner.operand).getDefiningOp();
     std::optional<int64_t> axis = getJoinedAxis(collective);
-    if (!axis || !measureAlongK(gemm, side, *axis))
+    if (!axis || !inner.measure(*axis))
       continue;
-    SmallVector<int32_t> starts(getWorldSize(gemm));
+    SmallVector<int32_t> starts(getWorldSize(op));
+    int64_t size = inner.getSize();
     for (ArrayRef<int64_t> group :
          cast<CollectiveOpInterface>(collective).getRankLists()) {
       for (auto [member, rank] : llvm::enumerate(group)) {
-        int64_t start = llvm::alignTo(gemm.getK() * member / group.size(),
-                                      hopper::kSwizzleElements);
-        starts[rank] = static_cast<int32_t>(start < gemm.getK() ? start : 0);
+        int64_t start = llvm::alignTo(size * member / group.size(), unit);
+        starts[rank] = static_cast<int32_t>(start < size ? start : 0);
       }
     }
     if (*llvm::max_element(starts) > 0)
-      gemm.setStarts(starts);
+      op.setStarts(starts);
     return;
   }
 }
@@ -202,7 +204,14 @@ struct ShapeGemms : pkb::impl::ShapeGemmsPassBase<ShapeGemms> {
     for (GemmOp last : getProducts(function.front()))
       foldBatches(last);
     function.walk(layGroupsOnRows);
-    function.walk(startOnOwnPart);
+    for (GemmOp gemm : function.getOps<GemmOp>())
+      if (!gemm.getEnds() && !gemm.isScaled())
+        startOnOwnPart(gemm, {gemm.getLhs(), gemm.getRhs()},
+                       hopper::kSwizzleElements);
+    for (AttendOp attend : function.getOps<AttendOp>())
+      if (!attend.getDiagonal())
+        startOnOwnPart(attend, attend->getOperands().take_front(3),
+                       2 * hopper::kSwizzleElements);
   }
 };
 } // namespace

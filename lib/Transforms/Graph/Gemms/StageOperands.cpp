@@ -89,9 +89,10 @@ Value Stager::store(Value tensor, bool byTMA, Operation *reader) {
   if (!copy) {
     ImplicitLocOpBuilder b(tensor.getLoc(), tensor.getContext());
     b.setInsertionPointAfterValue(tensor);
-    StringRef reason = isa<GemmOp>(reader)
-                           ? "a GEMM reads its operands from memory"
-                           : "it is read by index";
+    StringRef reason =
+        isa<GemmOp>(reader)     ? "a GEMM reads its operands from memory"
+        : isa<AttendOp>(reader) ? "attention reads its operands from memory"
+                                : "it is read by index";
     Value channel = SendOp::create(b, tensor, reason);
     copy = ReceiveOp::create(b, channel);
   }
@@ -130,7 +131,7 @@ static bool isWorthTurning(GemmOp gemm, int64_t side) {
 
 void Stager::stage(OpOperand &use) {
   auto gemm = isFactor(use) ? cast<GemmOp>(use.getOwner()) : nullptr;
-  bool byTMA = gemm && usesTensorCores(gemm);
+  bool byTMA = isReadByTMA(use);
   if (gemm && !byTMA && isWorthTurning(gemm, use.getOperandNumber())) {
     Value &copy = turned[use.get()];
     transposeOperand(gemm, use.getOperandNumber());

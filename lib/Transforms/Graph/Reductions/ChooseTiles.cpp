@@ -466,7 +466,7 @@ static void chooseKernelTiles(KernelOp kernel, int64_t sms) {
       constexpr int64_t kRegistersBesideHelpers = 200;
       role.isAlone = true;
       role.maxRegisters = kRegistersBesideHelpers;
-      role.warps = phase.getAnchor() == Anchor::Gemm
+      role.warps = usesTensorCores(phase)
                        ? phase.getTileAttr()[0] / hopper::kRowsPerGemmWarp
                        : llvm::product_of(*phase.getWarps());
     } else if (phase.getAnchor() == Anchor::Relay) {

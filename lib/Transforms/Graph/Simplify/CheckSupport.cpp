@@ -278,10 +278,11 @@ static LogicalResult checkConvolution(Operation *op, const Windows &windows) {
 static bool isSupported(Operation *op) {
   return isKnownPointwise(op) || Windows::of(op) ||
          isa<CollectiveOpInterface>(op) ||
-         isa<BarrierOp, CumsumOp, GemmOp, GroupedGemmOp, IotaOp,
-             LayerNormBackwardOp, LayerNormOp, PutOp, RaggedAllToAllOp, RankOp,
-             ReceiveFromOp, RequireOp, RmsNormBackwardOp, RmsNormOp,
-             ScaledGemmOp, SendToOp, SortOp, TakeOp, TopKOp>(op) ||
+         isa<AttentionBackwardOp, AttentionOp, BarrierOp, CumsumOp, GemmOp,
+             GroupedGemmOp, IotaOp, LayerNormBackwardOp, LayerNormOp, PutOp,
+             RaggedAllToAllOp, RankOp, ReceiveFromOp, RequireOp,
+             RmsNormBackwardOp, RmsNormOp, ScaledGemmOp, SendToOp, SortOp,
+             TakeOp, TopKOp>(op) ||
          isa<tensor::CollapseShapeOp, tensor::ConcatOp, tensor::EmptyOp,
              tensor::ExpandShapeOp, tensor::ExtractSliceOp,
              tensor::InsertSliceOp, tensor::PadOp, tensor::ReshapeOp,

@@ -1,0 +1,180 @@
+//===- Scores.cpp - Attention's scores, a tile at a time ------------------===//
+
+#include "Scores.h"
+
+#include "Expression.h"
+
+#include "pkb/Access.h"
+#include "pkb/GraphBuilder.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+
+#include <numbers>
+
+using namespace mlir;
+using namespace mlir::pkb;
+using arith::CmpIPredicate;
+
+constexpr int64_t kHeadAxis = AttendOp::kHeadAxis;
+constexpr int64_t kRowAxis = 2, kColumnAxis = 3;
+
+//===----------------------------------------------------------------------===//
+// Steps
+//===----------------------------------------------------------------------===//
+
+Scores::Scores(KernelEmitter &b, PhaseOp phase, Footprint tile)
+    : b(b), attend(getAttend(phase)), item(std::move(tile)),
+      shape{phase.getStepAttr()[0], phase.getStepAttr()[1]},
+      layout(
+          tile::LayoutAttr::getAccumulator(b.getContext(), getWarps(phase))) {
+  Int head = item[kHeadAxis].first;
+  int64_t sharing = attend.getSharingHeads();
+  heads = attend.holdsKeys() ? Span{head * sharing, sharing, sharing}
+                             : Span{head / sharing, 1, 1};
+
+  int64_t length = shape[1];
+  int64_t steps = llvm::divideCeilSigned(attend.getStreamedTokens(), length);
+  stepsOfHead = steps;
+  if (std::optional<ArrayRef<int32_t>> starts = attend.getStarts())
+    firstStep = lookUpByRank(b, *starts) / length;
+  IntegerAttr diagonal = attend.getDiagonalAttr();
+  if (!diagonal)
+    return;
+  Span rows = item[kRowAxis];
+  if (attend.holdsKeys()) {
+    firstStep = min(max(rows.first - diagonal.getInt(), 0) / length, steps - 1);
+    stepsOfHead = steps - firstStep;
+  } else {
+    stepsOfHead =
+        min(ceilDiv(max(rows.getEnd() + diagonal.getInt(), 1), length), steps);
+  }
+}
+
+Scores::Step Scores::getStep(Int count) const {
+  Int head = heads.first;
+  if (heads.bound > 1) {
+    head = head + count / stepsOfHead;
+    count = count % stepsOfHead;
+  }
+  Int step = firstStep + count;
+  if (attend.getStarts())
+    step = step % stepsOfHead;
+  return {head,
+          Span::piece(step * shape[1], shape[1], attend.getStreamedTokens())};
+}
+
+Footprint Scores::getStreamed(Span tokens) const {
+  return {item.front(), heads, tokens, Span::whole(attend.getHeadSize())};
+}
+
+//===----------------------------------------------------------------------===//
+// Masks and statistics
+//===----------------------------------------------------------------------===//
+
+IndexMap Scores::getMap(Value operand) const {
+  IndexMap map = IndexMap::identity(item.size());
+  if (attend.holdsKeys())
+    std::swap(map.axes[kRowAxis], map.axes[kColumnAxis]);
+  for (int64_t &axis : map.axes)
+    if (getShape(operand)[axis] == 1)
+      axis = -1;
+  return map;
+}
+
+Box Scores::getBox(const Step &step) const {
+  Span head = attend.holdsKeys() ? Span{step.head, 1, 1} : item[kHeadAxis];
+  return {{item.front(), head, item[kRowAxis], step.tokens}, shape, layout};
+}
+
+void Scores::awaitSources() const {
+  Footprint all{item.front(), attend.holdsKeys() ? heads : item[kHeadAxis],
+                item[kRowAxis], Span::whole(attend.getStreamedTokens())};
+  for (OpOperand &use : attend->getOpOperands())
+    if (!attend.multiplies(use))
+      pkb::awaitSources(b, use.get(), getMap(use.get()).apply(all));
+}
+
+Value Scores::evaluate(Value operand, const Step &step) const {
+  Value tile =
+      Expression(b, getMap(operand).apply(getBox(step))).evaluate(operand);
+  return isa<FloatType>(getElementTypeOrSelf(tile))
+             ? castTile(b, tile, b.getF32Type())
+             : tile;
+}
+
+Value Scores::getNumber(double number) const {
+  Type type = b.getF32Type();
+  return widenTile(b,
+                   arith::ConstantOp::create(b, b.getFloatAttr(type, number)),
+                   RankedTensorType::get({1, 1}, type, layout));
+}
+
+bool Scores::addsMask() const {
+  return attend.getMask() &&
+         isa<FloatType>(getElementTypeOrSelf(attend.getMask()));
+}
+
+Value Scores::hideUnless(Value isVisible, Value scores) const {
+  auto type = cast<RankedTensorType>(scores.getType());
+  isVisible = widenTile(b, isVisible, type);
+  return arith::SelectOp::create(b, isVisible, scores,
+                                 widenTile(b, getNumber(-INFINITY), type));
+}
+
+Value Scores::mask(Value products, const Step &step) const {
+  auto type = cast<RankedTensorType>(products.getType());
+  Value scores = products;
+  if (addsMask()) {
+    Value added = widenTile(b, evaluate(attend.getMask(), step), type);
+    Value scale = getNumber(attend.getScale().convertToDouble());
+    scores = math::FmaOp::create(b, scores, widenTile(b, scale, type), added);
+  } else if (attend.getMask()) {
+    scores = hideUnless(evaluate(attend.getMask(), step), scores);
+  }
+
+  // A column's number within its tile is compared with a bound for each row.
+  auto hideIf = [&](Value isCrossed, CmpIPredicate keeps,
+                    function_ref<Value()> getBounds) {
+    auto hide = [&] {
+      Value columns =
+          tile::IotaOp::create(b, tile::Lines::Columns, shape[1], layout);
+      return hideUnless(
+          combineTiles<arith::CmpIOp>(b, getBounds(), columns, keeps), scores);
+    };
+    scores = b.choose(isCrossed, hide, scores);
+  };
+  hideIf(b.less(step.tokens.size, shape[1]), CmpIPredicate::sgt,
+         [&] { return b.i32(step.tokens.size); });
+  if (IntegerAttr diagonal = attend.getDiagonalAttr()) {
+    // The diagonal meets row 0 of the tile in this column.
+    Int meeting = item[kRowAxis].first - step.tokens.first +
+                  diagonal.getInt() * (attend.holdsKeys() ? -1 : 1);
+    auto getBounds = [&] {
+      Value rows = tile::IotaOp::create(b, tile::Lines::Rows, shape[0], layout);
+      return combineTiles<arith::AddIOp>(b, b.i32(meeting), rows);
+    };
+    if (attend.holdsKeys())
+      hideIf(b.less(1 - shape[0], meeting), CmpIPredicate::sle, getBounds);
+    else
+      hideIf(b.less(meeting, shape[1] - 1), CmpIPredicate::sge, getBounds);
+  }
+  return scores;
+}
+
+//===----------------------------------------------------------------------===//
+// Weights
+//===----------------------------------------------------------------------===//
+
+double Scores::getUnit() const {
+  return addsMask() ? 1 : attend.getScale().convertToDouble();
+}
+
+/// One fused multiply-add would do, with the shift scaled beforehand. But that
+/// product's rounding error alone can overflow the weights of huge scores.
+Value Scores::weigh(Value scores, Value shift) const {
+  Value exponents = combineTiles<arith::MulFOp>(
+      b, combineTiles<arith::SubFOp>(b, scores, shift),
+      getNumber(getUnit() * std::numbers::log2e));
+  return math::Exp2Op::create(b, exponents, arith::FastMathFlags::afn);
+}

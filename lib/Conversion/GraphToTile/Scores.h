@@ -1,0 +1,83 @@
+//===- Scores.h - Attention's scores, a tile at a time ----------*- C++ -*-===//
+//
+// The rows of a tile of scores are the tokens that an item holds, and its
+// columns are a step's worth of those that stream by. So for the gradients of
+// the keys and values, the tile is the scores' transpose.
+//
+// A causal item skips the steps in which all is hidden, and compares indices
+// only in those that the diagonal crosses. With queries down and steps across:
+//
+//   item 0   ?  .  .        #  all is visible
+//   item 1   #  ?  .        ?  compared
+//   item 2   #  #  ?        .  skipped
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef PKB_CONVERSION_GRAPHTOTILE_SCORES_H
+#define PKB_CONVERSION_GRAPHTOTILE_SCORES_H
+
+#include "Lowering.h"
+
+namespace mlir::pkb {
+
+/// A pointwise op on tiles, of which compact ones are first repeated.
+template <typename Op, typename... Attributes>
+Value combineTiles(Emitter &b, Value lhs, Value rhs, Attributes... attributes) {
+  lhs = widenTile(b, lhs, cast<RankedTensorType>(rhs.getType()));
+  rhs = widenTile(b, rhs, cast<RankedTensorType>(lhs.getType()));
+  return Op::create(b, attributes..., lhs, rhs);
+}
+
+/// The scores of one item of an `attention` phase. They are held without their
+/// scale, which rides in the exponent, unless a mask is added to them.
+class Scores {
+public:
+  /// The head and the tokens of the streamed operands in one step.
+  struct Step {
+    Int head;
+    Span tokens;
+  };
+
+  Scores(KernelEmitter &b, PhaseOp phase, Footprint item);
+
+  /// At least one.
+  Int countSteps() const { return stepsOfHead * heads.bound; }
+  Step getStep(Int count) const;
+  /// All that the steps may read of a streamed operand, but for the `tokens`.
+  Footprint getStreamed(Span tokens) const;
+
+  /// Waits for what the mask and the statistics are computed from.
+  void awaitSources() const;
+
+  /// A compact tile of an operand that has the scores' axes, in f32 or i1.
+  Value evaluate(Value operand, const Step &step) const;
+  /// Turns a step's products into scores: minus infinity where they are hidden.
+  Value mask(Value products, const Step &step) const;
+  /// `exp(scores - shift)`.
+  Value weigh(Value scores, Value shift) const;
+  /// What to multiply scores by to get their true values.
+  double getUnit() const;
+
+  /// A tile of one f32.
+  Value getNumber(double number) const;
+
+private:
+  /// From the axes of a tile of scores to those of such an operand.
+  IndexMap getMap(Value operand) const;
+  Box getBox(const Step &step) const;
+  Value hideUnless(Value isVisible, Value scores) const;
+  bool addsMask() const;
+
+  KernelEmitter &b;
+  mutable AttendOp attend;
+  Footprint item;
+  std::array<int64_t, 2> shape;
+  tile::LayoutAttr layout;
+  /// The streamed heads, and the steps that are taken in each.
+  Span heads;
+  Int firstStep = 0, stepsOfHead;
+};
+
+} // namespace mlir::pkb
+
+#endif // PKB_CONVERSION_GRAPHTOTILE_SCORES_H

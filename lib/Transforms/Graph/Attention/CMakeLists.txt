@@ -1,0 +1,3 @@
+pkb_sources(
+  ChooseAttentionTiles.cpp
+  DecomposeAttention.cpp)
