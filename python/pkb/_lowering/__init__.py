@@ -7,6 +7,7 @@ replaces it with ops that have, or is left whole for PyTorch to run.
 # Importing a module registers its rules.
 from pkb._lowering import (  # noqa: F401
     arithmetic,
+    attention,
     complex_numbers,
     convolutions,
     factories,

@@ -1,7 +1,7 @@
 """Writes small attention out in f32, in place of PyTorch's fused kernels for it.
 
-Those kernels never round or store the scores. Ours would have to do the latter, so beyond the size
-at which launches are the main cost, the op stays whole and runs in PyTorch.
+This form takes every type and head size, but it stores the scores. So beyond the size at which
+launches are the main cost, the op stays whole.
 """
 
 import math
@@ -14,22 +14,18 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
+from pkb._lowering.attention.kernels import BACKWARD, FORWARD, is_plain, name_arguments
 from pkb._lowering.dtypes import math_type
-from pkb._lowering.registry import aten
 
 _MAX_SCORES = 2**22
-
-_KERNELS = ("flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention")
-_OTHER_NAMES = {"attn_bias": "attn_mask", "grad_out_": "grad_out"}
 
 
 def _decompose(
     op: Any, formula: Callable[[SimpleNamespace], Sequence[Tensor]], *args: Any, **kwargs: Any
 ) -> Any:
-    names = [_OTHER_NAMES.get(each.name, each.name) for each in op._schema.arguments]
-    defaults = {"attn_mask": None, "dropout_p": 0, "is_causal": False, "scale": None}
-    given = SimpleNamespace(**defaults | dict(zip(names, args, strict=False)) | kwargs)
-    if not _is_plain(given):
+    given = name_arguments(op, args, kwargs)
+    scores = given.query.shape[:-1].numel() * given.key.shape[-2]
+    if not (is_plain(given) and 0 < scores <= _MAX_SCORES):
         return NotImplemented
     with _disable_current_modes():
         expected = op(*args, **kwargs)
@@ -37,20 +33,6 @@ def _decompose(
     # The others only serve dropout and sequences of varying lengths.
     others = expected[len(results) :]
     return (*results, *(_zeros_as(x) if isinstance(x, Tensor) else x for x in others))
-
-
-def _is_plain(given: SimpleNamespace) -> bool:
-    query, key, mask = given.query, given.key, given.attn_mask
-    return bool(
-        query.ndim == 4
-        and 0 < query.shape[:-1].numel() * key.shape[-2] <= _MAX_SCORES
-        and query.shape[0] == key.shape[0] == given.value.shape[0]
-        and not given.dropout_p
-        and not getattr(given, "return_debug_mask", False)
-        and (mask is None or mask.is_floating_point())
-        # The kernels differ in where they put the diagonal of a mask that is not square.
-        and (not given.is_causal or query.shape[-2] == key.shape[-2])
-    )
 
 
 def _zeros_as(like: Tensor) -> Tensor:
@@ -70,7 +52,7 @@ def _operands(given: SimpleNamespace) -> tuple[Tensor, Tensor, Tensor, float]:
     """The query, a key and a value for each of its heads, and the scale."""
     query, *shared = (x.to(math_type(x.dtype)) for x in (given.query, given.key, given.value))
     key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in shared)
-    return query, key, value, query.shape[-1] ** -0.5 if given.scale is None else given.scale
+    return query, key, value, given.scale
 
 
 def _scores(given: SimpleNamespace, query: Tensor, key: Tensor, scale: float) -> Tensor:
@@ -111,9 +93,5 @@ def _backward(given: SimpleNamespace) -> list[Tensor]:
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    formulas = {
-        getattr(aten, f"_scaled_dot_product_{kernel}{suffix}").default: formula
-        for kernel in _KERNELS
-        for suffix, formula in (("", _forward), ("_backward", _backward))
-    }
+    formulas = dict.fromkeys(FORWARD, _forward) | dict.fromkeys(BACKWARD, _backward)
     return {op: partial(_decompose, op, formula) for op, formula in formulas.items()}

@@ -1,0 +1,82 @@
+"""Large attention as `pkb.attention`, whose scores never reach memory."""
+
+import math
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from pkb._builder import Value
+from pkb._errors import Unsupported
+from pkb._lowering.attention.kernels import BACKWARD, FORWARD, is_plain, name_arguments
+from pkb._lowering.call import Call, shape_of
+from pkb._lowering.registry import rule
+from pkb._lowering.terms import Term, concat, full, where
+
+_SIZE_UNIT, _MAX_SIZE = 8, 256
+_FLOAT32 = torch.finfo(torch.float32)
+
+
+def _padded(x: Term, size: int) -> Term:
+    """Adds zeros along the last axis."""
+    return concat([x, x.full(0, [*x.shape[:-1], size - x.shape[-1]])], x.ndim - 1)
+
+
+def _take_arguments(call: Call, args: Any, kwargs: Any) -> SimpleNamespace:
+    given = name_arguments(call.node.target, args, kwargs)
+    if call.traced(0).device.type != "cpu":
+        raise Unsupported("pkb's kernels for large attention have not been checked on a GPU")
+    if not is_plain(given) or any(getattr(given, "grad_input_mask", [])[3:]):
+        raise Unsupported(
+            "attention has dropout, a mask's gradient, or is causal with more keys than queries "
+            "or fewer"
+        )
+    size = max(given.query.shape[-1], given.value.shape[-1])
+    if given.query.dtype not in (torch.bfloat16, torch.float16) or size > _MAX_SIZE:
+        raise Unsupported(f"large attention needs 16-bit floats, and heads of at most {_MAX_SIZE}")
+    if not _FLOAT32.tiny <= given.scale <= _FLOAT32.max:
+        raise Unsupported("large attention needs a scale above 0")
+    given.size = math.ceil(size / _SIZE_UNIT) * _SIZE_UNIT
+    return given
+
+
+def _heads(given: SimpleNamespace, *names: str) -> list[Value]:
+    return [_padded(getattr(given, name), given.size).value for name in names]
+
+
+def _settings(given: SimpleNamespace) -> tuple[float, int | None, Value | None]:
+    mask = given.attn_mask
+    if mask:
+        mask = mask.to(torch.float32).reshape([*[1] * (4 - mask.ndim), *mask.shape]).value
+    return given.scale, 0 if given.is_causal else None, mask
+
+
+@rule(*FORWARD)
+def _forward(call: Call, *args: Any, **kwargs: Any) -> list[Term | None]:
+    given = _take_arguments(call, args, kwargs)
+    y, lse = call.g.attention(_heads(given, "query", "key", "value"), *_settings(given))
+    output = given.query.like(y).slice(3, 0, given.value.shape[3])
+
+    # PyTorch has 0 for a query that sees no key, and some of its kernels pad the tokens.
+    sums = Term(call.g, lse, torch.float32)
+    _, stored, *others = call.results
+    sums = where(sums.equals(-math.inf), 0, sums) if given.attn_mask else sums
+    wanted = _padded(sums, stored.shape[2]) if stored is not None and stored.numel() else None
+    # The others only serve dropout and sequences of varying lengths.
+    zeros = (
+        full(call.g, 0, shape_of(x), x.dtype) if isinstance(x, torch.Tensor) else None
+        for x in others
+    )
+    return [output, wanted, *zeros]
+
+
+@rule(*BACKWARD)
+def _backward(call: Call, *args: Any, **kwargs: Any) -> list[Term | None]:
+    given = _take_arguments(call, args, kwargs)
+    dy, y, *heads = _heads(given, "grad_out", "out", "query", "key", "value")
+    lse = given.logsumexp.reshape(given.logsumexp.shape[:3]).slice(2, 0, given.query.shape[2])
+    results = y, lse.to(torch.float32).value
+    values = call.g.attention_backward(dy, heads, results, *_settings(given))
+    operands = given.query, given.key, given.value
+    gradients = (x.like(dx).slice(3, 0, x.shape[3]) for x, dx in zip(operands, values, strict=True))
+    return [*gradients, *[None] * (len(call.results) - 3)]

@@ -1,0 +1,122 @@
+"""Attention that is too large to be written out, as `pkb.attention`.
+
+The tests lower that size to nothing. They run on a CPU, where PyTorch has a fused attention in f64.
+"""
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+import pkb
+from pkb._lowering.attention import written_out
+from pkb._verdict import find_violations
+
+aten = torch.ops.aten
+
+
+@pytest.fixture(autouse=True)
+def _nothing_is_small(monkeypatch):
+    monkeypatch.setattr(written_out, "_MAX_SCORES", 0)
+
+
+def make_inputs(size, seed=0, dtype=torch.bfloat16):
+    """dy, the query, the key and the value, with tokens outside heads as a projection has them."""
+    generator = torch.Generator().manual_seed(seed)
+    return [*torch.randn(4, 2, 70, 4, size, generator=generator).to(dtype).transpose(2, 3)]
+
+
+def with_gradients(attend):
+    def program(dy, *inputs):
+        leaves = [x.detach().requires_grad_() for x in inputs]
+        y = attend(*leaves)
+        return y.detach(), torch.autograd.grad(y, leaves, dy)
+
+    return program
+
+
+def grouped(q, k, v):
+    return F.scaled_dot_product_attention(q, k[:, :2], v[:, :2], is_causal=True, enable_gqa=True)
+
+
+def windowed(q, k, v):
+    """Its first queries see nothing."""
+    distance = torch.arange(70)[:, None] - torch.arange(50)
+    mask = (distance > 2) & (distance < 40)
+    return F.scaled_dot_product_attention(q, k[:, :, :50], v[:, :, :50], mask, scale=0.1)
+
+
+def biased(q, k, v):
+    bias = v.detach()[:, :1, None, :, 0]
+    return F.scaled_dot_product_attention(q, k, v, bias.contiguous())
+
+
+@pytest.mark.parametrize(("attend", "size"), [(grouped, 64), (windowed, 20), (biased, 72)])
+def test_meets_the_accuracy_rule(attend, size):
+    program = with_gradients(attend)
+    compiled = pkb.compile(program, strict=True)
+    assert find_violations(program, compiled, lambda seed: make_inputs(size, seed)) == []
+    assert "pkb.attention_backward" in compiled.mlir()
+
+
+def test_a_later_backward_pass_and_the_back_end():
+    dy, *heads = make_inputs(32, dtype=torch.float16)
+    expected = with_gradients(grouped)(dy, *heads)
+    back_end = torch.compile(grouped, backend="pkb", options={"strict": True})
+    for compiled in pkb.compile(grouped, strict=True), back_end:
+        assert_close(with_gradients(compiled)(dy, *heads), expected, atol=0.01, rtol=0.01)
+
+
+@pytest.mark.parametrize("kernel", ["efficient", "cudnn"])
+def test_the_kernels_of_cuda(kernel):
+    op = getattr(aten, f"_scaled_dot_product_{kernel}_attention")
+    compiled = pkb.compile(
+        with_gradients(lambda *heads: op(*heads, None, True, is_causal=True)[0]), strict=True
+    )
+    inputs = make_inputs(32, dtype=torch.float16)
+    expected = with_gradients(lambda *x: F.scaled_dot_product_attention(*x, is_causal=True))
+    assert_close(compiled(*inputs), expected(*inputs), atol=0.01, rtol=0.01)
+    assert "pkb.attention_backward" in compiled.mlir()
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype", "options", "cause"),
+    [
+        (16, torch.float32, {}, "16-bit floats"),
+        (264, torch.bfloat16, {}, "at most 256"),
+        (16, torch.bfloat16, {"scale": -1.0}, "scale above 0"),
+    ],
+)
+def test_what_the_op_lacks_runs_in_pytorch(size, dtype, options, cause):
+    def attend(*heads):
+        return F.scaled_dot_product_attention(*heads, **options)
+
+    compiled, heads = pkb.compile(attend), make_inputs(size, dtype=dtype)[1:]
+    with pytest.warns(match=cause):
+        assert torch.equal(compiled(*heads), attend(*heads))
+    assert compiled.report()["status"] == "partial"
+
+
+def over_all_tokens(q, k, v):
+    keys, values = ([torch.empty_like(x) for _ in range(dist.get_world_size())] for x in (k, v))
+    dist.all_gather(keys, k)
+    dist.all_gather(values, v)
+    return F.scaled_dot_product_attention(q, torch.cat(keys, 2), torch.cat(values, 2))
+
+
+def attend_to_gathered_keys():
+    def draw(seed):
+        return [x.contiguous() for x in make_inputs(64, 10 * seed + dist.get_rank())[1:]]
+
+    compiled = pkb.compile(over_all_tokens, strict=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(written_out, "_MAX_SCORES", 0)
+        assert find_violations(over_all_tokens, compiled, draw) == []
+    report = compiled.report()
+    assert len(report["kernels"]) == 1
+    assert all("read by attention" in each["reason"] for each in report["collectives"])
+
+
+def test_gathered_keys_and_values_arrive_inside_the_kernel(cpu_ranks):
+    cpu_ranks(3).run(attend_to_gathered_keys)
