@@ -19,7 +19,11 @@ Sizes = tuple[int, ...]
 
 NORM_GROUPS = ("norm_forward", "norm_backward")
 _EXPERT_GROUPS = ("grouped", "moe")
-GROUPS = ("gemm", "overlap", "paced", "mlp", "collective", *NORM_GROUPS, *_EXPERT_GROUPS, "fp8")
+_ATTENTION_GROUPS = ("attention_forward", "attention_backward", "ring")
+GROUPS = (
+    *("gemm", "overlap", "paced", "mlp", "collective", *NORM_GROUPS),
+    *(*_EXPERT_GROUPS, "fp8", *_ATTENTION_GROUPS),
+)
 DTYPES = ("bf16", "f16", "f32")
 OURS, UNFUSED = "ours", "no_fuse"
 
@@ -30,6 +34,7 @@ _COLLECTIVES = ("all_reduce", "allreduce_rmsnorm", "reduce_scatter", "all_gather
 _MESSAGES = [(1, 8192), (128, 8192), (4096, 8192)]  # 16 KiB, 2 MiB and 64 MiB in bf16.
 _EXPERTS = [(8, 2048, 4096, 4096), (16, 1024, 2048, 5120), (64, 128, 1536, 2048)]
 _LAYER, _TOP = (32, 4096, 1536, 4096), 4
+_HEADS, _CONTEXT = [(2, 16, 8192, 64), (2, 16, 8192, 128)], (1, 16, 32768, 128)
 _NORMS = [
     *itertools.product((200, 1000, 6000, 6272), (256, 512, 1024, 1536, 2048, 3072)),
     *((50432, 384), (50176, 384), (200704, 192), (802816, 64)),
@@ -46,6 +51,8 @@ class Case:
 
     For experts they are the groups, the mean rows in each, N (an MLP's inner size) and K. For a
     whole layer the second is instead the tokens on each rank.
+
+    For attention they are the batches, the heads, the tokens of all ranks and a head's size.
     """
 
     group: str
@@ -72,6 +79,11 @@ class Case:
             return self._graph_of_experts(*self.sizes)
         if self.group == "fp8":
             return _expert_graphs.scaled_gemm(self.kind, *self.sizes)
+        if self.group == "ring":
+            return _graphs.context_attention(self.kind, self.world, self.sizes)
+        if self.group in _ATTENTION_GROUPS:
+            is_backward = self.group == "attention_backward"
+            return _graphs.attention(is_backward, self.sizes, self.kind == "causal")
         return self._graph_of_gemms(*self.sizes)
 
     def _graph_of_experts(self, groups: int, rows: int, n: int, k: int) -> _graphs.Graph:
@@ -111,7 +123,8 @@ def list_cases(
     layouts: Sequence[str],
 ) -> Iterator[Case]:
     """Without `worlds`, `shapes` or `dtypes`, the group's own are used."""
-    count = 2 if group in ("collective", *NORM_GROUPS) else 4 if group in _EXPERT_GROUPS else 3
+    has_four = group in (*_EXPERT_GROUPS, *_ATTENTION_GROUPS)
+    count = 2 if group in ("collective", *NORM_GROUPS) else 4 if has_four else 3
     if any(len(sizes) != count for sizes in shapes or []):
         raise ValueError(f"a shape of the group {group} has {count} sizes")
     if group == "gemm":
@@ -124,6 +137,13 @@ def list_cases(
             yield Case(group, kind, 1, sizes, dtype)
     elif group == "fp8":
         for kind, sizes in itertools.product(_expert_graphs.SCALINGS, shapes or LARGE_GEMMS):
+            yield Case(group, kind, 1, sizes)
+    elif group == "ring":
+        forms = "gathered", "ulysses"
+        for kind, world, sizes in itertools.product(forms, worlds or [4, 8], shapes or [_CONTEXT]):
+            yield Case(group, kind, world, sizes)
+    elif group in _ATTENTION_GROUPS:
+        for kind, sizes in itertools.product(("full", "causal"), shapes or _HEADS):
             yield Case(group, kind, 1, sizes)
     elif group in _EXPERT_GROUPS:
         passes = _expert_graphs.PASSES if group == "grouped" else ("mlp_forward", "mlp_backward")

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from pkb._accuracy import Pool
-from pkb._bench import experts, fp8, limits, norms, rows
+from pkb._bench import attention, experts, fp8, limits, norms, rows
 from pkb._bench.cases import OURS, UNFUSED, Builds, Case, Plan
 from pkb._bench.collectives import Collective
 from pkb._bench.gemms import Gemms
@@ -32,6 +32,9 @@ _WORKLOADS: dict[str, type[Workload]] = {
     "grouped": experts.Grouped,
     "moe": experts.Mlp,
     "fp8": fp8.ScaledGemm,
+    "attention_forward": attention.Forward,
+    "attention_backward": attention.Backward,
+    "ring": attention.Context,
 }
 
 

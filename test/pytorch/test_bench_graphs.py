@@ -1,4 +1,4 @@
-"""The graphs of tools/bench for experts and FP8 compute what their peers do."""
+"""The graphs of tools/bench for experts, FP8 and attention compute what their peers do."""
 
 import subprocess
 
@@ -14,6 +14,7 @@ from pkb._runtime import DTYPES
 from pkb._tools import bin_dir
 
 SHAPES = {"grouped": (4, 40, 48, 32), "moe": (6, 40, 48, 32), "fp8": (48, 32, 160)}
+SHAPES |= dict.fromkeys(["attention_forward", "attention_backward", "ring"], (2, 4, 96, 32))
 CASES = [
     case for group, shape in SHAPES.items() for case in list_cases(group, [2], [shape], None, [])
 ]
@@ -34,14 +35,15 @@ def check_against_the_peers(case, folder):
     dist.barrier()
     ours = load_file(folder / "outputs" / own)
 
-    [peer] = workload.list_peers(arguments).values()
+    # The others need a GPU.
+    *_, peer = workload.list_peers(arguments).values()
     for results in [ours[name] for name in graph.results], peer():
         pools = [Pool() for _ in results]
         workload.compare(arguments, results, pools)
         assert [pool.find_violation() for pool in pools] == [None] * len(graph.results)
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.group} {case.name}")
 def test_ours_and_the_peer_meet_the_accuracy_rule(cpu_ranks, tmp_path, case):
     if case.kind == "by_row" and torch.__version__ < "2.12":
         pytest.skip("this PyTorch has scales by row only on a GPU")
