@@ -10,8 +10,8 @@ from pkb._fuzz.draft import Draft
 from pkb._fuzz.terms import Error, Term
 
 _MOST_TOKENS = 300
-# With fewer, a few roundings of weights would decide the error of a whole result.
-_FEWEST_KEYS = 8
+# With fewer, a few roundings of weights decide the largest error of a whole result.
+_MANY_TOKENS = 64
 
 
 def _as_heads(f: Draft, x: Term) -> Term:
@@ -22,7 +22,7 @@ def _as_heads(f: Draft, x: Term) -> Term:
     if f.chance.odds(0.3):
         x = x.moved(f.g.transpose(x.value, [0, 2, 1, 3]))
     batches, heads, tokens, _ = x.shape
-    tokens = min(max(tokens, _FEWEST_KEYS), _MOST_TOKENS)
+    tokens = min(tokens, _MOST_TOKENS)
     fitted = min(batches, 2), min(heads, 4), tokens, min(max(size - size % 8, 8), 256)
     x = f.generic(f.cast(f.resize(x, fitted), f.chance.dtype(("bf16", "f16"))))
     return f.within(x, 4)
@@ -42,7 +42,7 @@ def attention(f: Draft) -> None:
     """The latest tensor of the pool is the query, or else the key."""
     x, chance, g = _as_heads(f, f.pick(FLOATS, axes=2)), f.chance, f.g
     batches, heads, _, size = x.shape
-    tokens = max(chance.size_beside(size // 8, _MOST_TOKENS), _FEWEST_KEYS)
+    tokens = chance.size_beside(size // 8, _MOST_TOKENS)
     if chance.odds(0.5):
         shared = chance.choice([count for count in (1, 2, heads) if heads % count == 0])
         query, key = x, f.argument((batches, shared, tokens, size), x.dtype)
@@ -50,20 +50,21 @@ def attention(f: Draft) -> None:
         query, key = f.argument((batches, heads * chance.randint(1, 2), tokens, size), x.dtype), x
     operands = query.value, key.value, f.argument(key.shape, x.dtype).value
     scores = (*query.shape[:-1], key.shape[2])
-    # The first queries of a causal head see few keys, so most diagonals leave them more.
     causal = chance.choice([None, None, None, 0, scores[3] // 2, max(scores[3] - scores[2], 0)])
     settings = size**-0.5, causal, _mask(f, scores, x.dtype)
 
     output, log_sum_exp = results = g.attention(operands, *settings)
+    terms = [Term(output, 4)]
     if chance.odds(0.3):
-        finite = f.apply("arith.maximumf", log_sum_exp, -8)
-        f.output(Term(g.cast(finite, x.dtype), 8, Error.SHARED))
-    last = [output]
+        terms.append(Term(g.cast(f.apply("arith.maximumf", log_sum_exp, -8), x.dtype), 16))
     if chance.odds(0.4):
         grad = f.argument(query.shape, x.dtype).value
-        last = chance.shuffled(g.attention_backward(grad, operands, results, *settings))
-    for value in last:
-        f.offer(Term(value, 16, Error.SHARED))
+        terms += [Term(dx, 16) for dx in g.attention_backward(grad, operands, results, *settings)]
+    # Our errors are our own, even in 16 bits. The rounding of a sum with noise hides them.
+    for term in chance.shuffled(terms):
+        f.offer(f.generic(f.within(term, 4)))
+    if min(scores[2:]) >= _MANY_TOKENS:
+        f.output(Term(output, 4, Error.SHARED))
 
 
 def attention_beside_a_collective(drafts: Drafts) -> Later | None:
