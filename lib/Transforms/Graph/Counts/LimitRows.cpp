@@ -99,7 +99,9 @@ struct LimitRows : pkb::impl::LimitRowsPassBase<LimitRows> {
     for (OpOperand &use : tensor.getUses())
       if (isFactor(use) || (isProduct && !limitsRows(use.getOwner())))
         uses.push_back(&use);
-    if (uses.empty() || liesInMemory(tensor) || getBase(tensor) != tensor)
+    // The bound of a batch is on its matrices, and a limit on their rows.
+    if (uses.empty() || liesInMemory(tensor) || getBase(tensor) != tensor ||
+        getShape(tensor).size() > 2)
       return;
     // The bound cannot depend on the tensor, all of whose readers depend on it.
     Operation *op = tensor.getDefiningOp();

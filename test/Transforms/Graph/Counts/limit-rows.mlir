@@ -39,3 +39,17 @@ func.func @in_memory(%x: !m, %count: tensor<i32>) -> !m {
   %used = pkb.limit %x to %count : !m, tensor<i32>
   return %used : !m
 }
+
+// The rows that are read are a batch's matrices.
+// CHECK-LABEL: @batched_product
+// CHECK: %[[Y:.*]] = pkb.gemm
+// CHECK-NEXT: %[[ROWS:.*]] = pkb.view %[[Y]]
+// CHECK-NEXT: pkb.limit %[[ROWS]]
+func.func @batched_product(%a: tensor<8x1x4xbf16>, %b: tensor<8x4x16xbf16>, %count: tensor<i32>)
+    -> tensor<8x16xbf16> {
+  %y = pkb.gemm %a, %b : tensor<8x1x4xbf16>, tensor<8x4x16xbf16> -> tensor<8x1x16xbf16>
+  %rows = pkb.view %y offsets [0, 0, 0] axes [0, 2] steps [1, 1]
+      : tensor<8x1x16xbf16> -> tensor<8x16xbf16>
+  %first = pkb.limit %rows to %count : tensor<8x16xbf16>, tensor<i32>
+  return %first : tensor<8x16xbf16>
+}
