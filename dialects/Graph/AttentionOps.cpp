@@ -54,6 +54,10 @@ static LogicalResult verifyAttention(Op op) {
       return op.emitOpError("expected a mask whose sizes are 1 or those of ")
              << mask.getType().clone(scores) << ", but found "
              << mask.getType();
+  if (auto lengths = op.getLengths())
+    if (lengths.getType().getShape() != query.getShape().take_front())
+      return op.emitOpError("expected a length for each of ")
+             << scores[0] << " batches, but found " << lengths.getType();
   if (IntegerAttr diagonal = op.getDiagonalAttr())
     if (diagonal.getInt() < -scores[2] || diagonal.getInt() > scores[3])
       return op.emitOpError("expected a causal diagonal from ")
@@ -91,11 +95,11 @@ static SmallVector<Type> getAttendedTypes(Attended kind, Type query, Type key) {
 
 void AttendOp::build(OpBuilder &builder, OperationState &state, Attended kind,
                      ValueRange heads, ValueRange given, Value mask,
-                     FloatAttr scale, IntegerAttr diagonal) {
+                     Value lengths, FloatAttr scale, IntegerAttr diagonal) {
   build(builder, state,
         getAttendedTypes(kind, heads[0].getType(), heads[1].getType()),
         builder.getAttr<AttendedAttr>(kind), heads[0], heads[1], heads[2],
-        given, mask, scale, diagonal, /*starts=*/nullptr);
+        given, mask, lengths, scale, diagonal, /*starts=*/nullptr);
 }
 
 SmallVector<Value, 2> AttendOp::getHeld() {
@@ -130,9 +134,10 @@ LogicalResult AttendOp::verify() {
     return start >= 0 && start < getStreamedTokens();
   };
   if (std::optional<ArrayRef<int32_t>> starts = getStarts())
-    if (getDiagonal() || std::ssize(*starts) != getWorldSize(*this) ||
+    if (getDiagonal() || getLengths() ||
+        std::ssize(*starts) != getWorldSize(*this) ||
         !llvm::all_of(*starts, isToken))
       return emitOpError("expected a streamed token to start at for each rank, "
-                         "and only without 'causal'");
+                         "and only without 'causal' and 'lengths'");
   return success();
 }

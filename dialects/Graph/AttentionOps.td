@@ -9,16 +9,18 @@ include "mlir/Interfaces/SideEffectInterfaces.td"
 
 def Graph_Heads : Graph_TensorOf<[BF16, F16], "bf16 or f16">;
 def Graph_Statistics : Graph_TensorOf<[F32], "f32">;
+def Graph_Lengths : Graph_TensorOf<[I32], "i32">;
 def Graph_Mask : Graph_TensorOf<[I1, BF16, F16, F32], "i1, bf16, f16 or f32">;
 
 class Graph_AttentionBase<string mnemonic, list<Trait> traits>
-    : Graph_Op<mnemonic, traits # [Pure]> {
+    : Graph_Op<mnemonic, traits # [AttrSizedOperandSegments, Pure]> {
   dag heads = (ins Graph_Heads:$query, Graph_Heads:$key, Graph_Heads:$value);
-  dag settings = (ins Optional<Graph_Mask>:$mask, F32Attr:$scale,
+  dag settings = (ins Optional<Graph_Mask>:$mask,
+                      Optional<Graph_Lengths>:$lengths, F32Attr:$scale,
                       OptionalAttr<I64Attr>:$diagonal);
   string settingsFormat = [{
     `scale` $scale (`causal` $diagonal^)? (`mask` `(` $mask^ `:` type($mask) `)`)?
-    attr-dict `:`
+    (`lengths` `(` $lengths^ `:` type($lengths) `)`)? attr-dict `:`
   }];
   let hasVerifier = 1;
 }
@@ -42,15 +44,18 @@ def Graph_AttentionOp : Graph_AttentionBase<"attention", [
     output      = exp(scores - log_sum_exp) * value
     ```
 
-    `causal d` hides key `j` from query `i` if `j > i + d`. A `mask` has the
-    scores' four axes, any of which may have size 1. One of i1 hides a key where it
-    is false, and one of floats is added to the scores. A query that sees no key
-    gives zeros, and a `log_sum_exp` of minus infinity. As in a product, a value
-    that is not finite may spoil the queries that it is hidden from.
+    `causal d` hides key `j` from query `i` if `j > i + d`. `lengths` has a number
+    for each batch, and hides key `j` unless `j` is below it. Both spare the work on
+    what they hide. A `mask` has the scores' four axes, any of which may have size
+    1. One of i1 hides a key where it is false, and one of floats is added to the
+    scores.
+
+    A query that sees no key gives zeros, and a `log_sum_exp` of minus infinity. A
+    hidden key or value that is not finite may spoil the results.
 
     The scores stay in f32 and never reach memory, and nor does a mask that a few
-    ops compute, such as a comparison of `pkb.iota` with each batch's length. The
-    weights are rounded to the type of `value`.
+    ops compute from `pkb.iota` and smaller tensors. The weights are rounded to the
+    type of `value`.
 
     ```mlir
     %output, %lse = pkb.attention %q, %k, %v scale 0.125 causal 0
@@ -104,7 +109,7 @@ def Graph_Attended : I32EnumAttr<"Attended", "what a walk over scores gives", [
 }
 
 def Graph_AttendOp : Graph_AttentionBase<"attend", [
-    AttrSizedOperandSegments, AllTypesMatch<["key", "value"]>]> {
+    AllTypesMatch<["key", "value"]>]> {
   let summary = "One walk over attention's scores";
   let description = [{
     Passes write attention and its gradients with this op. A tile of its result
@@ -133,7 +138,7 @@ def Graph_AttendOp : Graph_AttentionBase<"attend", [
       (ins OptionalAttr<DenseI32ArrayAttr>:$starts));
   let results = (outs Variadic<Graph_FloatTensor>:$results);
   let builders = [OpBuilder<(ins "Attended":$kind, "ValueRange":$heads,
-      "ValueRange":$given, "Value":$mask, "FloatAttr":$scale,
+      "ValueRange":$given, "Value":$mask, "Value":$lengths, "FloatAttr":$scale,
       "IntegerAttr":$diagonal)>];
   let assemblyFormat = [{
     $kind $query `,` $key `,` $value (`given` `(` $given^ `:` type($given) `)`)?
@@ -146,9 +151,14 @@ def Graph_AttendOp : Graph_AttentionBase<"attend", [
     bool holdsKeys() { return getKind() == Attended::KeyGrads; }
     SmallVector<Value, 2> getHeld();
     SmallVector<Value, 2> getStreamed();
-    /// Whether `use` is held or streamed, and not a mask or a statistic.
+    /// Whether `use` is held or streamed.
     bool multiplies(OpOperand &use) {
       return use.getOperandNumber() < (isBackward() ? 4U : 3U);
+    }
+
+    /// Whether `use` is a mask or a statistic, which have the scores' axes.
+    bool liesOnScores(OpOperand &use) {
+      return !multiplies(use) && use.get() != getLengths();
     }
 
     int64_t getHeadSize() { return getKey().getType().getDimSize(kSizeAxis); }

@@ -26,15 +26,19 @@ class Attention {
 public:
   using Numbers = std::vector<Real>;
 
-  /// `heads` has the query, the key and the value.
+  /// `inputs` are those of `op`, of which `heads` starts at the query.
   template <typename Op>
-  Attention(Op op, Inputs heads, const Array *mask)
-      : like(*heads[0]), mask(mask), shape(like.getShape()),
-        keyShape(heads[1]->getShape()), size(shape[3]), keys(keyShape[2]),
+  Attention(Op op, Inputs inputs, Inputs heads)
+      : like(*heads[0]), shape(like.getShape()), keyShape(heads[1]->getShape()),
+        size(shape[3]), keys(keyShape[2]),
         scale(op.getScale().convertToFloat()),
         diagonal(op.getDiagonal() ? op.getDiagonalAttr().getInt() : keys),
         query(like.read<Real>()), key(heads[1]->read<Real>()),
         value(heads[2]->read<Real>()) {
+    if (op.getLengths())
+      lengths = inputs.consume_back()->read<int64_t>();
+    if (op.getMask())
+      mask = inputs.back();
     if (mask && isFloat(mask->getType()))
       bias = mask->read<Real>();
     else if (mask)
@@ -87,18 +91,20 @@ private:
       sums[i] += factor * terms[i];
   }
 
-  const Array &like, *mask;
+  const Array &like, *mask = nullptr;
   ArrayRef<int64_t> shape, keyShape;
   int64_t size, keys;
   Real scale;
   int64_t diagonal;
   Numbers query, key, value, bias;
+  std::vector<int64_t> lengths;
 };
 } // namespace
 
 template <typename Real>
 std::vector<Real> Attention<Real>::getScores(Row row) const {
   int64_t token = row.index % shape[2], head = row.index / shape[2];
+  int64_t length = lengths.empty() ? keys : lengths[head / shape[1]];
   Numbers scores = match(query, key, row);
   for (int64_t j : llvm::seq(keys)) {
     Real added = 0;
@@ -109,8 +115,8 @@ std::vector<Real> Attention<Real>::getScores(Row row) const {
         at = (at * count) + (index % count);
       added = bias[at];
     }
-    bool isHidden =
-        j > token + diagonal || (added == kHidden && !isFloat(mask->getType()));
+    bool isHidden = j > token + diagonal || j >= length ||
+                    (added == kHidden && !isFloat(mask->getType()));
     scores[j] = isHidden ? kHidden : (scores[j] * scale) + added;
   }
   return scores;
@@ -169,14 +175,9 @@ LogicalResult eval::evaluateAttention(Operation *op, Inputs inputs,
   if (!isa<AttentionOp, AttentionBackwardOp>(op))
     return failure();
   withReal(results.front(), [&]<typename Real>(Real) {
-    auto getMask = [&](auto known) {
-      return known.getMask() ? inputs.back() : nullptr;
-    };
     if (auto forward = dyn_cast<AttentionOp>(op))
-      return Attention<Real>(forward, inputs, getMask(forward))
-          .forward(results);
-    auto backward = cast<AttentionBackwardOp>(op);
-    Attention<Real>(backward, inputs.drop_front(), getMask(backward))
+      return Attention<Real>(forward, inputs, inputs).forward(results);
+    Attention<Real>(cast<AttentionBackwardOp>(op), inputs, inputs.drop_front())
         .backward(*inputs[0], *inputs[4], *inputs[5], results);
   });
   return success();

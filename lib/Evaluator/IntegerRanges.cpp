@@ -70,6 +70,11 @@ DenseMap<Value, IntegerRange> mlir::pkb::findIntegerRanges(ModuleOp graph) {
           if (auto sizes = gemm.getSizes())
             limit(sizes, gemm.getCapacity() / sizes.getType().getNumElements());
         });
+    llvm::TypeSwitch<Operation *>(op).Case<AttentionOp, AttentionBackwardOp>(
+        [&](auto attention) {
+          if (auto lengths = attention.getLengths())
+            limit(lengths, attention.getKey().getType().getDimSize(2));
+        });
     if (auto exchange = dyn_cast<RaggedAllToAllOp>(op))
       limit(exchange.getSizes(),
             std::min(exchange.getInput().getType().getDimSize(0),

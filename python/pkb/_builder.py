@@ -57,6 +57,22 @@ class Value:
         return _type(self.shape, self.dtype)
 
 
+@dataclass(frozen=True)
+class Scores:
+    """How attention scales its scores, and which it hides. `causal` is a diagonal."""
+
+    scale: float
+    causal: int | None = None
+    mask: Value | None = None
+    lengths: Value | None = None
+
+    def __str__(self) -> str:
+        tensors = {"mask": self.mask, "lengths": self.lengths}
+        clauses = [f"{name}({x} : {x.type})" for name, x in tensors.items() if x]
+        diagonal = [] if self.causal is None else [f"causal {self.causal}"]
+        return " ".join([f"scale {self.scale:.8e}", *diagonal, *clauses])
+
+
 class Graph:
     """One function, for `ranks` or all of `world`. `str()` gives a module that holds it alone."""
 
@@ -433,31 +449,18 @@ class Graph:
     def cumsum(self, x: Value, axis: int) -> Value:
         return self.op(f"pkb.cumsum {x} axis {axis} :", x.shape, x.dtype)
 
-    def attention(
-        self,
-        heads: Sequence[Value],
-        scale: float,
-        causal: int | None = None,
-        mask: Value | None = None,
-    ) -> list[Value]:
+    def attention(self, heads: Sequence[Value], scores: Scores) -> list[Value]:
         """Takes the query, the key and the value. Returns the output and the log-sum-exp."""
-        q, k, v = heads
-        text = f"pkb.attention {q}, {k}, {v} {_attention_settings(heads, scale, causal, mask)}"
+        q = heads[0]
+        text = f"pkb.attention {_names(heads)} {scores} : {_types(heads[:2])}"
         return self._add_several(text, (q.shape, q.dtype), (q.dims[:-1], "f32"))
 
     def attention_backward(
-        self,
-        grad: Value,
-        heads: Sequence[Value],
-        results: Sequence[Value],
-        scale: float,
-        causal: int | None = None,
-        mask: Value | None = None,
+        self, grad: Value, heads: Sequence[Value], results: Sequence[Value], scores: Scores
     ) -> list[Value]:
         """Takes the `results` of `attention`, and returns a gradient for each of `heads`."""
-        (q, k, v), (output, lse) = heads, results
-        text = f"pkb.attention_backward {grad}, {q}, {k}, {v} gave {output}, {lse} "
-        text += _attention_settings(heads, scale, causal, mask)
+        operands = f"{grad}, {_names(heads)} gave {_names(results)}"
+        text = f"pkb.attention_backward {operands} {scores} : {_types(heads[:2])}"
         return self._add_several(text, *((x.shape, x.dtype) for x in heads))
 
     def sort(
@@ -564,14 +567,6 @@ def _by(kind: str) -> str:
 
 def _ins_and_outs(x: Value, init: Value) -> str:
     return f"ins({x} : {x.type}) outs({init} : {init.type})"
-
-
-def _attention_settings(
-    heads: Sequence[Value], scale: float, causal: int | None, mask: Value | None
-) -> str:
-    diagonal = "" if causal is None else f" causal {causal}"
-    masked = f" mask({mask} : {mask.type})" if mask else ""
-    return f"scale {scale:.8e}{diagonal}{masked} : {_types(heads[:2])}"
 
 
 def _norm_clauses(weight: Value | None, bias: Value | None, epsilon: float, axes: int) -> str:

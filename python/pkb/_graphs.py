@@ -5,7 +5,7 @@ split over the ranks.
 """
 
 from pkb._builder import Graph as Graph
-from pkb._builder import Groups, Shape, Value, share
+from pkb._builder import Groups, Scores, Shape, Value, share
 from pkb._builder import Module as Module
 
 LAYOUTS = ("nn", "nt", "tn", "tt")
@@ -95,13 +95,13 @@ def attention(is_backward: bool, shape: Shape, is_causal: bool, dtype: str = "bf
     """On one rank. Its `shape` is batches, heads, tokens and a head's size."""
     g = Graph("attention")
     heads = [g.argument(shape, dtype, name) for name in "qkv"]
-    settings = shape[3] ** -0.5, 0 if is_causal else None
+    scores = Scores(shape[3] ** -0.5, 0 if is_causal else None)
     if not is_backward:
-        g.result(g.attention(heads, *settings)[0], "y")
+        g.result(g.attention(heads, scores)[0], "y")
         return g
     dy, y = (g.argument(shape, dtype, name) for name in ("dy", "y"))
     results = y, g.argument(shape[:3], "f32", "log_sum_exp")
-    for name, x in zip("qkv", g.attention_backward(dy, heads, results, *settings), strict=True):
+    for name, x in zip("qkv", g.attention_backward(dy, heads, results, scores), strict=True):
         g.result(x, f"d{name}")
     return g
 
@@ -112,9 +112,11 @@ def context_attention(kind: str, world: int, shape: Shape, dtype: str = "bf16") 
     batches, heads, tokens, size = shape
     q, k, v = (g.argument((batches, heads, share(tokens, world), size), dtype, n) for n in "qkv")
     if kind == "gathered":
-        g.result(g.attention([q, g.all_gather(k, 2), g.all_gather(v, 2)], size**-0.5)[0], "y")
+        g.result(
+            g.attention([q, g.all_gather(k, 2), g.all_gather(v, 2)], Scores(size**-0.5))[0], "y"
+        )
     else:
-        y, _ = g.attention([g.all_to_all(x, 1, 2) for x in (q, k, v)], size**-0.5)
+        y, _ = g.attention([g.all_to_all(x, 1, 2) for x in (q, k, v)], Scores(size**-0.5))
         g.result(g.all_to_all(y, 2, 1), "y")
     return g
 

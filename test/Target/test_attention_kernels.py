@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from pkb._graphs import Graph
+from pkb._builder import Graph, Scores
 from pkb._tools import bin_dir
 
 
@@ -12,8 +12,9 @@ from pkb._tools import bin_dir
 def test_full_sizes(size, causal):
     g = Graph("full")
     dy, *heads = (g.argument((2, 16, 8192, size), "bf16") for _ in range(4))
-    results = g.attention(heads, size**-0.5, causal)
-    for result in results + g.attention_backward(dy, heads, results, size**-0.5, causal):
+    scores = Scores(size**-0.5, causal)
+    results = g.attention(heads, scores)
+    for result in results + g.attention_backward(dy, heads, results, scores):
         g.result(result)
     command = [bin_dir() / "pkb-compile", "-", "--emit=ptx", "--transport=peer"]
     done = subprocess.run(command, input=str(g), capture_output=True, text=True)

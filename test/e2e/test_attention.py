@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from harness import DTYPES, assert_same_bits, random_inputs
 
-from pkb._graphs import Graph, Module
+from pkb._builder import Graph, Module, Scores
 
 NAMES = "y", "lse", "dq", "dk", "dv"
 
@@ -17,11 +17,11 @@ def declare_heads(g, batches, heads, tokens, size, dtype="bf16"):
     return [g.argument(s, dtype, name) for s, name in zip((query, key, key), "qkv", strict=True)]
 
 
-def add_all(g, heads, causal=None, mask=None):
-    settings = heads[0].shape[-1] ** -0.5, causal, mask
-    results = g.attention(heads, *settings)
+def add_all(g, heads, causal=None, mask=None, lengths=None):
+    scores = Scores(heads[0].shape[-1] ** -0.5, causal, mask, lengths)
+    results = g.attention(heads, scores)
     dy = g.argument(heads[0].shape, heads[0].dtype, "dy")
-    results += g.attention_backward(dy, heads, results, *settings)
+    results += g.attention_backward(dy, heads, results, scores)
     for name, result in zip(NAMES, results, strict=True):
         g.result(result, name)
 
@@ -104,7 +104,9 @@ def test_masks_against_numpy(runner, device, flags, shape, dtype, causal):
 def test_huge_scores_and_the_lowest_mask_stay_finite(runner, device):
     g = Graph("huge")
     heads = declare_heads(g, 1, (1, 1), (64, 200), 64)
-    g.result(g.attention(heads, 0.125, mask=g.argument((1, 1, 64, 1), "f32", "mask"))[0], "y")
+    g.result(
+        g.attention(heads, Scores(0.125, mask=g.argument((1, 1, 64, 1), "f32", "mask")))[0], "y"
+    )
     [inputs] = random_inputs(g)
     inputs["q"][..., :32, :] *= DTYPES["bf16"](2.0**40)
     inputs["mask"][:] = 0
@@ -123,7 +125,7 @@ def ragged(g, batches, tokens):
     return g.compare("slt", last, lengths)
 
 
-def test_ragged_lengths(runner, device):
+def test_a_mask_that_is_computed(runner, device):
     g = Graph("ragged")
     add_all(g, declare_heads(g, 3, (2, 2), (150, 150), 64, "f16"), 0, ragged(g, 3, 150))
     [inputs] = random_inputs(g)
@@ -131,6 +133,31 @@ def test_ragged_lengths(runner, device):
     mask = np.maximum.outer(*[np.arange(150)] * 2) < inputs["lengths"].reshape(3, 1, 1, 1)
     [results] = runner.run(g, inputs=[inputs], device=device)
     assert_near(results, in_numpy(inputs | {"mask": mask}, 0), 0.01)
+
+
+@pytest.mark.parametrize("flags", [(), ("--evaluate=truth",)])
+@pytest.mark.parametrize("causal", [None, 100])
+def test_lengths(runner, device, flags, causal):
+    lengths = np.array([300, 0, 77, 128, 257, -5, 2**31 - 1], np.int32)
+    g = Graph("ragged")
+    heads = declare_heads(g, len(lengths), (2, 1), (70, 300), 32, "f16")
+    add_all(g, heads, causal, lengths=g.argument(lengths.shape, "i32", "lengths"))
+    inputs = random_inputs(g)[0] | {"lengths": lengths}
+    mask = np.arange(300) < lengths.reshape(-1, 1, 1, 1)
+    [results] = runner.run(g, *flags, inputs=[inputs], device=device)
+    assert_near(results, in_numpy(inputs | {"mask": mask}, causal), 0.01)
+
+
+def test_steps_past_the_length_are_not_taken(runner, device):
+    """A product with one of those values would give NaN."""
+    g = Graph("short")
+    heads = declare_heads(g, 1, (1, 1), (64, 1000), 64)
+    y, _ = g.attention(heads, Scores(0.125, lengths=g.argument((1,), "i32", "lengths")))
+    g.result(y, "y")
+    inputs = random_inputs(g)[0] | {"lengths": np.array([200], np.int32)}
+    expected = runner.run(g, inputs=[inputs], device=device)
+    inputs["v"][..., 256:, :] = np.nan
+    assert_same_bits(runner.run(g, inputs=[inputs], device=device), expected)
 
 
 def test_memory_grows_with_the_tokens_and_not_their_square(runner):
@@ -154,15 +181,21 @@ def over_gathered_keys(g):
         g.result(g.reduce_scatter(g.results[name], 2), name)
 
 
+def up_to_a_common_length(g):
+    q, k, v = declare_heads(g, 2, (2, 2), (70, 100), 64)
+    lengths = g.all_reduce(g.argument((2,), "i32"))
+    add_all(g, [q, g.all_gather(k, 2), g.all_gather(v, 2)], lengths=lengths)
+
+
 def in_a_ring(g):
     """Each step's output and log-sum-exp are merged into those so far."""
     q, k, v = declare_heads(g, 1, (2, 2), (100, 100), 64)
     ring = [[rank, (rank + 1) % g.world] for rank in range(g.world)]
-    y, lse = g.attention([q, k, v], 0.125)
+    y, lse = g.attention([q, k, v], Scores(0.125))
     y = g.cast(y, "f32")
     for _ in range(g.world - 1):
         k, v = g.permute(k, ring), g.permute(v, ring)
-        part, own = g.attention([q, k, v], 0.125)
+        part, own = g.attention([q, k, v], Scores(0.125))
         odds = g.map("math.exp", g.map("arith.subf", own, lse))
         total = g.map("arith.addf", odds, g.constant(1, odds))
         share = g.broadcast(g.map("arith.divf", odds, total), y.shape, [3])
@@ -176,11 +209,11 @@ def ulysses(g):
     """Tokens lie outside heads in memory, and the ranks trade the one for the other."""
     own = [g.argument((1, 50, 2 * g.world, 64), "bf16") for _ in "qkv"]
     heads = [g.transpose(g.all_to_all(x, 2, 1), [0, 2, 1, 3]) for x in own]
-    y, _ = g.attention(heads, 0.125, 0)
+    y, _ = g.attention(heads, Scores(0.125, 0))
     g.result(g.all_to_all(g.transpose(y, [0, 2, 1, 3]), 1, 2))
 
 
-@pytest.mark.parametrize("build", [over_gathered_keys, in_a_ring, ulysses])
+@pytest.mark.parametrize("build", [over_gathered_keys, up_to_a_common_length, in_a_ring, ulysses])
 @pytest.mark.parametrize("flags", [(), ("--no-fuse",)])
 def test_context_parallelism(run, build, flags):
     g = Graph("context", 3)
@@ -201,7 +234,7 @@ def test_its_collectives_are_fused_and_keep_the_bits(runner, build):
 def test_a_rank_starts_on_its_own_keys_and_awaits_the_others_in_the_loop(runner):
     g = Graph("gathered", 4)
     q, k, v = declare_heads(g, 1, (2, 2), (256, 256), 64)
-    g.result(g.attention([q, g.all_gather(k, 2), g.all_gather(v, 2)], 0.125)[0])
+    g.result(g.attention([q, g.all_gather(k, 2), g.all_gather(v, 2)], Scores(0.125))[0])
     assert "starts = array<i32: 0, 256, 512, 768>" in runner.fuse(g)
     report = runner.compile(g, "--transport=peer", "--emit=ptx").report
     assert len(report["kernels"]) == 1

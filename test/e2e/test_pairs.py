@@ -5,7 +5,7 @@ import itertools
 import pytest
 from harness import assert_same_bits
 
-from pkb._graphs import Graph
+from pkb._builder import Graph, Scores
 from pkb._launch import machine_flags
 
 WORLD = 3
@@ -92,7 +92,7 @@ def test_attention_between_two(runner, collective, operand):
     x = COLLECTIVES[collective](g, g.argument((3 * SHAPE[0], SHAPE[1]), "bf16"))
     x = g.reshape(x, (1, 1, *x.shape))
     other = g.argument((1, 1, SHAPE[0], x.shape[3]), "bf16")
-    y, _ = g.attention([other, x, x] if operand else [x, other, other], 0.1)
+    y, _ = g.attention([other, x, x] if operand else [x, other, other], Scores(0.1))
     g.result(COLLECTIVES[collective](g, g.reshape(y, y.shape[2:])))
     peer = runner.run(g, "--transport=peer", "--sim-late-rank=1", "--check")
     assert_same_bits(runner.run(g, "--transport=nccl", "--sim-late-rank=2"), peer)

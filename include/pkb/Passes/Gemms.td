@@ -51,7 +51,7 @@ def ShapeGemmsPass : FunctionPass<"pkb-shape-gemms"> {
     - A GEMM that reads a gather or an all-to-all along K gets `starts`, so
       that each rank begins with its own part, unless both operands are known
       to be the same on the group's ranks, which then expect the same bits.
-      So does attention that is not causal, for the tokens that it streams.
+      So does attention without `causal` or `lengths`, for the tokens it streams.
 
     ```mlir
     %p = pkb.gemm %a, %b : ...

@@ -11,6 +11,9 @@
 // scores into weights in its registers, and multiplies them by streamed rows
 // again, into sums that it keeps to the end.
 //
+// If data decides how many keys there are, the load role reads that, and leaves
+// it in a note beside the held rows.
+//
 // If a tile is narrower than a head, the operands lie in blocks of its width.
 // The scores go through all blocks, from the tile's own, and the sums take only
 // that one.
@@ -79,6 +82,7 @@ private:
   void copy(const Operand &operand, Footprint at, const Ring &ring, Int turn);
   void load(const Footprint &item, Turns turns);
 
+  std::optional<Int> readKeys();
   /// Starts the product of a held and a streamed operand, once that has landed.
   /// It is added to `sum`, if there is one.
   Value startScores(int side, Int turn, Value sum = nullptr);
@@ -105,6 +109,7 @@ private:
   Ring heldRing;
   std::array<Ring, 2> rings;
   SmallVector<Operand, 2> held, streamed;
+  Value note;
 };
 } // namespace
 
@@ -123,6 +128,8 @@ AttentionEmitter::AttentionEmitter(KernelEmitter &b, PhaseOp phase)
     held.push_back(declare(value, 1, rows));
   for (Value value : attend.getStreamed())
     streamed.push_back(declare(value, phase.getStagesAttr().getInt(), length));
+  if (attend.getLengths())
+    note = b.declare<tile::NotesOp>(1, 1, IntegerAttr());
 }
 
 Operand AttentionEmitter::declare(Value value, int64_t slots, int64_t tokens) {
@@ -147,15 +154,23 @@ void AttentionEmitter::copy(const Operand &operand, Footprint at,
 }
 
 void AttentionEmitter::load(const Footprint &item, Turns turns) {
-  Scores scores(b, phase, item);
+  std::optional<Int> keys;
+  if (Value lengths = attend.getLengths()) {
+    awaitBase(b, lengths);
+    keys = loadCount(b, lengths, {item.front()}, 1);
+  }
+  Scores scores(b, phase, item, keys);
   Sinks(b, phase, item).awaitRoom();
   awaitSources(b, phase, item);
   scores.awaitSources();
 
-  // What different ranks send along the tokens is awaited part by part.
+  // What different ranks send along the tokens is awaited part by part, unless
+  // data decides the loop.
   int64_t tokens = attend.getStreamedTokens();
-  std::array parts{getPartSize(b.memory, {attend, 0}),
-                   getPartSize(b.memory, {attend, 1})};
+  std::array<int64_t, 2> parts{};
+  if (!keys)
+    parts = {getPartSize(b.memory, {attend, 0}),
+             getPartSize(b.memory, {attend, 1})};
   Footprint ownRows = item;
   ownRows.back() = Span::whole(attend.getHeadSize());
   bool waits = false;
@@ -169,6 +184,8 @@ void AttentionEmitter::load(const Footprint &item, Turns turns) {
     tile::FenceOp::create(b, tile::FenceKind::AsyncProxy);
 
   heldRing.awaitEmpty(turns.held);
+  if (keys)
+    tile::WriteNoteOp::create(b, note, b.i32(0), b.i32(*keys));
   heldRing.markFull(turns.held, std::ssize(held) * countBytes(rows));
   for (const Operand &operand : held)
     copy(operand, item, heldRing, turns.held);
@@ -197,6 +214,13 @@ void AttentionEmitter::load(const Footprint &item, Turns turns) {
 //===----------------------------------------------------------------------===//
 // The compute role
 //===----------------------------------------------------------------------===//
+
+std::optional<Int> AttentionEmitter::readKeys() {
+  if (!note)
+    return std::nullopt;
+  return b.wrap(
+      tile::ReadNoteOp::create(b, b.getI32Type(), note, b.i32(0)).getResult(0));
+}
 
 Value AttentionEmitter::startScores(int side, Int turn, Value sum) {
   rings[side].awaitFull(turn);
@@ -398,9 +422,9 @@ void AttentionEmitter::emit() {
   b.work(Job::Compute, warps, queue, counters,
          [&](Int number, MutableArrayRef<Int> all) {
            Footprint item = locateItem(b, phase, number);
-           Scores scores(b, phase, item);
            Turns turns(all);
            heldRing.awaitFull(turns.held);
+           Scores scores(b, phase, item, readKeys());
            write(item, attend.isBackward() ? computeGradients(scores, turns)
                                            : computeOutput(scores, turns));
            turns.held = heldRing.next(turns.held);

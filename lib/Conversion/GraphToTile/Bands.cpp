@@ -10,15 +10,6 @@
 using namespace mlir;
 using namespace mlir::pkb;
 
-/// Has each thread of a role load the first element of `at`.
-static Int loadCount(KernelEmitter &b, Value counts, const Footprint &at,
-                     int64_t warps) {
-  Box box(at, {1, 1}, tile::LayoutAttr::getCoalesced(b.getContext(), warps));
-  box.axes = {};
-  return b.wrap(
-      tile::ExtractOp::create(b, locateOperand(b.memory, counts).load(b, box)));
-}
-
 Footprint pkb::clipToLimit(KernelEmitter &b, PhaseOp phase,
                            const Footprint &tile, int64_t warps) {
   Footprint used = tile;

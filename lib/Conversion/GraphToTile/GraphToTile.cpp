@@ -14,8 +14,10 @@ using namespace mlir;
 using namespace mlir::pkb;
 
 static bool hasUnevenItems(PhaseOp phase) {
-  return hasBands(phase) || (phase.getAnchor() == Anchor::Attention &&
-                             getAttend(phase).getDiagonal());
+  return hasBands(phase) ||
+         llvm::any_of(phase.getOps<AttendOp>(), [](AttendOp attend) {
+           return attend.getDiagonal() || attend.getLengths();
+         });
 }
 
 static void emitKernel(KernelOp fused, Memory &memory,

@@ -15,6 +15,14 @@ Storage pkb::locateOperand(Memory &memory, Value operand) {
   return {base.buffer, place.shape, place.strides, base.offset + place.offset};
 }
 
+Int pkb::loadCount(KernelEmitter &b, Value counts, const Footprint &at,
+                   int64_t warps) {
+  Box box(at, {1, 1}, tile::LayoutAttr::getCoalesced(b.getContext(), warps));
+  box.axes = {};
+  return b.wrap(
+      tile::ExtractOp::create(b, locateOperand(b.memory, counts).load(b, box)));
+}
+
 bool pkb::awaitBase(KernelEmitter &b, Value operand) {
   auto receive = getBase(operand).getDefiningOp<ReceiveOp>();
   return receive && b.memory.getChannel(receive).await(

@@ -12,6 +12,10 @@ namespace mlir::pkb {
 /// Where an operand that `readsFromMemory` lies.
 Storage locateOperand(Memory &memory, Value operand);
 
+/// Has each thread of a role load the first element of `at` in such an operand.
+Int loadCount(KernelEmitter &b, Value counts, const Footprint &at,
+              int64_t warps);
+
 /// Waits for all of the tensor that such an operand is a view of. Returns
 /// whether there was anything to wait for.
 bool awaitBase(KernelEmitter &b, Value operand);

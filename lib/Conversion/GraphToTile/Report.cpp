@@ -137,7 +137,8 @@ static StringRef describeWaits(ReceiveOp receive, PhaseOp phase) {
       if (!hasBands(phase) && arrivesAlong({gemm, side}))
         return ", which waits for each part inside its loop along K";
   for (AttendOp attend : phase.getOps<AttendOp>())
-    if (arrivesAlong({attend, 0}) || arrivesAlong({attend, 1}))
+    if (!attend.getLengths() &&
+        (arrivesAlong({attend, 0}) || arrivesAlong({attend, 1})))
       return ", which waits for each part inside its loop over the tokens";
   return ", each tile waiting for all the parts that it reads";
 }

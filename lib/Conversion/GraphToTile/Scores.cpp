@@ -23,11 +23,16 @@ constexpr int64_t kRowAxis = 2, kColumnAxis = 3;
 // Steps
 //===----------------------------------------------------------------------===//
 
-Scores::Scores(KernelEmitter &b, PhaseOp phase, Footprint tile)
-    : b(b), attend(getAttend(phase)), item(std::move(tile)),
+Scores::Scores(KernelEmitter &b, PhaseOp phase, const Footprint &item,
+               std::optional<Int> count)
+    : b(b), attend(getAttend(phase)), item(item),
       shape{phase.getStepAttr()[0], phase.getStepAttr()[1]},
       layout(
           tile::LayoutAttr::getAccumulator(b.getContext(), getWarps(phase))) {
+  // In this order, the protocol's proof takes the count to be all keys.
+  if (count)
+    keys = max(min(*count, getShape(attend.getKey())[AttendOp::kTokenAxis]), 0);
+
   Int head = item[kHeadAxis].first;
   int64_t sharing = attend.getSharingHeads();
   heads = attend.holdsKeys() ? Span{head * sharing, sharing, sharing}
@@ -49,6 +54,15 @@ Scores::Scores(KernelEmitter &b, PhaseOp phase, Footprint tile)
     stepsOfHead =
         min(ceilDiv(max(rows.getEnd() + diagonal.getInt(), 1), length), steps);
   }
+}
+
+Int Scores::countSteps() const {
+  Int most = stepsOfHead * heads.bound;
+  if (!keys)
+    return most;
+  return min(most, attend.holdsKeys()
+                       ? b.select(b.less(item[kRowAxis].first, *keys), most, 1)
+                       : ceilDiv(max(*keys, 1), shape[1]));
 }
 
 Scores::Step Scores::getStep(Int count) const {
@@ -91,7 +105,7 @@ void Scores::awaitSources() const {
   Footprint all{item.front(), attend.holdsKeys() ? heads : item[kHeadAxis],
                 item[kRowAxis], Span::whole(attend.getStreamedTokens())};
   for (OpOperand &use : attend->getOpOperands())
-    if (!attend.multiplies(use))
+    if (attend.liesOnScores(use))
       pkb::awaitSources(b, use.get(), getMap(use.get()).apply(all));
 }
 
@@ -144,15 +158,28 @@ Value Scores::mask(Value products, const Step &step) const {
     };
     scores = b.choose(isCrossed, hide, scores);
   };
-  hideIf(b.less(step.tokens.size, shape[1]), CmpIPredicate::sgt,
-         [&] { return b.i32(step.tokens.size); });
+  auto getRows = [&]() -> Value {
+    return tile::IotaOp::create(b, tile::Lines::Rows, shape[0], layout);
+  };
+  Int width = keys && !attend.holdsKeys() ? *keys - step.tokens.first
+                                          : step.tokens.size;
+  hideIf(b.less(width, shape[1]), CmpIPredicate::sgt,
+         [&] { return b.i32(width); });
+  if (keys && attend.holdsKeys()) {
+    Int height = *keys - item[kRowAxis].first;
+    auto hide = [&] {
+      return hideUnless(combineTiles<arith::CmpIOp>(b, b.i32(height), getRows(),
+                                                    CmpIPredicate::sgt),
+                        scores);
+    };
+    scores = b.choose(b.less(height, shape[0]), hide, scores);
+  }
   if (IntegerAttr diagonal = attend.getDiagonalAttr()) {
     // The diagonal meets row 0 of the tile in this column.
     Int meeting = item[kRowAxis].first - step.tokens.first +
                   diagonal.getInt() * (attend.holdsKeys() ? -1 : 1);
     auto getBounds = [&] {
-      Value rows = tile::IotaOp::create(b, tile::Lines::Rows, shape[0], layout);
-      return combineTiles<arith::AddIOp>(b, b.i32(meeting), rows);
+      return combineTiles<arith::AddIOp>(b, b.i32(meeting), getRows());
     };
     if (attend.holdsKeys())
       hideIf(b.less(1 - shape[0], meeting), CmpIPredicate::sle, getBounds);

@@ -38,10 +38,12 @@ public:
     Span tokens;
   };
 
-  Scores(KernelEmitter &b, PhaseOp phase, Footprint item);
+  /// If the op has lengths, `count` is that of the item's batch.
+  Scores(KernelEmitter &b, PhaseOp phase, const Footprint &item,
+         std::optional<Int> count);
 
   /// At least one.
-  Int countSteps() const { return stepsOfHead * heads.bound; }
+  Int countSteps() const;
   Step getStep(Int count) const;
   /// All that the steps may read of a streamed operand, but for the `tokens`.
   Footprint getStreamed(Span tokens) const;
@@ -71,6 +73,7 @@ private:
   KernelEmitter &b;
   mutable AttendOp attend;
   Footprint item;
+  std::optional<Int> keys;
   std::array<int64_t, 2> shape;
   tile::LayoutAttr layout;
   /// The streamed heads, and the steps that are taken in each.

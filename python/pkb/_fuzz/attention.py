@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from pkb._builder import FLOATS, Shape, Value
+from pkb._builder import FLOATS, Scores, Shape, Value
 from pkb._fuzz import collectives
 from pkb._fuzz.collectives import Drafts, Later
 from pkb._fuzz.draft import Draft
@@ -51,19 +51,22 @@ def attention(f: Draft) -> None:
     operands = query.value, key.value, f.argument(key.shape, x.dtype).value
     scores = (*query.shape[:-1], key.shape[2])
     causal = chance.choice([None, None, None, 0, scores[3] // 2, max(scores[3] - scores[2], 0)])
-    settings = size**-0.5, causal, _mask(f, scores, x.dtype)
+    lengths = None
+    if chance.odds(0.25):
+        lengths = f.apply("arith.remsi", f.like((batches,), "i32").value, 2 * scores[3])
+    settings = Scores(size**-0.5, causal, _mask(f, scores, x.dtype), lengths)
 
-    output, log_sum_exp = results = g.attention(operands, *settings)
+    output, log_sum_exp = results = g.attention(operands, settings)
     terms = [Term(output, 4)]
     if chance.odds(0.3):
         terms.append(Term(g.cast(f.apply("arith.maximumf", log_sum_exp, -8), x.dtype), 16))
     if chance.odds(0.4):
         grad = f.argument(query.shape, x.dtype).value
-        terms += [Term(dx, 16) for dx in g.attention_backward(grad, operands, results, *settings)]
+        terms += [Term(dx, 16) for dx in g.attention_backward(grad, operands, results, settings)]
     # Our errors are our own, even in 16 bits. The rounding of a sum with noise hides them.
     for term in chance.shuffled(terms):
         f.offer(f.generic(f.within(term, 4)))
-    if min(scores[2:]) >= _MANY_TOKENS:
+    if min(scores[2:]) >= _MANY_TOKENS and not lengths:
         f.output(Term(output, 4, Error.SHARED))
 
 

@@ -80,6 +80,15 @@ func.func @f(%q: !q, %mask: tensor<16x16xi1>) {
 // -----
 
 !q = tensor<1x1x16x64xf16>
+func.func @f(%q: !q, %n: tensor<2xi32>) {
+  // expected-error @below {{expected a length for each of 1 batches}}
+  %y:2 = pkb.attention %q, %q, %q scale 1.0 lengths(%n : tensor<2xi32>) : !q, !q
+  return
+}
+
+// -----
+
+!q = tensor<1x1x16x64xf16>
 func.func @f(%q: !q) {
   // expected-error @below {{expected to be given}}
   %dq = pkb.attend query_grad %q, %q, %q scale 1.0 : !q, !q -> !q

@@ -15,7 +15,7 @@ template <typename Op>
 static ResultRange attend(GraphBuilder &b, Attended kind, Op op,
                           ValueRange given = {}) {
   std::array<Value, 3> heads{op.getQuery(), op.getKey(), op.getValue()};
-  return AttendOp::create(b, kind, heads, given, op.getMask(),
+  return AttendOp::create(b, kind, heads, given, op.getMask(), op.getLengths(),
                           op.getScaleAttr(), op.getDiagonalAttr())
       .getResults();
 }

@@ -209,7 +209,7 @@ struct ShapeGemms : pkb::impl::ShapeGemmsPassBase<ShapeGemms> {
         startOnOwnPart(gemm, {gemm.getLhs(), gemm.getRhs()},
                        hopper::kSwizzleElements);
     for (AttendOp attend : function.getOps<AttendOp>())
-      if (!attend.getDiagonal())
+      if (!attend.getDiagonal() && !attend.getLengths())
         startOnOwnPart(attend, attend->getOperands().take_front(3),
                        2 * hopper::kSwizzleElements);
   }

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from pkb._builder import Value
+from pkb._builder import Scores, Value
 from pkb._errors import Unsupported
 from pkb._lowering.attention.kernels import BACKWARD, FORWARD, is_plain, name_arguments
 from pkb._lowering.call import Call, shape_of
@@ -44,17 +44,17 @@ def _heads(given: SimpleNamespace, *names: str) -> list[Value]:
     return [_padded(getattr(given, name), given.size).value for name in names]
 
 
-def _settings(given: SimpleNamespace) -> tuple[float, int | None, Value | None]:
+def _scores(given: SimpleNamespace) -> Scores:
     mask = given.attn_mask
     if mask:
         mask = mask.to(torch.float32).reshape([*[1] * (4 - mask.ndim), *mask.shape]).value
-    return given.scale, 0 if given.is_causal else None, mask
+    return Scores(given.scale, 0 if given.is_causal else None, mask)
 
 
 @rule(*FORWARD)
 def _forward(call: Call, *args: Any, **kwargs: Any) -> list[Term | None]:
     given = _take_arguments(call, args, kwargs)
-    y, lse = call.g.attention(_heads(given, "query", "key", "value"), *_settings(given))
+    y, lse = call.g.attention(_heads(given, "query", "key", "value"), _scores(given))
     output = given.query.like(y).slice(3, 0, given.value.shape[3])
 
     # PyTorch has 0 for a query that sees no key, and some of its kernels pad the tokens.
@@ -76,7 +76,7 @@ def _backward(call: Call, *args: Any, **kwargs: Any) -> list[Term | None]:
     dy, y, *heads = _heads(given, "grad_out", "out", "query", "key", "value")
     lse = given.logsumexp.reshape(given.logsumexp.shape[:3]).slice(2, 0, given.query.shape[2])
     results = y, lse.to(torch.float32).value
-    values = call.g.attention_backward(dy, heads, results, *_settings(given))
+    values = call.g.attention_backward(dy, heads, results, _scores(given))
     operands = given.query, given.key, given.value
     gradients = (x.like(dx).slice(3, 0, x.shape[3]) for x, dx in zip(operands, values, strict=True))
     return [*gradients, *[None] * (len(call.results) - 3)]
