@@ -1,4 +1,4 @@
-"""Products with a COO matrix that the function builds."""
+"""Products with a COO matrix that the function builds or is given."""
 
 import pytest
 import torch
@@ -8,6 +8,7 @@ from torch.testing import assert_close
 import pkb
 
 from . import harness
+from .stories import story
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse invariant")
 
@@ -102,3 +103,124 @@ def test_an_entry_outside_the_matrix_fails():
     at[0, 3] = ROWS
     with pytest.raises(pkb.Error, match="index"):
         pkb.compile(lambda: build(at, values) @ x, strict=True)()
+
+
+def make_matrix(*batches, entries=ENTRIES):
+    shape = (*batches, ROWS, COLUMNS)
+    at = torch.stack([torch.randint(size, [entries]) for size in shape])
+    values = torch.randint(-2, 3, [entries]).float()
+    return torch.sparse_coo_tensor(at, values, shape).to(harness.device())
+
+
+def whole_numbers(*shape):
+    return torch.randint(-2, 3, shape).float().to(harness.device())
+
+
+def check_arguments():
+    def propagate(matrix, batch, x):
+        y = torch.bmm(batch.to(x.device), x) + matrix @ x[0]
+        dist.all_reduce(y)
+        return y, torch.bmm(batch.transpose(1, 2), y), (matrix.double() @ x[1].double()).float()
+
+    fast = pkb.compile(propagate, strict=True)
+    # Only the last call has another shape, and only on two of the ranks.
+    for entries, compiles in (ENTRIES, 1), (ENTRIES, 1), ((0, 1, ENTRIES)[dist.get_rank()], 2):
+        matrices = make_matrix(entries=entries), make_matrix(2, entries=entries)
+        x = whole_numbers(2, COLUMNS, 5)
+        assert_close(fast(*matrices, x), propagate(*matrices, x), rtol=0, atol=0)
+        assert fast.report()["compiles"] <= compiles
+
+
+def test_sparse_arguments_on_ranks_with_different_entries(ranks):
+    ranks(3).run(check_arguments)
+
+
+@story(traces=5)
+def test_each_call_checks_a_sparse_argument(compile):
+    f = compile(lambda a, x: (a @ x, a.is_sparse and a.is_coalesced(), a.shape))
+    x, matrix = whole_numbers(COLUMNS, 5), make_matrix()
+    yield f(matrix, x)
+    matrix._values().neg_()
+    yield f(matrix, x)
+    yield f(make_matrix(), x)
+    yield f(merged := matrix.coalesce(), x)
+    yield f(torch.sparse_coo_tensor(merged.indices(), merged.values(), merged.shape), x)
+    yield f(torch.sparse_coo_tensor(matrix._indices(), matrix._values(), (ROWS + 1, COLUMNS)), x)
+    yield f(matrix.to_dense(), x)
+
+
+class Convolution(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("edges", make_matrix(2))
+        self.weight = torch.nn.Parameter(whole_numbers(5, 3))
+
+    def forward(self, x):
+        return torch.bmm(self.edges, x @ self.weight)
+
+
+@story(traces=2)
+def test_a_sparse_buffer_and_the_gradient_behind_it(compile):
+    module, x = Convolution(), whole_numbers(2, COLUMNS, 5)
+    f = compile(module)
+    for _ in range(2):
+        yield (y := f(x)), torch.autograd.grad(y.square().sum(), module.weight)
+        module.edges = make_matrix(2)
+    with torch.inference_mode():
+        yield f(x)
+
+
+@story(traces=1)
+def test_a_sparse_argument_sees_a_change_of_its_values(compile):
+    matrix, x = make_matrix(), whole_numbers(COLUMNS, 5)
+
+    def double(values):
+        before = matrix @ x
+        values.mul_(2)
+        return before, matrix.detach() @ x, matrix
+
+    *products, same = compile(double)(matrix._values())
+    yield products, same is matrix, matrix.to_dense()
+
+
+@story()
+def test_a_sparse_argument_beside_counts(compile):
+    def positive(matrix, x):
+        y = matrix @ x
+        return y[y[:, 0] > 0]
+
+    yield compile(positive)(make_matrix(), whole_numbers(COLUMNS, 5))
+
+
+def replace_data(matrix, other):
+    matrix.data = other
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        replace_data,
+        lambda matrix, other: matrix.mul_(2),
+        lambda matrix, other: matrix._values().neg_(),
+        lambda matrix, other: matrix.requires_grad_(),
+        lambda matrix, other: setattr(matrix, "label", 1),
+    ],
+)
+@story(eager="sparse")
+def test_a_change_of_a_sparse_argument_runs_as_written(compile, change):
+    def program(matrix, other, x):
+        change(matrix, other)
+        with torch.no_grad():
+            return matrix @ x
+
+    matrix = make_matrix()
+    yield compile(program)(matrix, make_matrix(), whole_numbers(COLUMNS, 5))
+    yield matrix.detach().to_dense(), matrix.requires_grad, getattr(matrix, "label", None)
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+def test_an_entry_cannot_reach_the_next_matrix_of_a_batch(axis):
+    batch = make_matrix(2)
+    batch._indices()[[0, axis], 3] = torch.tensor([0, batch.shape[axis]])
+    with pytest.raises(pkb.Error, match="index"):
+        pkb.compile(lambda x: torch.bmm(batch, x), strict=True)(whole_numbers(2, COLUMNS, 5))

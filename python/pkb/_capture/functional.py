@@ -16,6 +16,7 @@ from pkb._capture.loops import Loop, find_loops
 from pkb._capture.numbers import stand_in
 from pkb._capture.readings import Reading
 from pkb._capture.recorder import ITEM, Recorder, ancestors, call_plainly, is_collective
+from pkb._capture.sparse_product import PRODUCT, multiply
 from pkb._capture.tracer import Tracer
 from pkb._errors import Unsupported
 from pkb._lowering import DECOMPOSITIONS
@@ -167,6 +168,8 @@ class Replay:
                 args = _rebased(node, args)
             if node.target is ITEM:
                 self._values[node] = stand_in(Reading.of(self._code, _unwrapped(args[0])))
+            elif node.target is PRODUCT:
+                self._values[node] = multiply(*args)
             else:
                 self._values[node] = node.target(*args, **kwargs)
         self.recorder.meta["is_backward"] = None

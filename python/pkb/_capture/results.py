@@ -17,6 +17,7 @@ from pkb._capture.inputs import Input
 from pkb._capture.numbers import is_symbolic
 from pkb._capture.origins import is_library_class
 from pkb._capture.recorder import Layout
+from pkb._capture.sparse import is_untouched
 from pkb._capture.state import State
 from pkb._errors import Unsupported
 
@@ -68,6 +69,9 @@ class Results:
                 self.lines.append(f"{tensor.name}.grad = {gradient}")
             if fake._backward_hooks or self._has_new_attributes(fake, tensor.attributes):
                 raise Unsupported(f"it sets an attribute or a hook on the tensor {tensor.path}")
+        for path, fake, values in self._state.matrices:
+            if not is_untouched(fake, values) or self._has_new_attributes(fake, {}):
+                raise Unsupported(f"it changes the sparse tensor {path}")
 
     def _has_new_attributes(self, fake: Tensor, old: dict[str, Any]) -> bool:
         named = self._state.definitions.attributes & vars(fake).keys() - _OF_FAKES

@@ -17,7 +17,7 @@ from typing import Any
 
 from torch import Tensor
 
-from pkb._capture import holders, kinds
+from pkb._capture import holders, kinds, sparse
 from pkb._capture.code import Code
 from pkb._capture.definitions import Definitions
 from pkb._capture.holders import Holder
@@ -34,6 +34,8 @@ _MOST_GUARDS = 200_000
 class State:
     def __init__(self, code: Code, inputs: Inputs) -> None:
         self.holders: list[Holder] = []
+        # The path of each sparse tensor, and the stand-ins for it and for its values.
+        self.matrices: list[tuple[str, Tensor, Tensor]] = []
         self.definitions = Definitions(code, self._visit, self.holders)
         self._code = code
         self._inputs = inputs
@@ -117,6 +119,8 @@ class State:
         code = self._code
         if is_dense_tensor(value):
             return self._visit_tensor(value, name, path)
+        if sparse.is_matrix(value):
+            return self._visit_matrix(value, name, path)
         if is_from_triton(value):
             code.require_same(name, value, path)
             return stand_in_for(value, path)
@@ -160,6 +164,21 @@ class State:
                 vars(tensor.fake).setdefault(key, self._visit(item, entry, f"{path}.{key}"))
         tensor.attributes = dict(vars(tensor.fake))
         return tensor.fake
+
+    def _visit_matrix(self, value: Tensor, name: str, path: str) -> Tensor:
+        """Its indices and its values are inputs, whose shapes hold the number of its entries."""
+        code = self._code
+        code.require(f"{code.constant(sparse.is_matrix)}({name})", f"the type of {path}")
+        code.require_same(f"type({name})", type(value), f"the type of {path}")
+        code.require_equal(f"{name}.shape", value.shape, f"the shape of {path}")
+        code.require_same(f"{name}.is_coalesced()", value.is_coalesced(), f"{path}.is_coalesced()")
+        indices, values = (
+            self._visit(getattr(value, part)(), f"{name}.{part}()", f"{path}.{part}()")
+            for part in ("_indices", "_values")
+        )
+        fake = sparse.stand_in_for_matrix(value, indices, values)
+        self.matrices.append((path, fake, values))
+        return fake
 
     def _visit_method(self, value: Any, name: str, path: str) -> Any:
         owner = self._visit(value.__self__, f"{name}.__self__", f"{path}.__self__")

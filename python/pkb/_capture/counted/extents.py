@@ -76,7 +76,7 @@ class Extents:
         return x
 
     def promised(self, x: Any) -> Count | None:
-        key = isinstance(x, Tensor) and torch._C._storage_id(x)
+        key = _storage_of(x)
         return self._promised[key][0] if key in self._promised else None
 
     def pad_gradient(self, x: Tensor) -> None:
@@ -97,7 +97,7 @@ class Extents:
     def of(self, x: Any) -> Extent | None:
         if self.promised(x) is not None:
             refuse(UNBOUNDED)
-        memory = isinstance(x, Tensor) and self._padded.get(torch._C._storage_id(x))
+        memory = self._padded.get(_storage_of(x))
         if not memory:
             return None
         sides = [*zip(x.shape, x.stride(), strict=True)]
@@ -116,3 +116,8 @@ class Extents:
     def require_writable(self, x: Tensor) -> None:
         if torch._C._storage_id(x) in self._frozen:
             refuse("it changes a tensor in place after cutting it at a count")
+
+
+def _storage_of(x: Any) -> int:
+    """Gives 0 for what has none."""
+    return torch._C._storage_id(x) if isinstance(x, Tensor) and not x.is_sparse else 0
