@@ -9,9 +9,10 @@ from torch.distributed import _functional_collectives as functional
 from torch.nn import functional as nn
 
 import pkb
-from pkb._verdict import find_violations
+from pkb._verdict import find_violations, gloo
 
 from . import harness
+from .stories import story
 
 ROWS = 24
 PROGRAMS = {}
@@ -152,6 +153,44 @@ def a_functional_exchange_of_a_selection(x, w, keys):
     return functional.all_to_all_single(rows[order], received, sent, dist.group.WORLD) + 1
 
 
+def exchanged_as_lists(x, received, sent):
+    arrived = [x.new_empty(size, *x.shape[1:]) for size in received]
+    dist.all_to_all(arrived, list(x.split(sent)))
+    return arrived
+
+
+@program
+def exchanges_of_lists(x, w, keys):
+    """The sizes are tensors. In the second exchange they already have a capacity."""
+    world, rows, left = dist.get_world_size(), x[keys > 0], keys[keys > 0]
+    order = (left % world).argsort(stable=True)
+    sent = [(left % world == rank).sum() for rank in range(world)]
+    received = [torch.empty_like(size) for size in sent]
+    dist.all_to_all(received, sent)
+    arrived, tags = (exchanged_as_lists(each[order], received, sent) for each in (rows, left))
+    senders = torch.arange(world, device=x.device).repeat_interleave(torch.stack(received))
+    return (
+        arrived[1],
+        torch.cat(arrived),
+        tags[0] + 1,
+        torch.cat(tags[::-1]),
+        torch.cat(tags) * senders,
+    )
+
+
+@program
+def an_exchange_of_separate_selections(x, w, keys):
+    """The replies are as long as the parts that were sent."""
+    parts = [x[keys == rank] for rank in range(dist.get_world_size())]
+    sizes = torch.tensor([len(part) for part in parts], device=x.device)
+    dist.all_to_all_single(received := torch.empty_like(sizes), sizes)
+    arrived = [x.new_empty(size, 16) for size in received.tolist()]
+    dist.all_to_all(arrived, parts, async_op=True).wait()
+    replies = [torch.empty_like(part) for part in parts]
+    dist.all_to_all(replies, [-each for each in arrived])
+    return replies[0], torch.cat(replies), torch.repeat_interleave(received)
+
+
 @program
 def gradients(x, w, keys):
     x, w = (each.detach().requires_grad_() for each in (x, w))
@@ -161,6 +200,7 @@ def gradients(x, w, keys):
     return x.grad, w.grad
 
 
+@gloo.completed()
 def check_program(name):
     function = PROGRAMS[name]
     fast = pkb.compile(function, strict=True)
@@ -173,6 +213,45 @@ def check_program(name):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_whole_for_any_counts(ranks, name):
     ranks(3).run(check_program, name)
+
+
+@story(traces=1)
+def test_a_mask_has_one_count_until_it_changes(compile):
+    def select(x, mask):
+        rows, numbers = x[mask], mask.nonzero()
+        width = rows.numel() // len(numbers)
+        mask[::2] = False
+        return rows.view(-1, width // 2, 2), x[mask]
+
+    f = compile(select)
+    for _ in range(2):
+        yield f(torch.randn(ROWS, 6), torch.rand(ROWS) < 0.5)
+
+
+@story()
+def test_a_mask_may_change_through_another_input(compile):
+    def select(x, half):
+        before = x.nonzero()
+        half.relu_()
+        return before, x.nonzero()
+
+    x = torch.randn(ROWS)
+    yield compile(select)(x, x[: ROWS // 2])
+
+
+@story()
+def test_repeats_that_are_constants(compile):
+    repeats = [2, 0, 3]
+    yield compile(lambda x: x.repeat_interleave(torch.tensor(repeats), 1))(torch.randn(2, 3))
+
+
+@story()
+def test_a_part_gets_its_own_gradient(compile):
+    def program(x, sizes):
+        parts = [part.requires_grad_() for part in x.split(sizes.tolist())]
+        return torch.autograd.grad(torch.cat(parts).square().sum(), parts)
+
+    yield compile(program)(torch.randn(7, 3), torch.tensor([3, 4]))
 
 
 def graph_of_routed_rows():
@@ -250,6 +329,32 @@ def a_write_through_a_slice(x, w, keys):
 
 
 @refused
+def an_exchange_into_a_slice(x, w, keys):
+    order, received, sent = splits_by(keys)
+    room = x.new_zeros(2 * ROWS, 16)
+    dist.all_to_all_single(room[: sum(received)], x[order], received, sent)
+    return room
+
+
+@refused
+def an_exchange_into_the_parts_of_a_split(x, w, keys):
+    order, received, sent = splits_by(keys)
+    room = x.new_zeros(2 * ROWS, 16)
+    dist.all_to_all(list(room[: sum(received)].split(received)), list(x[order].split(sent)))
+    return room
+
+
+@refused
+def repeats_without_a_bound(x, w, keys):
+    return x.repeat_interleave(keys, 0)
+
+
+@refused
+def a_quotient_of_two_counts(x, w, keys):
+    return x[keys > 0].numel() // len(x[keys > 1])
+
+
+@refused
 def a_count_without_a_bound(x, w, keys):
     return torch.zeros(int(keys.sum()), device=x.device)
 
@@ -263,6 +368,7 @@ def an_assertion_that_is_caught(x, w, keys):
     return -x
 
 
+@gloo.completed()
 def check_refused(name):
     function, inputs = REFUSED[name], make_inputs(0)
     fast = pkb.compile(function)
@@ -340,6 +446,11 @@ def indexed(x, w, keys):
     return x[keys > 0][keys[:1] * 0]
 
 
+def divided(x, w, keys):
+    rows = x[keys > 0]
+    return rows.numel() // len(rows)
+
+
 def fail(function, good, bad, message):
     fast = pkb.compile(function, strict=True)
     x, w, keys = make_inputs(0)
@@ -375,6 +486,7 @@ def one_too_many(row):
         (asserted, one, minus_one, "an assertion on a count has failed|another check"),
         (bounded, full_to_the_brim, one_too_many, "above the 30|capacity of 30|another check"),
         (indexed, one, minus_one, "index out of range"),
+        (divided, one, minus_one, "divided by 0"),
     ],
     ids=lambda case: case[0].__name__,
 )

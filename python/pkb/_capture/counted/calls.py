@@ -38,6 +38,8 @@ _KNOWN = """
 """
 _ALIASES = {"truediv": "div", "floordiv": "div", "mod": "remainder", "and": "bitwise_and"}
 _MOST_COMPARISONS = 2**24
+# In a sum of counts, which takes time by their square.
+_MOST_TERMS = 4096
 
 Handler = Callable[..., Any]
 # Each takes the mode, the function and its arguments, and may return NotImplemented.
@@ -237,6 +239,7 @@ def _fill(calls: Calls, func: Any, *args: Any, **options: Any) -> Any:
         args = options.pop("size"), *args
     sizes, rest = (args[:1], args[1:]) if name.endswith("full") else (args, ())
     length, *row = _leaves(sizes) or [None]
+    length = calls.reader.as_size(length)
     if not isinstance(length, Count) or _has_counts(_leaves(row, rest)):
         return NotImplemented
     calls.ledger.require(length.tensor() >= 0, f"{name}() gets a negative size")
@@ -307,8 +310,10 @@ def _set(calls: Calls, func: Any, x: Tensor, index: Any, value: Any) -> Any:
 def _split(
     calls: Calls, func: Any, x: Tensor, sizes: Any = None, dim: int = 0, **options: Any
 ) -> Any:
-    is_counted = _has_counts(_leaves(sizes)) or calls.extents.of(x)
-    if not is_counted or not isinstance(sizes, list | tuple) or dim % x.dim():
+    if not isinstance(sizes, list | tuple) or dim % x.dim():
+        return NotImplemented
+    sizes = [*map(calls.reader.as_size, sizes)]
+    if not (_has_counts(sizes) or calls.extents.of(x)):
         return NotImplemented
     return tuple(calls.rows.split(x, [*map(pinned, sizes)]))
 
@@ -343,7 +348,12 @@ def _repeat(
     calls: Calls, func: Any, input: Tensor, repeats: Any = None, dim: Any = None, **options: Any
 ) -> Any:
     counts, total = input if repeats is None else repeats, options.get("output_size")
-    if not isinstance(total, Count) or not isinstance(counts, Tensor) or counts.numel() < 2:
+    if not isinstance(counts, Tensor) or counts.numel() < 2:
+        return NotImplemented
+    is_vector = counts.dim() == 1 and counts.dtype in (torch.int32, torch.int64)
+    if total is None and is_vector and counts.numel() <= _MOST_TERMS:
+        total = calls.reader.total(counts)
+    elif not isinstance(total, Count):
         return NotImplemented
     indices = calls.rows.repeated(counts, total)
     if repeats is None:
@@ -357,11 +367,31 @@ def _repeat(
 # The exchange.
 
 
+def _is_ragged(calls: Calls, *arguments: Any) -> bool:
+    operands = _leaves(arguments)
+    is_promised = any(calls.extents.promised(x) is not None for x in operands)
+    return is_promised or _has_counts(operands) or any(map(calls.extents.of, operands))
+
+
+@_handles("all_to_all")
+def _all_to_all_list(
+    calls: Calls,
+    func: Any,
+    output_tensor_list: list[Tensor],
+    input_tensor_list: list[Tensor],
+    group: Any = None,
+    async_op: bool = False,
+) -> Any:
+    if not _is_ragged(calls, output_tensor_list, input_tensor_list):
+        return NotImplemented
+    peers = Peers(group or dist.group.WORLD)
+    calls.exchanger.into_each(output_tensor_list, peers, input_tensor_list)
+    return FakeWork() if async_op else None
+
+
 @_handles("all_to_all_single")
 def _all_to_all(calls: Calls, func: Any, *args: Any, **kwargs: Any) -> Any:
-    operands = _leaves(args, kwargs)
-    is_promised = any(calls.extents.promised(x) is not None for x in operands)
-    if not (is_promised or _has_counts(operands) or any(map(calls.extents.of, operands))):
+    if not _is_ragged(calls, args, kwargs):
         return NotImplemented
     if func is not dist.all_to_all_single:
         x, received, sent, group = args

@@ -195,7 +195,14 @@ class Count(Unread, torch.SymInt):
     def __rtruediv__(self, other: Any) -> Any:
         return self._with_float(lambda own, other: other / own, other)
 
-    def __floordiv__(self, other: Any) -> Count:
+    def __floordiv__(self, other: Any) -> Count | int:
+        if isinstance(other, Count):
+            # As in `x.numel() // len(x)`.
+            element, factor = next(iter(other.terms.items()))
+            quotient = self.terms.get(element, 0) // factor
+            if quotient and (other * quotient).key == self.key:
+                self.ledger.require(other.tensor() != 0, "a count is divided by 0")
+                return quotient
         return self._divide(operator.floordiv, other)
 
     def __mod__(self, other: Any) -> Count:

@@ -23,20 +23,29 @@ class Exchanger:
 
     def into(self, output: Tensor, peers: Peers, x: Tensor, received: Splits, sent: Splits) -> None:
         """As `dist.all_to_all_single`, which autograd does not see."""
-        promised = self._extents.promised(output)
-        length = self._rows.length(output) if promised is None else promised
-        if output.dtype != x.dtype or output.shape[1:] != x.shape[1:]:
-            refuse(f"it exchanges rows of {DEPENDS} into another shape or type")
+        promised, length = self._extents.promised(output), self._length(output)
+        _require_alike([output, x])
         with torch.no_grad():
             capacity = None if promised is not None else output.shape[0]
             result = self._exchange(peers, x, received, sent, capacity)
             self._ledger.require_equal(sum(received), length, "the output's splits do not add up")
             if promised is None:
+                self._extents.require_writable(output)
                 with self._extents.unchecked():
                     output.copy_(result)
             else:
                 self._ledger.bound(promised, result.shape[0])
                 output.data = self._extents.pad(result, promised)
+
+    def into_each(self, outputs: Sequence[Tensor], peers: Peers, parts: Sequence[Tensor]) -> None:
+        """As `dist.all_to_all`. Each output is a part of one split of all that arrives."""
+        _require_alike([*outputs, *parts])
+        received, sent = [*map(self._length, outputs)], [*map(self._rows.length, parts)]
+        with torch.no_grad():
+            result = self._exchange(peers, self._rows.concat(parts), received, sent, None)
+            arrivals = self._rows.split(self._extents.pad(result, sum(received)), received)
+            for output, arrival in zip(outputs, arrivals, strict=True):
+                self._rows.fill(output, arrival)
 
     def differentiably(self, peers: Peers, x: Tensor, received: Splits, sent: Splits) -> Tensor:
         """As the functional collective."""
@@ -56,6 +65,10 @@ class Exchanger:
         result: Tensor = Exchange.apply(x)
         return result
 
+    def _length(self, output: Tensor) -> Length:
+        promised = self._extents.promised(output)
+        return self._rows.length(output) if promised is None else promised
+
     def _exchange(
         self, peers: Peers, x: Tensor, received: Splits, sent: Splits, capacity: int | None
     ) -> Tensor:
@@ -70,3 +83,8 @@ class Exchanger:
         self._ledger.bound(sum(received), capacity)
         with self._extents.unchecked():
             return peers.ragged_all_to_all(x, as_vector(sent, x.device), capacity)
+
+
+def _require_alike(tensors: Sequence[Tensor]) -> None:
+    if len({(x.dtype, x.shape[1:]) for x in tensors}) > 1 or not all(x.dim() for x in tensors):
+        refuse(f"it exchanges rows of {DEPENDS} into another shape or type")

@@ -14,6 +14,8 @@ from pkb._capture.tracer import Tracer
 
 aten = torch.ops.aten
 
+_WHOLE = (torch.int32, torch.int64)
+
 
 class Element:
     """A float or a bool of `.tolist()`, which the code may only put into a tensor again."""
@@ -68,6 +70,22 @@ class Reader:
         read = self._reads[key]
         return _nested([Count(ledger, {(read, i): 1}) for i in range(x.numel())], x.shape)
 
+    def as_size(self, size: Any) -> Any:
+        """PyTorch reads a tensor without axes where it wants a size."""
+        is_count = isinstance(size, Tensor) and not size.dim() and size.dtype in _WHOLE
+        return self.tolist(size) if is_count else size
+
+    def total(self, x: Tensor) -> Count | int:
+        """The sum of a vector, in terms of the reads of it, or of what it was stacked from."""
+        node = self._tracer.node_of(x)
+        is_stack = node.target is aten.stack.default and not _precedes_a_write(node)
+        terms: list[Count | int]
+        if is_stack and all(map(_is_whole, node.args[0])):
+            terms = [self.tolist(part.meta["val"]) for part in node.args[0]]
+        else:
+            terms = self.tolist(x)
+        return sum(terms)
+
     def bound(self, x: Tensor) -> int | None:
         """A number that all of `x` is known to be below, by the op that made it."""
         node = self._tracer.node_of(x)
@@ -92,7 +110,14 @@ class Reader:
 
 
 def _is_whole(node: fx.Node) -> bool:
-    return node.meta["val"].dtype in (torch.int32, torch.int64)
+    return node.meta["val"].dtype in _WHOLE
+
+
+def _precedes_a_write(node: fx.Node) -> bool:
+    while (node := node.next).op != "root":
+        if hasattr(node.target, "_schema") and node.target._schema.is_mutable:
+            return True
+    return False
 
 
 def _nested(items: list[Any], shape: torch.Size) -> Any:

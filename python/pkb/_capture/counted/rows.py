@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from pkb._capture.counted.counts import Count, Read, as_vector
 from pkb._capture.counted.extents import DEPENDS, UNBOUNDED, Extents
 from pkb._capture.counted.sparsity import most_nonzeros
 from pkb._capture.numbers import pinned
+from pkb._capture.recorder import Layout
 from pkb._capture.refusals import refuse
 
 Length = Count | int
@@ -38,6 +39,7 @@ class Rows:
         self._ledger = extents.ledger
         # By the id of each part.
         self._parts: dict[int, _Part] = {}
+        self._positions: dict[Hashable, Tensor] = {}
 
     def length(self, x: Tensor) -> Length:
         """Expects that no other axis than the first is padded."""
@@ -48,7 +50,17 @@ class Rows:
         return extent.count if extent else x.shape[0]
 
     def positions(self, mask: Tensor) -> Tensor:
-        """Where the flattened `mask` is true."""
+        """Where the flattened `mask` is true. All that one mask selects has one count."""
+        tracer = self._ledger.tracer
+        storage = Layout.of(mask).storage
+        # Inputs may overlap.
+        shared = tracer.inputs if storage in tracer.inputs else [storage]
+        key = tracer.node_of(mask), *map(tracer.writes.get, shared)
+        if key not in self._positions:
+            self._positions[key] = self._search(mask)
+        return self._positions[key]
+
+    def _search(self, mask: Tensor) -> Tensor:
         extent = self._extents.of(mask)
         self.length(mask)
         tracer = self._ledger.tracer
@@ -143,6 +155,8 @@ class Rows:
         """Parts of one split come straight from its tensor, and need no more room than that."""
         sizes = [*map(self.length, parts)]
         origins = [self._parts[id(part)] for part in parts if id(part) in self._parts]
+        # A part that alone requires a gradient must get it.
+        origins = [o for o in origins if o.tensor.requires_grad <= o.cut.source.requires_grad]
         total, starts = sum(sizes), [origin.start for origin in origins]
         if len({*map(id, origins)}) == len(parts) and len({o.cut for o in origins}) == 1:
             source = origins[0].cut.source
@@ -158,6 +172,18 @@ class Rows:
         numbers = torch.arange(source.shape[0], device=source.device)
         part = torch.searchsorted(ends, numbers, right=True).clamp(max=len(parts) - 1)
         return self._take_some(source, numbers + shifts[part], total)
+
+    def fill(self, output: Tensor, part: Tensor) -> None:
+        """Gives `output` the rows of a part of its own length, whose place in the cut it takes."""
+        if self._extents.promised(output) is not None:
+            output.data = part
+        else:
+            self._extents.require_writable(output)
+            rows = min(output.shape[0], part.shape[0])
+            with self._extents.unchecked():
+                output[:rows].copy_(part[:rows])
+            self._extents.freeze(output)
+        self._parts[id(output)] = replace(self._parts[id(part)], tensor=output)
 
     def _cut(self, cut: _Cut, start: Length, size: Length) -> Tensor:
         x = cut.source
