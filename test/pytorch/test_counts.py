@@ -127,6 +127,14 @@ def cuts_at_counts(x, w, keys):
 
 
 @program
+def joined_slices(x, w, keys):
+    """They overlap, are empty, and count from the end."""
+    rows, [a, b, c] = x[keys > 0], keys[:3].tolist()
+    bounds = [(a, None), (None, b), (-c, a + 20), (b + 3, b), (0, ROWS + a), (c, -1)]
+    return [torch.cat([each[start:stop] for start, stop in bounds]) for each in (x, rows)]
+
+
+@program
 def repeats(x, w, keys):
     total = keys.sum().item()
     torch._check(total <= 5 * ROWS)
@@ -411,23 +419,67 @@ def more_bins_than_asked_for():
         assert torch.equal(fast(*make_inputs(2)), count(*make_inputs(2)))
 
 
-def ranks_of_different_capacities():
+def a_rank_without_rows():
     def send(x, keys):
         order, received, sent = splits_by(keys)
         return exchanged(x[order], received, sent)
 
     x, _, keys = make_inputs(0)
-    for rows in 5, 0:
-        inputs = [each if dist.get_rank() else each[:rows] for each in (x, keys)]
-        with pytest.warns(UserWarning, match="as it is written"):
-            assert torch.equal(pkb.compile(send)(*inputs), send(*inputs))
+    inputs = [each if dist.get_rank() else each[:0] for each in (x, keys)]
+    with pytest.warns(UserWarning, match="as it is written"):
+        assert torch.equal(pkb.compile(send)(*inputs), send(*inputs))
 
 
 @pytest.mark.parametrize(
-    "case", [branches_on_emptiness, more_bins_than_asked_for, ranks_of_different_capacities]
+    "case", [branches_on_emptiness, more_bins_than_asked_for, a_rank_without_rows]
 )
 def test_data_that_does_not_fit_the_trace(ranks, case):
     ranks(2).run(case)
+
+
+def ranks_of_different_capacities():
+    def round_trip(x, keys):
+        order, received, sent = splits_by(keys)
+        arrived = functional.all_to_all_single(x[order], received, sent, dist.group.WORLD) * 2
+        return arrived, exchanged(arrived.detach(), sent, received)
+
+    fast = pkb.compile(round_trip, strict=True)
+    # In the second call all rows go to the rank that has the fewest. Then one rank alone changes.
+    for trial, rows in enumerate([(3, 9, 6), (3, 9, 6), (3, 9, ROWS), (3, 9, 6)]):
+        x, _, keys = (each[: rows[dist.get_rank()]] for each in make_inputs(trial))
+        x.requires_grad_(trial < 2)
+        ours, theirs = fast(x, keys), round_trip(x, keys)
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+        if x.requires_grad:
+            [gradient] = torch.autograd.grad(ours[0], x, ours[0].detach())
+            assert torch.equal(gradient, 4 * x)
+
+
+def test_ranks_take_the_largest_of_their_capacities(ranks):
+    ranks(3).run(ranks_of_different_capacities)
+
+
+def sizes_beside_counts():
+    def send(x, keys):
+        """One exchange tells each peer the width of the rows, and how many it gets."""
+        world = dist.get_world_size()
+        sent = torch.bincount(keys % world, minlength=world)
+        header = torch.stack([torch.full_like(sent, x.shape[1]), sent], 1)
+        dist.all_to_all_single(headers := torch.empty_like(header), header)
+        widths, received = headers.T.tolist()
+        widest = nn.pad(x, (0, max(widths) - x.shape[1]))
+        return exchanged(widest[(keys % world).argsort(stable=True)], received, sent.tolist())
+
+    fast = pkb.compile(send, strict=True)
+    for trial, widths in enumerate([(2, 3, 4), (2, 3, 4), (2, 3, 1), (2, 3, 4)]):
+        x, _, keys = make_inputs(trial)
+        x = x[:, : widths[dist.get_rank()]].contiguous()
+        assert torch.equal(fast(x, keys), send(x, keys))
+        assert fast.report()["compiles"] <= 1 + (trial > 1)
+
+
+def test_sizes_that_travel_with_counts_stay_constants(ranks):
+    ranks(3).run(sizes_beside_counts)
 
 
 def asserted(x, w, keys):
@@ -449,6 +501,12 @@ def indexed(x, w, keys):
 def divided(x, w, keys):
     rows = x[keys > 0]
     return rows.numel() // len(rows)
+
+
+def bounded_on_one_rank(x, w, keys):
+    order, received, sent = splits_by(keys)
+    torch._check(sum(received) <= (2 * ROWS if dist.get_rank() else ROWS + 6))
+    return exchanged(x[order], received, sent)
 
 
 def fail(function, good, bad, message):
@@ -485,6 +543,7 @@ def one_too_many(row):
     [
         (asserted, one, minus_one, "an assertion on a count has failed|another check"),
         (bounded, full_to_the_brim, one_too_many, "above the 30|capacity of 30|another check"),
+        (bounded_on_one_rank, full_to_the_brim, one_too_many, "the 30|of 30|another check"),
         (indexed, one, minus_one, "index out of range"),
         (divided, one, minus_one, "divided by 0"),
     ],

@@ -142,3 +142,21 @@ def test_constants_follow_their_writes(compile):
         return x[: most[1]], first, sizes.tolist(), bool(sizes.sum() > 6)
 
     yield compile(f)(torch.randn(5))
+
+
+@story(traces=1)
+def test_constants_among_counts_follow_their_writes(compile):
+    def f(x, counts):
+        packed = torch.cat([counts, torch.tensor([3, 4, 2**40, -(2**31)])]).view(3, 2)
+        packed[0, 0] = 2
+        packed[1, 1:] = counts[:1]
+        halves = packed.clone()
+        halves.view(torch.int32)[0, :1] = counts[:1]
+        [[rows, count], [columns, _], _] = numbers = packed.tolist()
+        narrow = packed.int().tolist()
+        packed[1].add_(counts)
+        return x.view(rows, columns) * count, numbers, narrow, packed.tolist(), halves.tolist()
+
+    fast = compile(f)
+    for counts in [5, 6], [7, 0]:
+        yield fast(torch.randn(6), torch.tensor(counts))

@@ -1,5 +1,6 @@
 """Computes the tensors of a trace that depend on no input's values, such as a list of sizes."""
 
+import contextlib
 import operator
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -32,11 +33,11 @@ class Constants:
             return None
         while needed and last.op != "root":
             node, last = last, last.prev
-            targets = [each for each in _targets(node) if each.meta["layout"].storage in needed]
+            targets = [each for each in targets_of(node) if each.meta["layout"].storage in needed]
             if not targets:
                 continue
             operands = self._sources(node)
-            if operands is None or not all(map(self._is_fit, [*targets, *operands])):
+            if operands is None or not all(map(self.is_fit, [*targets, *operands])):
                 return None
             if node.op == "placeholder" or not node.target._schema.is_mutable:
                 needed -= {each.meta["layout"].storage for each in targets}
@@ -55,15 +56,15 @@ class Constants:
             typed = memory[layout.storage][: end + -end % 16].view(layout.dtype)
             return typed.as_strided(layout.shape, layout.strides, layout.offset)
 
-        with _disable_current_modes(), torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
+        with on_host():
             for node in steps:
-                for each in _targets(node):
+                for each in targets_of(node):
                     blank = torch.zeros(_size(each) + 16, dtype=torch.uint8)
                     memory.setdefault(each.meta["layout"].storage, blank)
                 if node.op == "placeholder":
                     view(node.meta["layout"]).copy_(self.given[node])
                 elif "empty" not in node.target._opname:
-                    _run(node, view)
+                    run_step(node, view)
             return view(x).tolist()
 
     def _sources(self, node: fx.Node) -> list[fx.Node] | None:
@@ -77,18 +78,25 @@ class Constants:
         takes_only_a_type = op._opname.startswith("new_") or op._opname.endswith("_like")
         return [*node.all_input_nodes[takes_only_a_type:]]
 
-    def _is_fit(self, node: fx.Node) -> bool:
+    def is_fit(self, node: fx.Node) -> bool:
         """A node without a layout is a number that may change."""
         layout = node.meta.get("layout")
         is_plain = layout and not any(layout.is_lazy) and not layout.dtype.is_complex
         return bool(is_plain and layout.storage not in self.inputs and _size(node) <= _MOST_BYTES)
 
 
+@contextlib.contextmanager
+def on_host() -> Iterator[None]:
+    """Within this, ops run on real tensors in the middle of a trace."""
+    with _disable_current_modes(), torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
+        yield
+
+
 def _size(node: fx.Node) -> int:
     return int(node.meta["val"].untyped_storage().nbytes())
 
 
-def _targets(node: fx.Node) -> Iterator[fx.Node]:
+def targets_of(node: fx.Node) -> Iterator[fx.Node]:
     """The nodes whose storages `node` makes or changes."""
     op: Any = node.target
     if op is operator.getitem or getattr(op, "is_view", False):
@@ -101,10 +109,10 @@ def _targets(node: fx.Node) -> Iterator[fx.Node]:
     yield from (each for each in results if "layout" in each.meta)
 
 
-def _run(node: fx.Node, view: Callable[[Layout], Tensor]) -> None:
+def run_step(node: fx.Node, view: Callable[[Layout], Tensor]) -> None:
     args, kwargs = fx.map_arg((node.args, node.kwargs), lambda each: view(each.meta["layout"]))
     result = node.target(*args, **({**kwargs, "device": "cpu"} if "device" in kwargs else kwargs))
-    for each in _targets(node):
+    for each in targets_of(node):
         if each is node:
             view(each.meta["layout"]).copy_(result)
         elif each.target is operator.getitem and each.args[0] is node:

@@ -3,6 +3,9 @@
 A trace never communicates, since one rank may be tracing alone. Where it needs such a result it
 stops with a *question*. The ranks then gather their *shares* of that collective onto a *board*, and
 trace again: see `_program/folding.py`.
+
+Two more things get onto the board. A collective that moves constants among data stays in the graph,
+and has a second key for those elements. And ranks whose capacities differ learn the largest.
 """
 
 from collections import Counter
@@ -14,7 +17,8 @@ from torch import Tensor, fx
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import _disable_current_modes
 
-from pkb._capture.constants import Constants
+from pkb._capture.constants import Constants, on_host
+from pkb._capture.elements import UNKNOWN, WHOLE, Elements
 from pkb._capture.recorder import Layout, is_collective, name_arguments
 from pkb._capture.refusals import refuse
 
@@ -30,6 +34,7 @@ LATER = "later"
 ASKS = "it needs what other ranks send"
 
 _MESSAGES = ("send", "receive")
+_MOVING = ("all_gather", "all_to_all")
 _MOST_ELEMENTS = 1 << 16
 _REDUCTIONS = {"sum": "sum", "mean": "mean", "product": "prod", "min": "amin", "max": "amax"}
 
@@ -41,6 +46,8 @@ class Folds:
         self.board = board
         # What the trace has stopped for, or that a share waits for.
         self.questions: Questions = {}
+        # What this trace took for each capacity that some ranks must have in common.
+        self.capacities: dict[str, int] = {}
         # After a branch on data, what a collective sends depends on data too.
         self.is_open = True
         self._counts = Counter[tuple[str, tuple[int, ...]]]()
@@ -57,23 +64,61 @@ class Folds:
     def note(self, key: str, node: fx.Node, constants: Constants) -> None:
         """Takes a collective that stays in the graph, though some rank may ask for it."""
         named = _named(node)
-        if not self.is_open or key in self.board or "x" not in named or "sizes" in named:
+        if not self.is_open or "x" not in named or "sizes" in named:
             return
         if named["x"].meta["val"].numel() > _MOST_ELEMENTS or len({*named["ranks"]}) == 1:
             return
-        share = _share(node, constants)
+        if key not in self.board and (share := _share(node, constants)):
+            node.meta["key"] = key
+            self._keep(key, share)
+        if node.target._opname in _MOVING and named["x"].meta["val"].dtype in WHOLE:
+            self._note_elements(f"the elements of {key}", node, constants)
+
+    def _note_elements(self, key: str, node: fx.Node, constants: Constants) -> None:
+        elements = Elements(constants)
+        values = elements.find(_named(node)["x"].meta["layout"], node.prev)
+        share = _questions(elements.pending) or _with_values(node, values)
+        if self.board.get(key):
+            result = self._result(key, node, share)
+            with on_host():
+                node.meta["elements"] = result.tolist()
+        elif key not in self.board:
+            self._keep(key, share)
+            # A rank that sends data alone does not ask, which would cost most exchanges a trace.
+            if elements.pending or {*values} != {UNKNOWN}:
+                node.meta["key of elements"] = key
+
+    def _keep(self, key: str, share: Share | Questions) -> None:
         if isinstance(share, dict):
-            node.meta["key"], self._waits[key] = key, share
-        elif share:
-            node.meta["key"], self._shares[key] = key, share
+            self._waits[key] = share
+        else:
+            self._shares[key] = share
+
+    def common_capacity(self, ranks: Sequence[int], own: int) -> int:
+        """The largest among `ranks`. It is taken to be `own` until they have compared."""
+        self._counts[series := ("capacity", tuple(ranks))] += 1
+        key = f"capacity {self._counts[series]} of {[*ranks]}"
+        [[largest]] = self.board.get(key) or [[own]]
+        self.capacities[key] = max(own, largest)
+        return self.capacities[key]
 
     def read(self, x: Layout, last: fx.Node, constants: Constants) -> Any:
         """Returns what `x.tolist()` gives after `last`, or None if that depends on data."""
         steps = constants.trace_back(x, last)
-        if steps and (questions := _questions(steps)):
+        self._ask(steps or [])
+        return None if steps is None else constants.evaluate(x, steps)
+
+    def read_elements(self, x: Layout, last: fx.Node, constants: Constants) -> list[int | None]:
+        """As `read` for the flattened `x`, with None for each integer that depends on data."""
+        elements = Elements(constants)
+        values = elements.find(x, last)
+        self._ask(elements.pending)
+        return [None if value == UNKNOWN else value for value in values]
+
+    def _ask(self, steps: Sequence[fx.Node]) -> None:
+        if questions := _questions(steps):
             self.questions = questions
             refuse(ASKS)
-        return None if steps is None else constants.evaluate(x, steps)
 
     def share(self, key: str) -> Share | str | None:
         """Answers a question of any member's."""
@@ -82,9 +127,12 @@ class Folds:
 
     def fold(self, key: str, node: fx.Node, constants: Constants) -> Tensor | None:
         """Returns the result of a collective that is on the board, as a real tensor."""
+        return self._result(key, node, _share(node, constants))
+
+    def _result(self, key: str, node: fx.Node, share: Share | Questions | None) -> Any:
         named, kind, result = _named(node), node.target._opname, node.meta["val"]
         place = named["ranks"].index(torch.distributed.get_rank())
-        shares = self._verified(key, _share(node, constants), place)
+        shares = self._verified(key, share, place)
         if result is None:
             return None
         with _disable_current_modes(), torch._C.DisableTorchFunction():
@@ -121,7 +169,7 @@ class Folds:
 
 
 def _share(node: fx.Node, constants: Constants) -> Share | Questions | None:
-    named, kind, values = _named(node), node.target._opname, []
+    values = []
     for x in _operands(node):
         steps = constants.trace_back(x.meta["layout"], node.prev)
         if steps is None or _questions(steps):
@@ -130,6 +178,11 @@ def _share(node: fx.Node, constants: Constants) -> Share | Questions | None:
             values = _flattened(constants.evaluate(x.meta["layout"], steps))
         except RuntimeError:  # The CPU lacks an op.
             return None
+    return _with_values(node, values)
+
+
+def _with_values(node: fx.Node, values: list[Any]) -> Share:
+    named, kind = _named(node), node.target._opname
     like = named["x"].meta["val"]
     common = [named.get(name) for name in ("channel", "by", "root")]
     common += [kind in _MESSAGES or kind, like.dtype, "sent" in named or like.numel()]
@@ -137,7 +190,10 @@ def _share(node: fx.Node, constants: Constants) -> Share | Questions | None:
 
 
 def _questions(steps: Sequence[fx.Node]) -> Questions:
-    return {node.meta["key"]: node.args[0] for node in steps if is_collective(node)}
+    return {
+        node.meta.get("key") or node.meta["key of elements"]: node.args[0]
+        for node in filter(is_collective, steps)
+    }
 
 
 def _named(node: fx.Node) -> dict[str, Any]:

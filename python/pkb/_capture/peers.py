@@ -75,16 +75,16 @@ class Peers:
     """A process group whose collectives are traced. A root or a peer is a place in the group."""
 
     def __init__(self, group: Any) -> None:
-        self._ranks = [dist.get_global_rank(group, place) for place in range(group.size())]
+        self.ranks = [dist.get_global_rank(group, place) for place in range(group.size())]
         self._channel: str = group.group_name
-        self.size = len(self._ranks)
+        self.size = len(self.ranks)
         self.place: int = group.rank()
 
     def _call(self, op: Any, x: Tensor, *arguments: Any) -> Tensor:
         if self.size == 1:
             return x.clone(memory_format=torch.contiguous_format)
         run = op if x.numel() else _RESULTS[op]
-        return run(self._ranks, self._channel, x, *arguments)
+        return run(self.ranks, self._channel, x, *arguments)
 
     def all_reduce(self, x: Tensor, by: str) -> Tensor:
         return self._call(_all_reduce, x, by)
@@ -118,11 +118,14 @@ class Peers:
         operand = x if len(x) else x.new_zeros(1, *x.shape[1:])
         return self._call(_all_to_all, operand, sent, received)[: sum(received) // row]
 
-    def ragged_all_to_all(self, x: Tensor, sizes: Tensor, capacity: int) -> Tensor:
-        """The sizes count rows. Those that arrive are the first of `capacity`."""
+    def ragged_all_to_all(self, x: Tensor, sizes: Tensor, rows: int, capacity: int) -> Tensor:
+        """The sizes count rows. Those that arrive are the first of `capacity`.
+
+        All members give the same `capacity`, and the same `rows`, to which `x` is padded.
+        """
         if self.size == 1:
             return _padded(x[:capacity], capacity)
-        return self._call(_ragged, x, sizes, capacity)
+        return self._call(_ragged, x if len(x) == rows else _padded(x, rows), sizes, capacity)
 
     def send(self, x: Tensor, target: int, tag: int) -> None:
         if x.numel():
@@ -134,10 +137,10 @@ class Peers:
 
     def barrier(self) -> None:
         if self.size > 1:
-            _barrier(self._ranks, self._channel)
+            _barrier(self.ranks, self._channel)
 
     def _link(self, source: int, target: int, tag: int) -> tuple[list[int], str]:
-        return [self._ranks[source], self._ranks[target]], f"{self._channel}, tag {tag}"
+        return [self.ranks[source], self.ranks[target]], f"{self._channel}, tag {tag}"
 
     def _in_parts(self, x: Tensor) -> Tensor:
         if x.numel() % self.size:

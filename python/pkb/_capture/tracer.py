@@ -237,6 +237,13 @@ class Tracer(Recorder):
             lambda inner, n: [inner] * n, x.shape[::-1], self.known[layout.storage]
         )
 
+    def elements_of(self, x: Tensor) -> list[int | None]:
+        """The flattened integers of `x`, with None for each that the host cannot know."""
+        return self._folds.read_elements(Layout.of(x), self._last, self._evaluator)
+
+    def common_capacity(self, ranks: Sequence[int], own: int) -> int:
+        return self._folds.common_capacity(ranks, own)
+
     def decide(self, x: Tensor) -> bool:
         """Takes one side of a branch on `x`. Another trace takes the other."""
         if len(self.forks) == MOST_PATHS:

@@ -4,11 +4,15 @@ Every build starts from an empty board, and a program's id covers the boards of 
 when one rank meets a new shape, the others notice that it offers another program, and ask again.
 """
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pkb._capture.folds import LATER, Board, Folds, Questions, Share
 from pkb._execution import Team
+
+# One capacity may follow from another. Those that still differ make the function run as written.
+_MOST_ROUNDS = 16
 
 
 def settle(team: Team, trace: Callable[[Board], Folds]) -> None:
@@ -16,7 +20,17 @@ def settle(team: Team, trace: Callable[[Board], Folds]) -> None:
     board: dict[str, list[Share] | None] = {}
     folds, rank = trace(board), team.ranks[team.place]
     waiting: Questions = {}
-    while asked := {k: ranks for own in team.gather(folds.questions) for k, ranks in own.items()}:
+    for_capacities = 0
+    while True:
+        questions, capacities = zip(*team.gather([folds.questions, folds.capacities]), strict=True)
+        asked = {key: ranks for own in questions for key, ranks in own.items()}
+        if not asked:
+            larger = _differing(capacities)
+            if not larger or (for_capacities := for_capacities + 1) > _MOST_ROUNDS:
+                return
+            board = board | {key: [[n]] for key, n in larger.items() if key in folds.capacities}
+            folds = trace(board)
+            continue
         own = {key: folds.share(key) for key in asked}
         offers = dict(zip(team.ranks, team.gather(own), strict=True))
         shares = {key: [offers.get(r, {}).get(key) for r in ranks] for key, ranks in asked.items()}
@@ -29,6 +43,15 @@ def settle(team: Team, trace: Callable[[Board], Folds]) -> None:
         waiting = asked
         board = board | {key: each for key, each in answers.items() if rank in asked[key]}
         folds = trace(board)
+
+
+def _differing(capacities: Sequence[Mapping[str, Any]]) -> dict[str, int]:
+    """The largest of each capacity that is not yet the same on all its ranks."""
+    found = defaultdict[str, set[int]](set)
+    for own in capacities:
+        for key, capacity in own.items():
+            found[key].add(capacity)
+    return {key: max(each) for key, each in found.items() if len(each) > 1}
 
 
 def _agreed(shares: Sequence[Any]) -> list[Share] | None:

@@ -21,6 +21,7 @@ from pkb._capture.counted.extents import DEPENDS, Extents
 from pkb._capture.counted.ops import Padding
 from pkb._capture.counted.reads import Element, Reader
 from pkb._capture.counted.rows import Rows
+from pkb._capture.elements import WHOLE
 from pkb._capture.numbers import pinned
 from pkb._capture.peers import Peers
 from pkb._capture.refusals import refuse
@@ -350,7 +351,7 @@ def _repeat(
     counts, total = input if repeats is None else repeats, options.get("output_size")
     if not isinstance(counts, Tensor) or counts.numel() < 2:
         return NotImplemented
-    is_vector = counts.dim() == 1 and counts.dtype in (torch.int32, torch.int64)
+    is_vector = counts.dim() == 1 and counts.dtype in WHOLE
     if total is None and is_vector and counts.numel() <= _MOST_TERMS:
         total = calls.reader.total(counts)
     elif not isinstance(total, Count):

@@ -78,11 +78,19 @@ class Exchanger:
         self._ledger.require_equal(
             sum(sent), self._rows.length(x), "the input's splits do not add up"
         )
-        capacity = capacity or peers.size * x.shape[0]
+        tracer = self._ledger.tracer
+        rows = tracer.common_capacity(peers.ranks, x.shape[0])
+        capacity = capacity or peers.size * rows
+        room = tracer.common_capacity(peers.ranks, capacity)
         self._ledger.bound(sum(sent), x.shape[0])
         self._ledger.bound(sum(received), capacity)
         with self._extents.unchecked():
-            return peers.ragged_all_to_all(x, as_vector(sent, x.device), capacity)
+            result = peers.ragged_all_to_all(x, as_vector(sent, x.device), rows, room)
+            if room == capacity:
+                return result
+            fits = as_vector([sum(received)], x.device) <= capacity
+            self._ledger.require(fits, f"more rows arrive than the capacity of {capacity}")
+            return result[:capacity].clone()
 
 
 def _require_alike(tensors: Sequence[Tensor]) -> None:

@@ -9,12 +9,11 @@ from torch import Tensor, fx
 
 from pkb._capture.counted.counts import Count, Ledger, Read, refuse_read
 from pkb._capture.counted.extents import Extents
+from pkb._capture.elements import WHOLE
 from pkb._capture.recorder import Layout, name_arguments
 from pkb._capture.tracer import Tracer
 
 aten = torch.ops.aten
-
-_WHOLE = (torch.int32, torch.int64)
 
 
 class Element:
@@ -58,6 +57,7 @@ class Reader:
         if x.is_floating_point() or x.dtype == torch.bool:
             values = x.detach().flatten().clone()
             return _nested([Element(ledger, values, i) for i in range(x.numel())], x.shape)
+        known = self._tracer.elements_of(x)
         # Equal counts have equal capacities, so two reads of the same values are one.
         node = self._tracer.node_of(x)
         while node.target is aten._to_copy.default and self._is_unchanged(node, node.args[0]):
@@ -68,11 +68,12 @@ class Reader:
         if key not in self._reads:
             self._reads[key] = Read(x.flatten().to(torch.int64, copy=True))
         read = self._reads[key]
-        return _nested([Count(ledger, {(read, i): 1}) for i in range(x.numel())], x.shape)
+        items = [Count(ledger, {(read, i): 1}) if n is None else n for i, n in enumerate(known)]
+        return _nested(items, x.shape)
 
     def as_size(self, size: Any) -> Any:
         """PyTorch reads a tensor without axes where it wants a size."""
-        is_count = isinstance(size, Tensor) and not size.dim() and size.dtype in _WHOLE
+        is_count = isinstance(size, Tensor) and not size.dim() and size.dtype in WHOLE
         return self.tolist(size) if is_count else size
 
     def total(self, x: Tensor) -> Count | int:
@@ -110,7 +111,7 @@ class Reader:
 
 
 def _is_whole(node: fx.Node) -> bool:
-    return node.meta["val"].dtype in _WHOLE
+    return node.meta["val"].dtype in WHOLE
 
 
 def _precedes_a_write(node: fx.Node) -> bool:

@@ -16,6 +16,7 @@ from pkb._capture.recorder import Layout
 from pkb._capture.refusals import refuse
 
 Length = Count | int
+Bounds = tuple[Length, Length | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,8 @@ class _Cut:
 
     source: Tensor
     parts: int | None = None
+    # Those of a slice, as the code gave them.
+    bounds: Bounds | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,22 +144,34 @@ class Rows:
         return [self._cut(cut, start, size) for start, size in zip(starts, sizes, strict=True)]
 
     def slice(self, x: Tensor, start: Length | None, stop: Length | None) -> Tensor:
-        length = as_vector([self.length(x)], x.device)
+        bounds = 0 if start is None else start, stop
+        first, size = self._resolve(x, [bounds])
+        cut = _Cut(x, bounds=bounds)
+        return self._cut(cut, Count.of(self._ledger, first), Count.of(self._ledger, size))
 
-        def resolve(index: Length) -> Tensor:
-            at = as_vector([index], x.device)
+    def _resolve(self, x: Tensor, bounds: Sequence[Bounds]) -> tuple[Tensor, Tensor]:
+        """The first row and the size of each slice, by Python's rules."""
+        length = as_vector([whole := self.length(x)], x.device)
+
+        def resolve(indices: Sequence[Length | None]) -> Tensor:
+            if all(index is None for index in indices):
+                return length
+            at = as_vector([whole if index is None else index for index in indices], x.device)
             return torch.minimum(torch.where(at < 0, at + length, at).clamp(min=0), length)
 
-        first = resolve(0 if start is None else start)
-        size = ((length if stop is None else resolve(stop)) - first).clamp(min=0)
-        return self._cut(_Cut(x), Count.of(self._ledger, first), Count.of(self._ledger, size))
+        first, last = map(resolve, zip(*bounds, strict=True))
+        return first, (last - first).clamp(min=0)
 
     def concat(self, parts: Sequence[Tensor]) -> Tensor:
         """Parts of one split come straight from its tensor, and need no more room than that."""
         sizes = [*map(self.length, parts)]
         origins = [self._parts[id(part)] for part in parts if id(part) in self._parts]
-        # A part that alone requires a gradient must get it.
-        origins = [o for o in origins if o.tensor.requires_grad <= o.cut.source.requires_grad]
+        if torch.is_grad_enabled():
+            # A gradient must go where it would have gone through the parts.
+            origins = [o for o in origins if o.tensor.requires_grad == o.cut.source.requires_grad]
+        bounds = [origin.cut.bounds for origin in origins if origin.cut.bounds]
+        if len(bounds) == len(parts) > 1 and len({id(o.cut.source) for o in origins}) == 1:
+            return self._join_slices(origins[0].cut.source, bounds)
         total, starts = sum(sizes), [origin.start for origin in origins]
         if len({*map(id, origins)}) == len(parts) and len({o.cut for o in origins}) == 1:
             source = origins[0].cut.source
@@ -169,9 +184,14 @@ class Rows:
         lengths = as_vector(sizes, source.device)
         ends = lengths.cumsum(0)
         shifts = as_vector(starts, source.device) - (ends - lengths)
-        numbers = torch.arange(source.shape[0], device=source.device)
-        part = torch.searchsorted(ends, numbers, right=True).clamp(max=len(parts) - 1)
-        return self._take_some(source, numbers + shifts[part], total)
+        return self._take_some(source, _runs(ends, shifts, source.shape[0]), total)
+
+    def _join_slices(self, x: Tensor, bounds: Sequence[Bounds]) -> Tensor:
+        """They come straight from `x` too, but may overlap."""
+        firsts, lengths = self._resolve(x, bounds)
+        ends = lengths.cumsum(0)
+        indices = _runs(ends, firsts - (ends - lengths), len(bounds) * x.shape[0])
+        return self._take_some(x, indices, Count.of(self._ledger, ends[-1]))
 
     def fill(self, output: Tensor, part: Tensor) -> None:
         """Gives `output` the rows of a part of its own length, whose place in the cut it takes."""
@@ -195,7 +215,7 @@ class Rows:
 
     def _take_some(self, x: Tensor, indices: Tensor, length: Length) -> Tensor:
         """Only a requirement that fails could make the first `length` indices wrong."""
-        self._ledger.bound(length, x.shape[0])
+        self._ledger.bound(length, indices.shape[0])
         return self._take(x, self._extents.pad(indices.clamp(0, x.shape[0] - 1), length))
 
     def _take(self, x: Tensor, indices: Tensor) -> Tensor:
@@ -205,3 +225,9 @@ class Rows:
             safe = torch.where(extent.used(indices), indices, 0) if extent else indices
             rows = x.index_select(0, safe)
         return self._extents.pad(rows, extent.count) if extent else rows
+
+
+def _runs(ends: Tensor, shifts: Tensor, capacity: int) -> Tensor:
+    """Counts up from 0, and adds a shift of its own to each run of numbers."""
+    numbers = torch.arange(capacity, device=ends.device)
+    return numbers + shifts[torch.searchsorted(ends, numbers, right=True).clamp(max=len(ends) - 1)]
