@@ -98,6 +98,34 @@ def test_what_the_op_lacks_runs_in_pytorch(size, dtype, options, cause):
     assert compiled.report()["status"] == "partial"
 
 
+def within(bounds, q, k, v):
+    """Tokens lie along the first axis, and two heads of the query share each of the key."""
+    first, last = bounds.tolist()
+    q, k, v = (x.unsqueeze(0).transpose(1, 2) for x in (q, k[first:last], v[first:last]))
+    k, v = (x.repeat_interleave(2, dim=1) for x in (k, v))
+    return F.scaled_dot_product_attention(q, k, v)
+
+
+def test_keys_between_two_counts():
+    compiled, generator = pkb.compile(within, strict=True), torch.Generator().manual_seed(0)
+    q = torch.randn(20, 4, 20, generator=generator).half()
+    for first, last in (0, 300), (7, 140), (250, 999), (-30, -1):
+        k, v = torch.full((2, 300, 2, 20), torch.nan).half()
+        for x in k, v:
+            x[first:last].normal_(generator=generator)
+        inputs = torch.tensor([first, last]), q, k, v
+        assert_close(compiled(*inputs), within(*inputs), atol=0.002, rtol=0.002)
+    assert compiled.report()["compiles"] == 1
+    assert "lengths(" in compiled.mlir()
+
+
+def test_counted_keys_with_a_gradient_run_in_pytorch():
+    inputs = torch.tensor([2, 9]), *(torch.randn(12, n, 8).half() for n in (4, 2, 2))
+    inputs[1].requires_grad_()
+    with pytest.warns(match="a mask, dropout or a gradient"):
+        assert torch.equal(pkb.compile(within)(*inputs), within(*inputs))
+
+
 def over_all_tokens(q, k, v):
     keys, values = ([torch.empty_like(x) for _ in range(dist.get_world_size())] for x in (k, v))
     dist.all_gather(keys, k)

@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pkb._capture.collectives import find_peers
+from pkb._capture.counted.attention import attend
 from pkb._capture.counted.counts import Count, Ledger, as_vector, check, is_integer, refuse_read
 from pkb._capture.counted.exchange import Exchanger
 from pkb._capture.counted.extents import DEPENDS, Extents
@@ -363,6 +364,15 @@ def _repeat(
     if calls.extents.of(input) or input.shape[dim] != counts.numel():
         return NotImplemented
     return input.index_select(dim, indices)
+
+
+# Attention.
+
+
+@_handles("scaled_dot_product_attention")
+def _attention(calls: Calls, func: Any, *args: Any, **kwargs: Any) -> Any:
+    is_counted = any(map(calls.extents.of, _leaves(args, kwargs)))
+    return attend(calls.extents, *args, **kwargs) if is_counted else NotImplemented
 
 
 # The exchange.

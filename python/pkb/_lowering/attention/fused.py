@@ -16,32 +16,48 @@ from pkb._lowering.terms import Term, concat, full, where
 _SIZE_UNIT, _MAX_SIZE = 8, 256
 _FLOAT32 = torch.finfo(torch.float32)
 
+_library = torch.library.Library("pkb_attention", "DEF")
+_library.define(
+    "up_to(Tensor query, Tensor key, Tensor value, Tensor length, float scale) -> Tensor"
+)
+torch.library.register_fake(
+    "pkb_attention::up_to",
+    lambda query, _, value, *__: query.new_empty(*query.shape[:-1], value.shape[-1]),
+    lib=_library,
+)
+
+attend_up_to = torch.ops.pkb_attention.up_to.default
+"""Attends to the first `length` keys. The others, and their values, must be finite."""
+
 
 def _padded(x: Term, size: int) -> Term:
     """Adds zeros along the last axis."""
     return concat([x, x.full(0, [*x.shape[:-1], size - x.shape[-1]])], x.ndim - 1)
 
 
+def find_obstacle(query: torch.Tensor, value: torch.Tensor, scale: float) -> str | None:
+    """Why the graph's op cannot take attention with these operands, if it cannot."""
+    if query.device.type != "cpu":
+        return "pkb's kernels for large attention have not been checked on a GPU"
+    size = max(query.shape[-1], value.shape[-1])
+    if query.dtype not in (torch.bfloat16, torch.float16) or size > _MAX_SIZE:
+        return f"large attention needs 16-bit floats, and heads of at most {_MAX_SIZE}"
+    return None if _FLOAT32.tiny <= scale <= _FLOAT32.max else "attention needs a scale above 0"
+
+
 def _take_arguments(call: Call, args: Any, kwargs: Any) -> SimpleNamespace:
     given = name_arguments(call.node.target, args, kwargs)
-    if call.traced(0).device.type != "cpu":
-        raise Unsupported("pkb's kernels for large attention have not been checked on a GPU")
+    traced = name_arguments(call.node.target, [*map(call.traced, range(len(args)))], {})
+    if obstacle := find_obstacle(traced.query, traced.value, given.scale):
+        raise Unsupported(obstacle)
     if not is_plain(given) or any(getattr(given, "grad_input_mask", [])[3:]):
-        raise Unsupported(
-            "attention has dropout, a mask's gradient, or is causal with more keys than queries "
-            "or fewer"
-        )
-    size = max(given.query.shape[-1], given.value.shape[-1])
-    if given.query.dtype not in (torch.bfloat16, torch.float16) or size > _MAX_SIZE:
-        raise Unsupported(f"large attention needs 16-bit floats, and heads of at most {_MAX_SIZE}")
-    if not _FLOAT32.tiny <= given.scale <= _FLOAT32.max:
-        raise Unsupported("large attention needs a scale above 0")
-    given.size = math.ceil(size / _SIZE_UNIT) * _SIZE_UNIT
+        raise Unsupported("attention has dropout or a mask's gradient, or is causal and not square")
     return given
 
 
 def _heads(given: SimpleNamespace, *names: str) -> list[Value]:
-    return [_padded(getattr(given, name), given.size).value for name in names]
+    size = math.ceil(max(given.query.shape[3], given.value.shape[3]) / _SIZE_UNIT) * _SIZE_UNIT
+    return [_padded(getattr(given, name), size).value for name in names]
 
 
 def _scores(given: SimpleNamespace) -> Scores:
@@ -80,3 +96,11 @@ def _backward(call: Call, *args: Any, **kwargs: Any) -> list[Term | None]:
     operands = given.query, given.key, given.value
     gradients = (x.like(dx).slice(3, 0, x.shape[3]) for x, dx in zip(operands, values, strict=True))
     return [*gradients, *[None] * (len(call.results) - 3)]
+
+
+@rule(attend_up_to)
+def _up_to(call: Call, query: Term, key: Term, value: Term, length: Term, scale: float) -> Term:
+    heads = _heads(SimpleNamespace(query=query, key=key, value=value), "query", "key", "value")
+    lengths = length.to(torch.int32).expand(query.shape[:1]).value
+    y, _ = call.g.attention(heads, Scores(scale, lengths=lengths))
+    return query.like(y).slice(3, 0, value.shape[3])
