@@ -123,9 +123,10 @@ def Graph_AttendOp : Graph_AttentionBase<"attend", [
     | `query_grad` | query, dy | key, value | The query's gradient |
     | `key_grads` | key, value | query, dy | Those of the key and the value |
 
-    The gradients are `given` dy, the log-sum-exp, and `sum(dy * output)`. Here
-    both statistics keep a last axis of size 1. `starts` has, for each rank, the
-    streamed token at which it begins before it wraps round.
+    The gradients are `given` dy, the log-sum-exp, and `sum(dy * output)`, which is
+    the weighted mean of each row of the weights' gradient. Here both statistics
+    keep a last axis of size 1. `starts` has, for each rank, the streamed token at
+    which it begins before it wraps round.
 
     ```mlir
     %dq = pkb.attend query_grad %q, %k, %v given(%dy, %lse, %sums : ...)
@@ -156,10 +157,12 @@ def Graph_AttendOp : Graph_AttentionBase<"attend", [
       return use.getOperandNumber() < (isBackward() ? 4U : 3U);
     }
 
-    /// Whether `use` is a mask or a statistic, which have the scores' axes.
-    bool liesOnScores(OpOperand &use) {
-      return !multiplies(use) && use.get() != getLengths();
+    bool isMask(OpOperand &use) {
+      return getMask() && &use == &getMaskMutable()[0];
     }
+    /// The statistics that the gradients are given.
+    Value getLogSumExp() { return getGiven()[1]; }
+    Value getMeans() { return getGiven()[2]; }
 
     int64_t getHeadSize() { return getKey().getType().getDimSize(kSizeAxis); }
     /// How many heads of the query share one of the key.

@@ -28,7 +28,7 @@ bool isPointwise(Operation *op);
 
 /// Whether the user fetches any elements of this operand from memory. Its other
 /// operands have the shape of its result, and are read at the same index. Only
-/// attention reads those at the indices of its scores.
+/// attention reads its mask at the indices of its scores.
 bool readsFromMemory(OpOperand &use);
 
 /// Whether `op` looks up each element of its result on its own, in any tile.

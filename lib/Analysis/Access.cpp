@@ -20,7 +20,7 @@ bool pkb::readsFromMemory(OpOperand &use) {
   if (auto gemm = dyn_cast<GemmOp>(user))
     return number != 2 || !gemm.getPlus();
   if (auto attend = dyn_cast<AttendOp>(user))
-    return !attend.liesOnScores(use);
+    return !attend.isMask(use);
   if (isa<LimitOp, PutSortedOp>(user))
     return number > 0;
   return isa<TakeOp, MergeRunsOp>(user) && number == 0;

@@ -117,6 +117,17 @@ def test_huge_scores_and_the_lowest_mask_stay_finite(runner, device):
     assert_near(results, {"y": expected[None, None]}, 0.002)
 
 
+def test_statistics_that_would_be_nan_past_the_last_query(runner, device):
+    g = Graph("computed")
+    heads = declare_heads(g, 1, (2, 2), (70, 70), 64)
+    dy, y = (g.argument(heads[0].shape, "bf16") for _ in range(2))
+    x = g.argument((1, 2, 70), "f32")
+    log_sum_exp = g.map("arith.mulf", g.map("arith.divf", x, x), g.constant(5, x))
+    for gradient in g.attention_backward(dy, heads, [y, log_sum_exp], Scores(0.125)):
+        g.result(gradient)
+    runner.run(g, "--check", device=device)
+
+
 def ragged(g, batches, tokens):
     """A mask that hides what lies past each batch's length, of keys and of queries."""
     shape = (batches, 1, tokens, tokens)

@@ -273,7 +273,8 @@ Values AttentionEmitter::computeOutput(const Scores &scores, Turns turns) {
     rings[0].markEmpty(turn);
     auto result =
         softmax.add(b, scores, scores.mask(products, scores.getStep(count)));
-    // Nor can ptxas move a wait for the tensor cores up past this loop.
+    // The values are awaited here, a step early, because ptxas would otherwise
+    // move the wait for the last ones' product in front of the softmax.
     rings[1].awaitFull(turn);
     return result;
   };
@@ -318,16 +319,16 @@ Values AttentionEmitter::computeOutput(const Scores &scores, Turns turns) {
 }
 
 Values AttentionEmitter::computeGradients(const Scores &scores, Turns turns) {
+  // A finite shift leaves hidden scores at minus infinity.
   auto readShifts = [&](const Scores::Step &step) {
-    Value shifts = combineTiles<arith::MulFOp>(
-        b, scores.evaluate(attend.getGiven()[1], step),
-        scores.getNumber(1 / scores.getUnit()));
+    Value shifts =
+        combineTiles<arith::MulFOp>(b, scores.load(attend.getLogSumExp(), step),
+                                    scores.getNumber(1 / scores.getUnit()));
     return combineTiles<arith::MaximumFOp>(b, shifts,
                                            scores.getNumber(kLowest));
   };
   auto readMeans = [&](const Scores::Step &step) -> Value {
-    return arith::NegFOp::create(b,
-                                 scores.evaluate(attend.getGiven()[2], step));
+    return arith::NegFOp::create(b, scores.load(attend.getMeans(), step));
   };
   // The statistics are the item's own, or else each step's.
   Value ownShifts, ownMeans;

@@ -3,8 +3,8 @@
 #include "Scores.h"
 
 #include "Expression.h"
+#include "Operands.h"
 
-#include "pkb/Access.h"
 #include "pkb/GraphBuilder.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -96,25 +96,24 @@ IndexMap Scores::getMap(Value operand) const {
   return map;
 }
 
-Box Scores::getBox(const Step &step) const {
+Box Scores::getBox(Value operand, const Step &step) const {
   Span head = attend.holdsKeys() ? Span{step.head, 1, 1} : item[kHeadAxis];
-  return {{item.front(), head, item[kRowAxis], step.tokens}, shape, layout};
+  return getMap(operand).apply(
+      Box({item.front(), head, item[kRowAxis], step.tokens}, shape, layout));
 }
 
 void Scores::awaitSources() const {
   Footprint all{item.front(), attend.holdsKeys() ? heads : item[kHeadAxis],
                 item[kRowAxis], Span::whole(attend.getStreamedTokens())};
-  for (OpOperand &use : attend->getOpOperands())
-    if (attend.liesOnScores(use))
-      pkb::awaitSources(b, use.get(), getMap(use.get()).apply(all));
+  if (Value mask = attend.getMask())
+    pkb::awaitSources(b, mask, getMap(mask).apply(all));
+  if (attend.isBackward())
+    for (Value statistic : {attend.getLogSumExp(), attend.getMeans()})
+      awaitOperand(b, statistic, getMap(statistic).apply(all));
 }
 
-Value Scores::evaluate(Value operand, const Step &step) const {
-  Value tile =
-      Expression(b, getMap(operand).apply(getBox(step))).evaluate(operand);
-  return isa<FloatType>(getElementTypeOrSelf(tile))
-             ? castTile(b, tile, b.getF32Type())
-             : tile;
+Value Scores::load(Value statistic, const Step &step) const {
+  return locateOperand(b.memory, statistic).load(b, getBox(statistic, step));
 }
 
 Value Scores::getNumber(double number) const {
@@ -139,12 +138,15 @@ Value Scores::hideUnless(Value isVisible, Value scores) const {
 Value Scores::mask(Value products, const Step &step) const {
   auto type = cast<RankedTensorType>(products.getType());
   Value scores = products;
-  if (addsMask()) {
-    Value added = widenTile(b, evaluate(attend.getMask(), step), type);
-    Value scale = getNumber(attend.getScale().convertToDouble());
-    scores = math::FmaOp::create(b, scores, widenTile(b, scale, type), added);
-  } else if (attend.getMask()) {
-    scores = hideUnless(evaluate(attend.getMask(), step), scores);
+  if (Value mask = attend.getMask()) {
+    Value tile = Expression(b, getBox(mask, step)).evaluate(mask);
+    if (addsMask()) {
+      Value added = widenTile(b, castTile(b, tile, b.getF32Type()), type);
+      Value scale = getNumber(attend.getScale().convertToDouble());
+      scores = math::FmaOp::create(b, scores, widenTile(b, scale, type), added);
+    } else {
+      scores = hideUnless(tile, scores);
+    }
   }
 
   // A column's number within its tile is compared with a bound for each row.

@@ -48,11 +48,11 @@ public:
   /// All that the steps may read of a streamed operand, but for the `tokens`.
   Footprint getStreamed(Span tokens) const;
 
-  /// Waits for what the mask and the statistics are computed from.
+  /// Waits for the statistics, and for what the mask is computed from.
   void awaitSources() const;
 
-  /// A compact tile of an operand that has the scores' axes, in f32 or i1.
-  Value evaluate(Value operand, const Step &step) const;
+  /// A statistic of each query, as a compact tile. It is 0 past the last.
+  Value load(Value statistic, const Step &step) const;
   /// Turns a step's products into scores: minus infinity where they are hidden.
   Value mask(Value products, const Step &step) const;
   /// `exp(scores - shift)`.
@@ -64,9 +64,9 @@ public:
   Value getNumber(double number) const;
 
 private:
-  /// From the axes of a tile of scores to those of such an operand.
+  /// From the axes of a tile of scores to those of a statistic or the mask.
   IndexMap getMap(Value operand) const;
-  Box getBox(const Step &step) const;
+  Box getBox(Value operand, const Step &step) const;
   Value hideUnless(Value isVisible, Value scores) const;
   bool addsMask() const;
 

@@ -125,9 +125,7 @@ Grouper::Grouper(func::FuncOp function, bool fuse)
     if ((isPointwise(&op) || isa<ViewOp>(op)) &&
         llvm::all_of(op.getUses(), [&](OpOperand &use) {
           auto attend = dyn_cast<AttendOp>(use.getOwner());
-          return attend
-                     ? attend.getMask() == use.get() && !attend.multiplies(use)
-                     : masks.contains(use.getOwner());
+          return attend ? attend.isMask(use) : masks.contains(use.getOwner());
         }))
       masks.insert(&op);
   }
