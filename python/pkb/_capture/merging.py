@@ -17,6 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from pkb._capture.elements import WHOLE
 from pkb._capture.functional import is_random
 from pkb._capture.recorder import ITEM, ancestors, is_collective, name_arguments
 from pkb._errors import Unsupported
@@ -61,7 +62,7 @@ def indices_of(node: fx.Node) -> list[fx.Node]:
     named = name_arguments(node.target, node.args, node.kwargs)
     found: list[fx.Node] = []
     fx.map_arg([named.get(name) for name in _INDICES], found.append)
-    return [x for x in found if x.meta["val"].dtype in (torch.int32, torch.int64)]
+    return [x for x in found if x.meta["val"].dtype in WHOLE]
 
 
 def _type(node: fx.Node) -> tuple[Any, ...]:

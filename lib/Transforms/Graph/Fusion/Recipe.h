@@ -25,10 +25,10 @@ struct Recipe {
   /// Whether each user of `value` should follow the recipe, and not read what
   /// one phase has stored.
   bool isWorthRepeating(Value value) const;
-  /// Whether it is short enough to be repeated at all.
-  bool mayFloat() const;
   /// The same for each row of a broadcast.
   bool isWorthBroadcasting(ViewOp view) const;
+  /// Whether it is short enough to be repeated at all.
+  bool mayFloat() const;
 
   int64_t level = 0, ops = 0, cost = 0;
   SetVector<Value, SmallVector<Value, 4>> loads;

@@ -91,7 +91,7 @@ class Calls(TorchFunctionMode):
     def _aligned(self, args: Any) -> Any:
         """The operands of a pointwise op, with one capacity, and tensors in place of counts."""
         tensors = [x for x in args if isinstance(x, Tensor)]
-        if tensors and all(x.dtype in (torch.int32, torch.int64) and x.dim() for x in tensors):
+        if tensors and all(x.dtype in WHOLE and x.dim() for x in tensors):
             args = tree_map_only(Count, lambda n: n.tensor().to(tensors[0].device), args)
         elif tensors and all(x.is_floating_point() for x in tensors):
             args = tree_map_only(Count, Count.as_float, args)
@@ -121,7 +121,7 @@ def counting(tracer: Tracer, may_fork: bool) -> Iterator[Calls]:
         with torch._C.DisableTorchFunction():
             if calls.extents.of(x):
                 refuse_read()
-            is_count = x.dtype in (torch.int32, torch.int64) and x.numel() == 1
+            is_count = x.dtype in WHOLE and x.numel() == 1
             if not is_count:
                 return read_item(x)
             return calls.reader.tolist(x.reshape(()))

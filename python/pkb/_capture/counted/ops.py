@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from pkb._capture.counted.extents import DEPENDS, Extent, Extents
+from pkb._capture.elements import WHOLE
 from pkb._capture.recorder import is_composite, name_arguments
 from pkb._capture.refusals import refuse
 
@@ -199,7 +200,7 @@ def _along_axes(call: Op) -> Any:
     if name in ("sum", "any", "all"):
         call.fill("self", extent, extent.axis, name == "all")
         return call.run()
-    if name == "sort" and x.dtype in (torch.int32, torch.int64):
+    if name == "sort" and x.dtype in WHOLE:
         # Our sorts are stable, so the padding stays last even among equal keys.
         limits = torch.iinfo(x.dtype)
         last = limits.min if call.named.get("descending") else limits.max
@@ -230,7 +231,7 @@ def _norm(call: Op) -> Any:
 def _confine(call: Op, table: Tensor, axis: int, index: Tensor, wraps: bool) -> Tensor:
     """Makes the indices in the padding harmless, and keeps the others off that of `table`."""
     source, own = call.extents.of(table), call.extents.of(index)
-    if index.dtype not in (torch.int32, torch.int64):
+    if index.dtype not in WHOLE:
         call.refuse()
     if source and source.axis == axis:
         count = source.count.tensor().to(index.device)

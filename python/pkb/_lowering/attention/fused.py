@@ -55,9 +55,10 @@ def _take_arguments(call: Call, args: Any, kwargs: Any) -> SimpleNamespace:
     return given
 
 
-def _heads(given: SimpleNamespace, *names: str) -> list[Value]:
-    size = math.ceil(max(given.query.shape[3], given.value.shape[3]) / _SIZE_UNIT) * _SIZE_UNIT
-    return [_padded(getattr(given, name), size).value for name in names]
+def _heads(*operands: Term) -> list[Value]:
+    """Pads the heads to one size."""
+    size = math.ceil(max(x.shape[3] for x in operands) / _SIZE_UNIT) * _SIZE_UNIT
+    return [_padded(x, size).value for x in operands]
 
 
 def _scores(given: SimpleNamespace) -> Scores:
@@ -70,7 +71,7 @@ def _scores(given: SimpleNamespace) -> Scores:
 @rule(*FORWARD)
 def _forward(call: Call, *args: Any, **kwargs: Any) -> list[Term | None]:
     given = _take_arguments(call, args, kwargs)
-    y, lse = call.g.attention(_heads(given, "query", "key", "value"), _scores(given))
+    y, lse = call.g.attention(_heads(given.query, given.key, given.value), _scores(given))
     output = given.query.like(y).slice(3, 0, given.value.shape[3])
 
     # PyTorch has 0 for a query that sees no key, and some of its kernels pad the tokens.
@@ -89,18 +90,18 @@ def _forward(call: Call, *args: Any, **kwargs: Any) -> list[Term | None]:
 @rule(*BACKWARD)
 def _backward(call: Call, *args: Any, **kwargs: Any) -> list[Term | None]:
     given = _take_arguments(call, args, kwargs)
-    dy, y, *heads = _heads(given, "grad_out", "out", "query", "key", "value")
+    operands = given.query, given.key, given.value
+    dy, y, *heads = _heads(given.grad_out, given.out, *operands)
     lse = given.logsumexp.reshape(given.logsumexp.shape[:3]).slice(2, 0, given.query.shape[2])
     results = y, lse.to(torch.float32).value
     values = call.g.attention_backward(dy, heads, results, _scores(given))
-    operands = given.query, given.key, given.value
     gradients = (x.like(dx).slice(3, 0, x.shape[3]) for x, dx in zip(operands, values, strict=True))
     return [*gradients, *[None] * (len(call.results) - 3)]
 
 
 @rule(attend_up_to)
 def _up_to(call: Call, query: Term, key: Term, value: Term, length: Term, scale: float) -> Term:
-    heads = _heads(SimpleNamespace(query=query, key=key, value=value), "query", "key", "value")
+    heads = _heads(query, key, value)
     lengths = length.to(torch.int32).expand(query.shape[:1]).value
     y, _ = call.g.attention(heads, Scores(scale, lengths=lengths))
     return query.like(y).slice(3, 0, value.shape[3])

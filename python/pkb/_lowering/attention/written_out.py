@@ -48,15 +48,15 @@ def _stored_as(x: Tensor, like: Tensor | None) -> Tensor | None:
     return x.to(like.dtype)
 
 
-def _operands(given: SimpleNamespace) -> tuple[Tensor, Tensor, Tensor, float]:
-    """The query, a key and a value for each of its heads, and the scale."""
+def _operands(given: SimpleNamespace) -> tuple[Tensor, Tensor, Tensor]:
+    """The query, and a key and a value for each of its heads."""
     query, *shared = (x.to(math_type(x.dtype)) for x in (given.query, given.key, given.value))
     key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in shared)
-    return query, key, value, given.scale
+    return query, key, value
 
 
-def _scores(given: SimpleNamespace, query: Tensor, key: Tensor, scale: float) -> Tensor:
-    scores = query @ key.mT * scale
+def _scores(given: SimpleNamespace, query: Tensor, key: Tensor) -> Tensor:
+    scores = query @ key.mT * given.scale
     if given.attn_mask is not None:
         scores = scores + given.attn_mask
     if given.is_causal:
@@ -67,8 +67,8 @@ def _scores(given: SimpleNamespace, query: Tensor, key: Tensor, scale: float) ->
 
 def _forward(given: SimpleNamespace) -> list[Tensor]:
     """The output and the logsumexp of each row of scores, both 0 if the whole row is masked."""
-    query, key, value, scale = _operands(given)
-    scores = _scores(given, query, key, scale)
+    query, key, value = _operands(given)
+    scores = _scores(given, query, key)
     peak = scores.amax(-1, keepdim=True)
     is_masked = peak == -math.inf
     peak = peak.masked_fill(is_masked, 0)
@@ -79,14 +79,14 @@ def _forward(given: SimpleNamespace) -> list[Tensor]:
 
 def _backward(given: SimpleNamespace) -> list[Tensor]:
     """Uses the given output and logsumexp, which in ring attention cover more keys than these."""
-    query, key, value, scale = _operands(given)
+    query, key, value = _operands(given)
     grad = given.grad_out.to(query.dtype)
     logsumexp = given.logsumexp.flatten(2)[..., : query.shape[-2], None]
-    weights = (_scores(given, query, key, scale) - logsumexp).exp()
+    weights = (_scores(given, query, key) - logsumexp).exp()
     scores_grad = weights * (grad @ value.mT - (grad * given.out).sum(-1, keepdim=True))
-    shared = [(scores_grad.mT @ query * scale, given.key), (weights.mT @ grad, given.value)]
+    shared = [(scores_grad.mT @ query * given.scale, given.key), (weights.mT @ grad, given.value)]
     return [
-        scores_grad @ key * scale,
+        scores_grad @ key * given.scale,
         *(heads.unflatten(1, (x.shape[1], -1)).sum(2) for heads, x in shared),
         scores_grad,
     ]
