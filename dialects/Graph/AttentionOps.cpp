@@ -15,7 +15,6 @@ Type pkb::getStatisticsType(Type query) {
 
 static LogicalResult verifyHeads(Operation *op, RankedTensorType query,
                                  RankedTensorType key) {
-  constexpr int64_t kUnit = 8, kMaxSize = 256;
   if (query.getRank() != 4 || key.getRank() != 4)
     return op->emitOpError("expected axes for batches, heads, tokens and a "
                            "head's size, but found ")
@@ -29,9 +28,10 @@ static LogicalResult verifyHeads(Operation *op, RankedTensorType query,
   if (keys[1] == 0 || queries[1] % keys[1] != 0)
     return op->emitOpError("expected the key's ")
            << keys[1] << " heads to divide the query's " << queries[1];
-  if (keys[3] % kUnit != 0 || keys[3] > kMaxSize)
+  if (!AttentionOp::isHeadSize(keys[3]))
     return op->emitOpError("expected a head size that is a multiple of ")
-           << kUnit << " up to " << kMaxSize << ", but found " << keys[3];
+           << AttentionOp::kSizeUnit << " up to " << AttentionOp::kMaxSize
+           << ", but found " << keys[3];
   return success();
 }
 

@@ -66,6 +66,13 @@ def Graph_AttentionOp : Graph_AttentionBase<"attention", [
   let results = (outs Graph_Heads:$output, Graph_Statistics:$log_sum_exp);
   let assemblyFormat = "$query `,` $key `,` $value" # settingsFormat #
                        "type($query) `,` type($key)";
+  let extraClassDeclaration = [{
+    static constexpr int64_t kSizeUnit = 8, kMaxSize = 256;
+
+    static bool isHeadSize(int64_t size) {
+      return size % kSizeUnit == 0 && size <= kMaxSize;
+    }
+  }];
 }
 
 def Graph_AttentionBackwardOp : Graph_AttentionBase<"attention_backward", [

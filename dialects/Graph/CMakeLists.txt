@@ -15,6 +15,7 @@ pkb_sources(
   GraphOps.cpp
   IndexingOps.cpp
   NormOps.cpp
+  RecurrenceOps.cpp
 
   LINK
   MLIRFunctionInterfaces

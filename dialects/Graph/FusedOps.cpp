@@ -87,10 +87,17 @@ LogicalResult PhaseOp::verifyRegions() {
   if (!llvm::hasNItems(getOps<AttendOp>(), attends ? 1 : 0))
     return emitOpError(
         "expected one pkb.attend, exactly in an attention phase");
+  bool recurs = getAnchor() == Anchor::Recurrence;
+  auto recurrences = getOps<RecurrenceOp>();
+  if (!llvm::hasNItems(recurrences, recurs ? 1 : 0) ||
+      (recurs && (*recurrences.begin()).getDomain() != getShape()))
+    return emitOpError("expected one pkb.recurrence over its domain, exactly "
+                       "in a recurrence phase");
   for (ReduceAxisOp reduce : getOps<ReduceAxisOp>()) {
     Anchor needed = reduce.isAlongRows() ? Anchor::Rows : Anchor::Columns;
     if (reduce.getSource().getType().getShape() != getShape() ||
-        (reduce.getChunk() ? multiplies || attends : getAnchor() != needed))
+        (reduce.getChunk() ? multiplies || attends || recurs
+                           : getAnchor() != needed))
       return reduce.emitOpError("expected to reduce the domain of a ")
              << stringifyAnchor(needed) << " phase";
   }

@@ -13,7 +13,8 @@ def Graph_Anchor : I32EnumAttr<"Anchor", "what gives a phase its structure", [
   I32EnumAttrCase<"Relay", 3, "relay">,
   I32EnumAttrCase<"Columns", 4, "columns">,
   I32EnumAttrCase<"Dot", 5, "dot">,
-  I32EnumAttrCase<"Attention", 6, "attention">]>;
+  I32EnumAttrCase<"Attention", 6, "attention">,
+  I32EnumAttrCase<"Recurrence", 7, "recurrence">]>;
 }
 
 class Graph_RegionOp<string mnemonic, list<Trait> traits = []>
@@ -44,6 +45,7 @@ def Graph_PhaseOp : Graph_RegionOp<"phase"> {
     | `gemm` | GEMMs of 16-bit matrices of one shape, on the tensor cores |
     | `dot` | One GEMM of f32 or f64 matrices, or a sum of such |
     | `attention` | One `pkb.attend`, on the tensor cores |
+    | `recurrence` | One `pkb.recurrence`, with its domain. An item takes some rows through all of time. |
     | `relay` | Only the send of a gather, to one member after another, on warps that run beside the kernel's other phases |
 
     The first three may also hold reductions in chunks, each chunk an item's.
@@ -138,9 +140,12 @@ def Graph_KernelOp : Graph_RegionOp<"kernel"> {
 }
 
 def Graph_YieldOp : Graph_Op<"yield", [
-    ParentOneOf<["PhaseOp", "KernelOp"]>, Pure, Terminator]> {
-  let summary = "Gives the results of a phase or kernel";
-  let description = "The operands have the types of the parent's results.";
+    ParentOneOf<["PhaseOp", "KernelOp", "RecurrenceOp"]>, Pure, Terminator]> {
+  let summary = "Gives the results of a phase, a kernel or a recurrence's step";
+  let description = [{
+    The operands have the types of the parent's results, or in a recurrence those
+    of their elements.
+  }];
   let arguments = (ins Variadic<AnyType>:$values);
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
 }

@@ -10,6 +10,7 @@ include "Graph/CollectiveOps.td"
 include "Graph/CountOps.td"
 include "Graph/GemmOps.td"
 include "Graph/NormOps.td"
+include "Graph/RecurrenceOps.td"
 
 // What passes make of it.
 include "Graph/CoreOps.td"

@@ -1,9 +1,10 @@
 //===- Access.h - How ops reach their operands ------------------*- C++ -*-===//
 //
-// Most ops get their operands in registers, for the tile at hand. Products and
-// ops that index need other elements than their result's, and fetch those from
-// memory themselves. Such an operand is a base, which is an argument or what a
-// channel holds, under views and reshapes that amount to strides:
+// Most ops get their operands in registers, for the tile at hand. Products,
+// recurrences and ops that index need other elements than their result's, and
+// fetch those from memory themselves. Such an operand is a base, which is an
+// argument or what a channel holds, under views and reshapes that amount to
+// strides:
 //
 //   %qkv : 6x24                       offset 0, strides [24, 1]
 //   its columns 8 to 16               offset 8, strides [24, 1]
@@ -43,6 +44,11 @@ LimitOp findLimit(PhaseOp phase);
 
 /// Whether an element of the result depends on all that its row holds.
 bool needsWholeRows(Operation *op);
+
+/// The anchor of a `recurrence` phase.
+inline RecurrenceOp getRecurrence(PhaseOp phase) {
+  return *phase.getOps<RecurrenceOp>().begin();
+}
 
 /// The matrices that `tensor` is the transpose of, or null.
 Value getUntransposed(Value tensor);

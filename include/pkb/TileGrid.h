@@ -1,6 +1,7 @@
 //===- TileGrid.h - How a phase cuts its tensor into items ------*- C++ -*-===//
 //
 // A tile spans the last two axes, and one index of each axis before them.
+// A recurrence's also spans all of time.
 //
 // Items visit the tiles along one axis slowest, from a start that depends on
 // the rank and wraps round. A run of neighbours along that axis advances

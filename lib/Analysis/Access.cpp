@@ -23,7 +23,8 @@ bool pkb::readsFromMemory(OpOperand &use) {
     return !attend.isMask(use);
   if (isa<LimitOp, PutSortedOp>(user))
     return number > 0;
-  return isa<TakeOp, MergeRunsOp>(user) && number == 0;
+  return isa<RecurrenceOp>(user) ||
+         (isa<TakeOp, MergeRunsOp>(user) && number == 0);
 }
 
 bool pkb::isIndexed(Operation *op) {

@@ -70,6 +70,10 @@ static Axis followAxis(OpOperand &use, int64_t axis) {
                                                       : AttendOp::kHeadAxis;
         return attend.multiplies(use) && axis < end ? Axis(axis) : std::nullopt;
       })
+      .Case([&](RecurrenceOp recurrence) {
+        return axis == 0 ? std::nullopt
+                         : unless(recurrence.getDomain().size() - 1);
+      })
       .Case([&](tensor::ConcatOp concat) { return unless(concat.getDim()); })
       .Case<ReduceAxisOp, CumsumOp, ShardOp>(
           [&](auto op) { return unless(op.getAxis()); })

@@ -22,6 +22,8 @@ TileGrid::TileGrid(PhaseOp phase)
   for (auto [size, chosen] :
        llvm::zip(llvm::reverse(tile), llvm::reverse(*phase.getTile())))
     size = chosen;
+  if (phase.getAnchor() == Anchor::Recurrence)
+    tile.front() = shape.front();
   for (auto [size, tileSize] : llvm::zip_equal(shape, tile))
     counts.push_back(llvm::divideCeilSigned(size, tileSize));
 }

@@ -15,4 +15,5 @@ pkb_sources(
   Plan.cpp
   Pointwise.cpp
   Products.cpp
+  Recurrences.cpp
   Sums.cpp)

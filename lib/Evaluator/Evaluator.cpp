@@ -37,6 +37,7 @@ static Error evaluateStep(const Step &step, Inputs inputs, Results results) {
       succeeded(evaluateProduct(step.op, inputs, results.front())) ||
       succeeded(evaluateAttention(step.op, inputs, results)) ||
       succeeded(evaluateConvolution(step.op, inputs, results.front())) ||
+      succeeded(evaluateRecurrence(step.op, inputs, results)) ||
       succeeded(evaluateSums(step.op, inputs, results)))
     return Error::success();
   return llvm::createStringError("cannot evaluate " + describe(step.op));

@@ -44,6 +44,8 @@ LogicalResult evaluateProduct(Operation *op, Inputs inputs, Array &result);
 /// Attention and its gradients.
 LogicalResult evaluateAttention(Operation *op, Inputs inputs, Results results);
 
+LogicalResult evaluateRecurrence(Operation *op, Inputs inputs, Results results);
+
 /// Their `outs` must be zeros.
 LogicalResult evaluateConvolution(Operation *op, Inputs inputs, Array &result);
 

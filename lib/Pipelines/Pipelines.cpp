@@ -25,6 +25,8 @@ void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
   function.addPass(createFoldCastsPass());
   function.addPass(createResolveIndicesPass());
   function.addPass(createDecomposeIndexingPass());
+  if (options.fuse)
+    function.addPass(createRecognizeAttentionPass());
   function.addPass(createDecomposeAttentionPass());
   function.addPass(createDecomposeNormsPass({options.machine}));
   function.addPass(createCSEPass());

@@ -5,7 +5,8 @@ Nothing is verified here, so tests can also write graphs that must be refused.
 """
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 
@@ -86,7 +87,7 @@ class Graph:
         # The location of the ops that follow, as "file.py:12".
         self.line: str | None = None
         self._lines: list[str] = []
-        self._numbers = count()
+        self._numbers: Iterator[object] = count()
 
     def __str__(self) -> str:
         return str(Module(self))
@@ -449,6 +450,23 @@ class Graph:
     def cumsum(self, x: Value, axis: int) -> Value:
         return self.op(f"pkb.cumsum {x} axis {axis} :", x.shape, x.dtype)
 
+    def recurrence(
+        self,
+        domain: Sequence[int],
+        states: Sequence[Value],
+        inputs: Sequence[Value],
+        outputs: Sequence[tuple[Shape, str]],
+        step: str,
+        reverse: bool = False,
+    ) -> list[Value]:
+        """`step` comes from `Step.finish`. Returns the last states, and then the outputs."""
+        types = [*((x.dims, x.dtype) for x in states), *outputs]
+        lists = {"states": states, "inputs": inputs}
+        operands = " ".join(f"{name}({_names(x)} : {_types(x)})" for name, x in lists.items() if x)
+        results = ", ".join(_type(*each) for each in types)
+        text = f"pkb.recurrence {list(domain)}{' reverse' * reverse} {operands} -> {results}"
+        return self._add_several(f"{text} {{\n{step}\n    }}", *types)
+
     def attention(self, heads: Sequence[Value], scores: Scores) -> list[Value]:
         """Takes the query, the key and the value. Returns the output and the log-sum-exp."""
         q = heads[0]
@@ -498,6 +516,37 @@ class Graph:
         gate, up = self.gemm(tokens, w_gate), self.gemm(tokens, w_up)
         partial = self.gemm(self.map("arith.mulf", self.silu(gate), up), w_down)
         return self.map("arith.addf", x, self.reduce_scatter(partial))
+
+
+class Step(Graph):
+    """The body of a recurrence. Its values are tensors of one element, written as scalars."""
+
+    def __init__(self) -> None:
+        super().__init__("step")
+        self._numbers = (f"step{number}" for number in count())
+
+    def element(self, dtype: str, shape: Shape = ()) -> Value:
+        """Adds the argument for the next state or input."""
+        name = f"%{next(self._numbers)}"
+        self.arguments[name] = Value(name, shape, dtype)
+        return self.arguments[name]
+
+    def reshape(self, x: Value, shape: Sequence[int]) -> Value:
+        return Value(x.name, tuple(shape), x.dtype)
+
+    def reduce_row(self, x: Value, by: str = "sum") -> Value:
+        return self.op(f"pkb.reduce_row {by} {x} :", x.shape, x.dtype)
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether a recurrence can hold all its ops."""
+        return all(re.search(r" = (arith\.|math\.|pkb\.reduce_row)", line) for line in self._lines)
+
+    def finish(self, yielded: Sequence[Value]) -> str:
+        arguments = ", ".join(f"{x}: {x.type}" for x in self.arguments.values())
+        lines = [*self._lines, f"pkb.yield {_names(yielded)} : {_types(yielded)}"]
+        text = "\n      ".join([f"    ^bb0({arguments}):", *lines])
+        return re.sub(r"(?:tensor<(?:1x)*|dense<)([^>]*)>", r"\1", text)
 
 
 class Module:

@@ -251,3 +251,44 @@ def test_a_rank_starts_on_its_own_keys_and_awaits_the_others_in_the_loop(runner)
     assert len(report["kernels"]) == 1
     for each in report["collectives"]:
         assert re.search("beside attention.*inside its loop over the tokens", each["reason"])
+
+
+def write_out(g, mask=None, filler=None, other_use=False):
+    """A `mask` is added to the scores, or else puts `filler` in their place."""
+    q, k, v = declare_heads(g, 2, (2, 2), (70, 130), 32)
+    scores = g.cast(g.gemm(q, k), "f32")
+    scores = g.map("arith.divf", scores, g.constant(32**0.5, scores))
+    if mask:
+        mask = g.broadcast(g.argument((2, 70, 130), mask, "mask"), scores.shape, [1])
+        if filler is None:
+            scores = g.map("arith.addf", mask, scores)
+        else:
+            scores = g.select(mask, g.constant(filler, scores), scores)
+    weights = g.cast(g.softmax(scores, 3), "bf16")
+    g.result(g.gemm(weights, v, "nn"), "y")
+    if other_use:
+        g.result(weights)
+
+
+@pytest.mark.parametrize(
+    ("options", "is_found"),
+    [
+        ({}, True),
+        ({"mask": "f32"}, True),
+        ({"mask": "i1", "filler": -np.inf}, True),
+        ({"mask": "i1", "filler": -1e9}, True),
+        ({"mask": "i1", "filler": -3}, False),
+        ({"other_use": True}, False),
+    ],
+)
+def test_the_form_that_is_written_out(runner, device, options, is_found):
+    g = Graph("written")
+    write_out(g, **options)
+    assert ("pkb.attend" in runner.fuse(g)) == is_found
+    [inputs] = random_inputs(g)
+    if "mask" in inputs:
+        inputs["mask"][0, 5] = True if "filler" in options else -np.inf
+    [ours] = runner.run(g, inputs=[inputs], device=device)
+    [truth] = runner.run(g, "--evaluate=truth", inputs=[inputs])
+    assert_near({"y": ours["y"]}, {"y": truth["y"].astype(np.float64)}, 0.01)
+    runner.run(g, "--check", device=device)

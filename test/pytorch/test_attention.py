@@ -1,6 +1,6 @@
 """Attention that is too large to be written out, as `pkb.attention`.
 
-The tests lower that size to nothing. They run on a CPU, where PyTorch has a fused attention in f64.
+The tests lower that size to nothing.
 """
 
 import pytest
@@ -13,6 +13,8 @@ import pkb
 from pkb._lowering.attention import written_out
 from pkb._verdict import find_violations
 
+from . import harness
+
 aten = torch.ops.aten
 
 
@@ -24,7 +26,11 @@ def _nothing_is_small(monkeypatch):
 def make_inputs(size, seed=0, dtype=torch.bfloat16):
     """dy, the query, the key and the value, with tokens outside heads as a projection has them."""
     generator = torch.Generator().manual_seed(seed)
-    return [*torch.randn(4, 2, 70, 4, size, generator=generator).to(dtype).transpose(2, 3)]
+    return [
+        *torch.randn(4, 2, 70, 4, size, generator=generator)
+        .to(harness.device(), dtype)
+        .transpose(2, 3)
+    ]
 
 
 def with_gradients(attend):
@@ -42,7 +48,7 @@ def grouped(q, k, v):
 
 def windowed(q, k, v):
     """Its first queries see nothing."""
-    distance = torch.arange(70)[:, None] - torch.arange(50)
+    distance = torch.arange(70, device=q.device)[:, None] - torch.arange(50, device=q.device)
     mask = (distance > 2) & (distance < 40)
     return F.scaled_dot_product_attention(q, k[:, :, :50], v[:, :, :50], mask, scale=0.1)
 
@@ -58,6 +64,25 @@ def test_meets_the_accuracy_rule(attend, size):
     compiled = pkb.compile(program, strict=True)
     assert find_violations(program, compiled, lambda seed: make_inputs(size, seed)) == []
     assert "pkb.attention_backward" in compiled.mlir()
+
+
+def compare_with_doubles(causal):
+    def attend(*heads):
+        return F.scaled_dot_product_attention(*heads, is_causal=causal)
+
+    program, inputs = with_gradients(attend), make_inputs(64, dtype=torch.float16)
+    compiled = pkb.compile(program, strict=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(written_out, "_MAX_SCORES", 0)
+        ours = compiled(*inputs)
+    truth = program(*(x.double() for x in inputs))
+    assert_close(ours, truth, atol=0.005, rtol=0.005, check_dtype=False)
+    assert "pkb.attention_backward" in compiled.mlir()
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_takes_the_kernel_that_pytorch_chooses(ranks, causal):
+    ranks(1).run(compare_with_doubles, causal)
 
 
 def test_a_later_backward_pass_and_the_back_end():
@@ -124,6 +149,31 @@ def test_counted_keys_with_a_gradient_run_in_pytorch():
     inputs[1].requires_grad_()
     with pytest.warns(match="a mask, dropout or a gradient"):
         assert torch.equal(pkb.compile(within)(*inputs), within(*inputs))
+
+
+def by_hand(q, k, v):
+    scores = q @ k.transpose(-2, -1) * (1 / q.shape[-1] ** 0.5)
+    future = torch.ones(scores.shape[-2:], dtype=torch.bool, device=q.device).triu(1)
+    weights = F.softmax(scores.masked_fill(future, -torch.inf), -1, dtype=torch.float32)
+    return weights.to(v.dtype) @ v
+
+
+def attend_by_hand():
+    def draw(seed):
+        torch.manual_seed(seed)
+        return [
+            x.transpose(1, 2) for x in torch.randn(3, 2, 200, 3, 16, device=harness.device()).half()
+        ]
+
+    compiled = pkb.compile(by_hand, strict=True)
+    assert find_violations(by_hand, compiled, draw) == []
+    [kernel] = compiled.report()["kernels"]
+    assert "attention" in kernel["ops"]
+    assert compiled.report()["workspace_bytes"] < 2 * 3 * 200 * 200
+
+
+def test_two_products_and_a_softmax_store_no_scores(ranks):
+    ranks(1).run(attend_by_hand)
 
 
 def over_all_tokens(q, k, v):

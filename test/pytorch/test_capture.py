@@ -326,7 +326,7 @@ def fail_when_traced(x):
     ("status", "fn"),
     [
         ("whole", lambda x: x + 1),
-        ("partial", lambda x: torch.fft.rfft(x + 1)),
+        ("partial", lambda x: (x + 1).erfinv()),
         ("whole", lambda x: x[x > 0]),
         ("eager", lambda x: x[x > 0].mean()),
         ("eager", fail_when_traced),

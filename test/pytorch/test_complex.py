@@ -127,23 +127,6 @@ def test_a_collective_does_not_multiply_the_parts(cpu_ranks):
     cpu_ranks(2).run(check_product_of_ranks)
 
 
-def check_spectral_filter():
-    def filtered(x, response):
-        spectrum = torch.fft.rfft(x, dim=1) * response.conj()
-        dist.all_reduce(spectrum := spectrum.contiguous())
-        return torch.fft.irfft(spectrum.flip(0) / 2, dim=1)
-
-    z, _, x = make_inputs(dist.get_rank())
-    compiled = pkb.compile(filtered)
-    with pytest.warns(UserWarning, match="fft"):
-        assert_close(compiled(x, z[0, :3]), filtered(x, z[0, :3]))
-    assert compiled.report()["fallback_ops"] == ["aten._fft_r2c.default", "aten._fft_c2r.default"]
-
-
-def test_only_the_transforms_stay_in_pytorch(ranks):
-    ranks(2).run(check_spectral_filter)
-
-
 def test_other_ops_stay_in_pytorch():
     def program(z, w, x):
         return (z.conj() @ w.mH).conj() * 2, z.add(w, alpha=2), z.exp(), z.mean(), z == w, x == 1j

@@ -40,10 +40,9 @@ def between_collectives():
         dist.all_reduce(y)
         return y, torch.linalg.det(y[:4]), x[:0]
 
-    report = check(filtered, random(8, 4), "partial", "fft")
+    report = check(filtered, random(8, 4), "partial", "det")
     assert [entry["kind"] for entry in report["collectives"]] == ["all_reduce"] * 2
-    assert any("fft" in op for op in report["fallback_ops"])
-    assert not any("add" in op for op in report["fallback_ops"])
+    assert report["fallback_ops"] == ["aten._linalg_det.default"]
 
 
 def on_one_rank():

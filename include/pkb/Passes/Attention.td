@@ -1,5 +1,27 @@
 //===- Attention.td - Attention and its gradients -------------------------===//
 
+def RecognizeAttentionPass : FunctionPass<"pkb-recognize-attention"> {
+  let summary = "Finds attention that is written as GEMM, softmax, GEMM";
+  let description = [{
+    Expects core ops. Between the GEMMs, which must be of 16-bit floats, there may
+    be casts, reshapes of the batches, constant factors above 0, and one mask. That
+    is an `addf`, or a `select` of a constant of at most -60000, which counts as
+    hiding a key. Nothing else may use the scores or the weights, and there must be
+    at least 64 queries and keys.
+
+    A query that sees no key keeps the result that the softmax would give it.
+
+    ```mlir
+    %s = pkb.gemm %q, %k transposed : ...
+    %t = arith.mulf %s, %eighth : ...
+    %p = linalg.softmax dimension(3) ins(%t : ...) ...
+    %y = pkb.gemm %p, %v : ...
+    // becomes
+    %y, %lse = pkb.attention %q, %k, %v scale 0.125 : ...
+    ```
+  }];
+}
+
 def DecomposeAttentionPass : FunctionPass<"pkb-decompose-attention"> {
   let summary = "Writes attention and its gradients as walks over the scores";
   let description = [{

@@ -3,6 +3,7 @@ pkb_sources(
   AttentionPhase.cpp
   Bands.cpp
   Channel.cpp
+  Combine.cpp
   Decisions.cpp
   DotPhase.cpp
   EarlyLoads.cpp
@@ -19,6 +20,7 @@ pkb_sources(
   Operands.cpp
   Peers.cpp
   Plans.cpp
+  RecurrenceItem.cpp
   Report.cpp
   Ring.cpp
   Scales.cpp

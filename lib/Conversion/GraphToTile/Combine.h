@@ -1,10 +1,9 @@
-//===- Combine.h - One step of a reduction, on tiles ------------*- C++ -*-===//
+//===- Combine.h - Reductions, on tiles -------------------------*- C++ -*-===//
 
 #ifndef PKB_CONVERSION_GRAPHTOTILE_COMBINE_H
 #define PKB_CONVERSION_GRAPHTOTILE_COMBINE_H
 
-#include "Graph/GraphOps.h"
-#include "pkb/Emitter.h"
+#include "Geometry.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -31,6 +30,17 @@ inline Value combine(Emitter &b, Reduction kind, Value x, Value y) {
   return arith::getReductionOp(getArithKind(kind, getElementTypeOrSelf(x)), b,
                                b.getLoc(), x, y);
 }
+
+/// A tile that changes nothing when it is combined with another.
+Value getIdentity(Emitter &b, Reduction kind, RankedTensorType type);
+
+/// Past the window of its `box`, a tile may hold anything. This puts the
+/// identity there, on the side that is to be reduced.
+Value clipTerms(Emitter &b, Reduction kind, bool alongRows, Value terms,
+                const Box &box);
+
+/// Gives a compact tile.
+Value reduceTile(Emitter &b, Reduction kind, bool alongRows, Value tile);
 
 /// The type in which such elements are combined, before one rounding.
 inline Type getAccumulatorType(Type element) {

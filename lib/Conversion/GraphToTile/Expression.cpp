@@ -128,7 +128,8 @@ Value Expression::computePointwise(Operation *op) {
   auto operands = llvm::map_to_vector(
       op->getOperands(), [&](Value operand) { return evaluate(operand); });
   Type type = op->getResultTypes()[0];
-  if (isa<RankedTensorType>(type)) {
+  // The scalars of a recurrence's body stand for tiles.
+  if (isa<RankedTensorType>(type) || llvm::any_of(operands, isTensor)) {
     SmallVector<int64_t, 2> shape{1, 1};
     for (Value operand : operands)
       if (isa<RankedTensorType>(operand.getType()))

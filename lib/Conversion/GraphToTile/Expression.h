@@ -58,7 +58,7 @@ private:
 Int getShardStart(Emitter &b, ShardOp shard);
 
 /// Waits for all that an `item` of `phase` reads from channels, other than the
-/// operands of GEMMs and of attention.
+/// operands of GEMMs, attention and recurrences.
 void awaitSources(KernelEmitter &b, PhaseOp phase, const Footprint &item);
 /// The same for a `footprint` of one value.
 void awaitSources(KernelEmitter &b, Value value, const Footprint &footprint);

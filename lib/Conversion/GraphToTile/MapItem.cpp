@@ -32,25 +32,8 @@ using namespace mlir::pkb;
 
 using Values = Emitter::Values;
 
-//===----------------------------------------------------------------------===//
-// Reductions on tiles
-//===----------------------------------------------------------------------===//
-
-/// A tile that changes nothing when it is combined with another.
-static Value getIdentity(Emitter &b, Reduction kind, RankedTensorType type) {
-  Type element = type.getElementType();
-  TypedAttr identity =
-      kind == Reduction::Sum && isa<FloatType>(element)
-          ? b.getFloatAttr(element, -0.0)
-          : arith::getIdentityValueAttr(getArithKind(kind, element), element, b,
-                                        b.getLoc());
-  return widenTile(b, arith::ConstantOp::create(b, identity), type);
-}
-
 static Value reduceTile(Emitter &b, ReduceAxisOp op, Value tile) {
-  return tile::ReduceOp::create(
-      b, *tile::symbolizeCombiner(stringifyReduction(op.getKind())),
-      op.isAlongRows() ? tile::Lines::Rows : tile::Lines::Columns, tile);
+  return reduceTile(b, op.getKind(), op.isAlongRows(), tile);
 }
 
 namespace {
@@ -124,23 +107,12 @@ Values Item::loop(Int count, ValueRange inits, bool isInnermost,
   return emit();
 }
 
-/// A step's elements of the source. Past the window, a tile may hold anything.
+/// A step's elements of the source.
 Value Item::getTerms(ReduceAxisOp op, Expression &expression) {
-  RankedTensorType type = getStepType(op);
-  Value terms = widenTile(b, expression.evaluate(op.getSource()), type);
-  int along = op.isAlongRows() ? 1 : 0;
-  Int end = expression.getBox().window[along].second;
-  if (end.getConstant() >= step[along])
-    return terms;
-  auto indices = tile::IotaOp::create(
-      b, along == 1 ? tile::Lines::Columns : tile::Lines::Rows, step[along],
-      layout);
-  Value limit = widenTile(b, b.i32(end), indices.getType());
-  Value isInside =
-      arith::CmpIOp::create(b, arith::CmpIPredicate::slt, indices, limit);
-  isInside = widenTile(b, isInside, type);
-  return arith::SelectOp::create(b, isInside, terms,
-                                 getIdentity(b, op.getKind(), type));
+  Value terms =
+      widenTile(b, expression.evaluate(op.getSource()), getStepType(op));
+  return clipTerms(b, op.getKind(), op.isAlongRows(), terms,
+                   expression.getBox());
 }
 
 /// `carry` is the sum of the steps before, if there are any. Returns the next.
@@ -275,6 +247,10 @@ void pkb::emitMapItem(KernelEmitter &b, PhaseOp phase, Int item,
   ArrayRef<int64_t> lanes = *phase.getLanes();
   auto layout = tile::LayoutAttr::get(b.getContext(), warps[0], warps[1],
                                       lanes[0], lanes[1], getVector(phase));
-  Item(b, phase, footprint, sinks, step, layout).emit();
+  if (phase.getAnchor() == Anchor::Recurrence)
+    emitRecurrence(b, phase, footprint, sinks,
+                   Box(footprint, {step[0], step[1]}, layout));
+  else
+    Item(b, phase, footprint, sinks, step, layout).emit();
   sinks.publish();
 }

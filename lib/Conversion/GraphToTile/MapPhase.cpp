@@ -34,6 +34,9 @@ LogicalResult pkb::checkMapDecisions(PhaseOp phase) {
     return phase.emitOpError("expected at most 2 stages without a GEMM");
 
   std::array<int64_t, 2> size = getRowsAndColumns(phase.getShape());
+  if (phase.getAnchor() == Anchor::Recurrence &&
+      (tile != step || step[1] < size[1]))
+    return phase.emitOpError("expected a tile of one step, with whole rows");
   std::array<bool, 2> isReduced{phase.getAnchor() == Anchor::Columns,
                                 phase.getAnchor() == Anchor::Rows};
   constexpr std::array kLines{"columns", "rows"};

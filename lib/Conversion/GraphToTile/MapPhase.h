@@ -3,7 +3,7 @@
 #ifndef PKB_CONVERSION_GRAPHTOTILE_MAPPHASE_H
 #define PKB_CONVERSION_GRAPHTOTILE_MAPPHASE_H
 
-#include "Lowering.h"
+#include "Sinks.h"
 
 #include "pkb/Machine.h"
 
@@ -24,6 +24,11 @@ LogicalResult checkMapDecisions(PhaseOp phase);
 void emitMapItem(KernelEmitter &b, PhaseOp phase, Int item,
                  ArrayRef<int64_t> warps, ArrayRef<int64_t> step,
                  std::optional<Int> target = std::nullopt);
+
+/// Takes an item of a `recurrence` phase through time. `first` is its tile in
+/// the first step.
+void emitRecurrence(KernelEmitter &b, PhaseOp phase, const Footprint &item,
+                    Sinks &sinks, const Box &first);
 
 } // namespace mlir::pkb
 

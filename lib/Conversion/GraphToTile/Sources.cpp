@@ -65,7 +65,7 @@ void SourceFinder::visit(Operation *op, const IndexMap &map) {
   } else if (auto gemm = dyn_cast<GemmOp>(op)) {
     for (int64_t side : llvm::seq(gemm.isScaled() ? 2 : 0))
       awaitBase(b, gemm.getScales(side));
-  } else if (!isa<AttendOp>(op)) {
+  } else if (!isa<AttendOp, RecurrenceOp>(op)) {
     for (OpOperand &use : op->getOpOperands()) {
       if (readsFromMemory(use))
         awaitBase(b, use.get());

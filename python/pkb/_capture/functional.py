@@ -11,11 +11,12 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import _disable_current_modes
 
 from pkb._capture.code import Code
-from pkb._capture.layouts import Operand, inverse, memory_order
+from pkb._capture.layouts import Operand, laid_out_as
 from pkb._capture.loops import Loop, find_loops
 from pkb._capture.numbers import stand_in
 from pkb._capture.readings import Reading
 from pkb._capture.recorder import ITEM, Recorder, ancestors, call_plainly, is_collective
+from pkb._capture.recurrences import Recurrence, find_recurrences
 from pkb._capture.sparse_product import PRODUCT, multiply
 from pkb._capture.tracer import Tracer
 from pkb._errors import Unsupported
@@ -36,22 +37,12 @@ class _Decomposer(Recorder):
                 with self:
                     if isinstance(result, list | tuple):
                         return (list if isinstance(result, list) else tuple)(
-                            map(_laid_out_as, result, expected)
+                            map(laid_out_as, result, expected)
                         )
-                    return _laid_out_as(result, expected)
+                    return laid_out_as(result, expected)
         if op._schema.is_mutable:
             raise Unsupported(f"PyTorch has no functional form of {op}", self.meta.get("line"))
         return super().dispatch(op, args, kwargs)
-
-
-def _laid_out_as(x: Tensor | None, model: Tensor | None) -> Tensor | None:
-    """The views that follow an op rely on the strides that the op itself gives."""
-    if not (isinstance(x, Tensor) and isinstance(model, Tensor)) or x.shape != model.shape:
-        return x
-    order = memory_order(model.shape, model.stride())
-    if x.is_contiguous() if model.is_contiguous() else x.stride() == model.stride():
-        return x
-    return x.permute(order).contiguous().permute(inverse(order))
 
 
 class Replay:
@@ -74,13 +65,14 @@ class Replay:
         # The trace does not know that inputs overlap.
         are_apart = all(len(operand.inputs) == 1 for operand in operands)
         loops = [*find_loops(self._tracer.graph, kept)] if are_apart else []
+        recurrences = find_recurrences(self._tracer.graph, kept) if are_apart else []
         with self._mode:
             for operand in operands:
                 self._load(operand)
             for node in self._tracer.graph.nodes:
                 if node.op == "placeholder" and node not in self._values and node.users:
                     self._values[node] = self._load_other(node)
-        self._functionally(lambda: self._replay(loops))
+        self._functionally(lambda: self._replay(loops, recurrences))
 
     def result(self, what: fx.Node | Operand, order: Sequence[int] | None = None) -> fx.Node:
         """The final value of a node of the first trace, or of an operand that inputs share."""
@@ -151,12 +143,17 @@ class Replay:
             self._vectors[key] = torch._to_functional_tensor(fake)
         return self._vectors[key]
 
-    def _replay(self, loops: Sequence[Loop]) -> None:
+    def _replay(self, loops: Sequence[Loop], recurrences: Sequence[Recurrence]) -> None:
         rolled = {node: loop for loop in loops for node in loop.nodes}
+        recurring = {node: each for each in recurrences for node in each.nodes}
         for node in self._tracer.graph.nodes:
             if node.op == "placeholder":
                 continue
             self.recorder.meta = {key: node.meta.get(key) for key in ("line", "is_backward")}
+            if recurrence := recurring.get(node):
+                if node is recurrence.nodes[0]:
+                    recurrence.run(self._values, self._device)
+                continue
             if loop := rolled.get(node):
                 if node is loop.nodes[-1]:
                     loop.run(self._values.__getitem__, self._vector)

@@ -60,6 +60,22 @@ def is_one_to_one(layout: Layout) -> bool:
     return _is_nested(axes) and math.prod(size for size, _ in axes) == math.prod(layout.shape)
 
 
+def is_dense(layout: Layout) -> bool:
+    """Whether it leaves out nothing between its first element and its last."""
+    axes = _axes(layout)
+    return _is_nested(axes) and math.prod(size for size, _ in axes) == layout.span
+
+
+def laid_out_as(x: Tensor | None, model: Tensor | None) -> Tensor | None:
+    """The views that follow an op rely on the strides that the op itself gives."""
+    if not (isinstance(x, Tensor) and isinstance(model, Tensor)) or x.shape != model.shape:
+        return x
+    order = memory_order(model.shape, model.stride())
+    if x.is_contiguous() if model.is_contiguous() else x.stride() == model.stride():
+        return x
+    return x.permute(order).contiguous().permute(inverse(order))
+
+
 def _uncover(code: Code, history: History, tensor: Input) -> Operand:
     """Finds the contiguous tensor under a transposed, sliced or expanded one."""
     real, layout, name = tensor.real, tensor.layout, tensor.name
@@ -68,7 +84,7 @@ def _uncover(code: Code, history: History, tensor: Input) -> Operand:
 
     axes = _axes(layout)
     sizes = [size for size, _ in axes]
-    if math.prod(sizes) == layout.span and _is_nested(axes):
+    if is_dense(layout):
         steps = tuple(step for _, step in axes)
         source = code.let(f"{name}.as_strided({tuple(sizes)}, {steps})")
         return Operand(source, sizes, [tensor], [lambda x: _arrange(x, layout)])
@@ -82,7 +98,7 @@ def _uncover(code: Code, history: History, tensor: Input) -> Operand:
     if moves or start > real.storage_offset():
         length, start = layout.span, 0
     source = code.let(f"{name}.as_strided(({length},), (1,), {name}.storage_offset() - {start})")
-    return Operand(source, [length], [tensor], [lambda x: _window(x, start, layout, may_pad=True)])
+    return Operand(source, [length], [tensor], [lambda x: window(x, start, layout, may_pad=True)])
 
 
 def _share(code: Code, group: list[Input]) -> Operand:
@@ -95,7 +111,7 @@ def _share(code: Code, group: list[Input]) -> Operand:
         distance = tensor.real.data_ptr() - first.real.data_ptr()
         code.require(f"{tensor.name}.data_ptr() - {first.name}.data_ptr() == {distance}", _OVERLAP)
         start, layout = distance // dtype.itemsize, tensor.layout
-        operand.views.append(lambda x, s=start, to=layout: _window(x, s, to, may_pad=False))  # type: ignore[misc]
+        operand.views.append(lambda x, s=start, to=layout: window(x, s, to, may_pad=False))  # type: ignore[misc]
     return operand
 
 
@@ -111,7 +127,7 @@ def _is_nested(axes: Sequence[tuple[int, int]]) -> bool:
     return all(step >= inner for (_, step), inner in zip(reversed(axes), spans, strict=False))
 
 
-def _window(flat: Tensor, start: int, layout: Layout, may_pad: bool) -> Tensor:
+def window(flat: Tensor, start: int, layout: Layout, may_pad: bool) -> Tensor:
     """Splits off one axis after another, and keeps of the rest what the inner axes need."""
     axes = _axes(layout)
     x, at = flat, start

@@ -180,7 +180,8 @@ class Path:
         operands = choose_operands(code, self._history, used, written)
         replay = Replay(code, tracer, device)
         grads = self.joint.gradients if self.joint else []
-        ends = [*(each.layout for each in results.wanted), *(x.meta["layout"] for x in grads)]
+        ends = [each.layout for each in results.wanted]
+        ends += [node.meta["layout"] for node in (*grads, *tracer.forks)]
         replay.run(operands, {layout.storage for layout in ends})
         self.graph = replay.recorder.graph
         self.outputs = Outputs(code, tracer, replay, results)

@@ -70,16 +70,7 @@ def attention(f: Draft) -> None:
         f.output(Term(output, 4, Error.SHARED))
 
 
-def attention_beside_a_collective(drafts: Drafts) -> Later | None:
-    """Each step most often takes what the one before it has made."""
-    chance = drafts[0].chance
-    for f in drafts if chance.odds(0.6) else ():
-        attention(f)
-    later = chance.choice([*collectives.STEPS])(drafts)
-    for f in drafts:
-        attention(f)
-    return later
-
-
 STEPS: dict[Callable[[Draft], None], float] = {attention: 3}
-COLLECTIVE_STEPS: dict[Callable[[Drafts], Later | None], float] = {attention_beside_a_collective: 2}
+COLLECTIVE_STEPS: dict[Callable[[Drafts], Later | None], float] = {
+    collectives.between(attention): 2
+}

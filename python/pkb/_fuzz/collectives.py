@@ -199,3 +199,18 @@ STEPS: dict[Callable[[Drafts], Later | None], float] = {
     send: 2,
     barrier: 0.7,
 }
+
+
+def between(step: Callable[[Draft], None]) -> Callable[[Drafts], Later | None]:
+    """Gives a collective with `step` after it, and most often before it too."""
+
+    def take(drafts: Drafts) -> Later | None:
+        chance = drafts[0].chance
+        for f in drafts if chance.odds(0.6) else ():
+            step(f)
+        later = chance.choice([*STEPS])(drafts)
+        for f in drafts:
+            step(f)
+        return later
+
+    return take

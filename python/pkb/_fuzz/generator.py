@@ -10,7 +10,16 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from pkb._builder import FLOATS, Graph, Module
-from pkb._fuzz import attention, collectives, counts, idioms, layouts, pointwise, reductions
+from pkb._fuzz import (
+    attention,
+    collectives,
+    counts,
+    idioms,
+    layouts,
+    pointwise,
+    recurrences,
+    reductions,
+)
 from pkb._fuzz.chance import Chance
 from pkb._fuzz.draft import Draft
 from pkb._fuzz.terms import Error, Term
@@ -24,12 +33,14 @@ _LOCAL_STEPS: dict[Callable[[Draft], None], float] = {
     **idioms.STEPS,
     **counts.STEPS,
     **attention.STEPS,
+    **recurrences.STEPS,
 }
 _COLLECTIVE_STEPS = {
     **collectives.STEPS,
     **idioms.COLLECTIVE_STEPS,
     **counts.COLLECTIVE_STEPS,
     **attention.COLLECTIVE_STEPS,
+    **recurrences.COLLECTIVE_STEPS,
 }
 
 

@@ -18,6 +18,7 @@ from pkb._lowering import (  # noqa: F401
     norms,
     ordering,
     products,
+    recurrences,
     reductions,
     softmax,
     strides,
@@ -27,6 +28,7 @@ from pkb._lowering.call import Number
 from pkb._lowering.checks import require
 from pkb._lowering.decompositions import DECOMPOSITIONS
 from pkb._lowering.dtypes import element_type, stored_type
+from pkb._lowering.fourier import is_bare_transform
 from pkb._lowering.optimisers import FUSED_STEPS
 from pkb._lowering.registry import lower
 
@@ -35,6 +37,7 @@ __all__ = [
     "FUSED_STEPS",
     "Number",
     "element_type",
+    "is_bare_transform",
     "lower",
     "require",
     "stored_type",

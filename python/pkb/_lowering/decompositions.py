@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch._decomp import get_decompositions
 
-from pkb._lowering import attention, optimisers
+from pkb._lowering import attention, fourier, optimisers
 from pkb._lowering.registry import functional_overloads
 
 _FROM_PYTORCH = """
@@ -50,5 +50,6 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     ),
     torch.ops.aten._native_batch_norm_legit_no_training.default: _batch_norm_at_rest,
     **attention.decompositions(),
+    **fourier.decompositions(),
     **optimisers.decompositions(),
 }

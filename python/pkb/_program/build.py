@@ -45,7 +45,7 @@ def build(team: Team, graph: fx.GraphModule | Unsupported, device: torch.device)
         modules, stages, compiles = _compile(team, cutter, views, device)
     except (Unsupported, CompileError) as reason:
         return replace(eager, complaint=str(reason))
-    complaint = _find_complaint(team, [view["fallbacks"] for view in views])
+    complaint = _find_complaint(team, [view["complaints"] for view in views])
     run = connect(cutter.graph, stages, device)
     if is_folded and not any(stage.executable for stage in stages):
         run = agreeing(run, team)
@@ -76,7 +76,7 @@ def _introduce(
             cutter = Cutter(graph.graph, device)
             view["calls"] = [asdict(Call.of(node)) for node in cutter.collectives]
             view |= {key: graph.meta.get(key) for key in _NOTES}
-            view["fallbacks"] = [*map(str, cutter.fallbacks.values())]
+            view |= {"fallbacks": len(cutter.fallbacks), "complaints": cutter.complaints}
         except Unsupported as reason:
             view["refusals"].append(str(reason))
     views = team.gather(view)
@@ -98,7 +98,7 @@ def _compile(
 ) -> tuple[list[str], list[Stage], int]:
     """Returns each stage's module, the stages, and how many modules were in no cache."""
     meetings = _match(team, views)
-    cuts = _cut(team, cutter, meetings, sum(len(view["fallbacks"]) for view in views))
+    cuts = _cut(team, cutter, meetings, sum(view["fallbacks"] for view in views))
     modules = _write(team, [segment for _, segment in cuts], meetings)
 
     devices, stages, compiles = tuple(view["device"] for view in views), [], 0

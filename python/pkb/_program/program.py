@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, fx
 
 from pkb._execution import Disagreement, Executable, Numbers, Team
+from pkb._lowering import is_bare_transform
 from pkb._program.segments import Segment, is_blank
 from pkb._program.storage import from_stored, to_stored
 
@@ -45,7 +46,8 @@ class Program:
 
     def report(self) -> dict[str, Any]:
         reports = [stage.executable.report for stage in self.stages if stage.executable]
-        fallbacks = (node.target for stage in self.stages for node in stage.fallbacks)
+        theirs = (node for stage in self.stages for node in stage.fallbacks)
+        fallbacks = (node.target for node in theirs if not is_bare_transform(node))
         return {
             "status": self.status,
             "world_size": self.world_size,

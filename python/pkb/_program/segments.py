@@ -1,7 +1,8 @@
 """Cuts one rank's graph around the ops that PyTorch has to run.
 
 A segment is a run of our ops, which becomes one compiled program. Segment n runs after the
-fallback ops of stage n. A graph without fallback ops is one segment.
+fallback ops of stage n. A graph without fallback ops is one segment. Calls of cuFFT cut it in the
+same way, but leave a program `whole`.
 """
 
 import operator
@@ -14,7 +15,7 @@ from torch import Tensor, fx
 
 from pkb._builder import Value
 from pkb._errors import Unsupported
-from pkb._lowering import Number, element_type, lower, stored_type
+from pkb._lowering import Number, element_type, is_bare_transform, lower, stored_type
 from pkb._program.calls import is_collective
 from pkb._program.functions import Function, Sketch
 
@@ -106,6 +107,10 @@ class Cutter:
                 if is_collective(node) or "as_strided" in str(node.target):
                     raise
                 self.fallbacks[node] = reason
+
+    @property
+    def complaints(self) -> list[str]:
+        return [str(why) for node, why in self.fallbacks.items() if not is_bare_transform(node)]
 
     def is_fallback(self, node: fx.Node) -> bool:
         return (node.args[0] if node.target is operator.getitem else node) in self.fallbacks

@@ -114,7 +114,7 @@ module attributes {pkb.world_size = 2 : i32} {
 module attributes {pkb.world_size = 2 : i32} {
   func.func @f(%x: tensor<8xf32>, %y: tensor<8xf32>) {
     scf.execute_region {
-      // expected-error @below {{expects parent op to be one of 'pkb.phase, pkb.kernel'}}
+      // expected-error @below {{expects parent op to be one of 'pkb.phase, pkb.kernel, pkb.recurrence'}}
       pkb.yield %x : tensor<8xf32>
     }
     return

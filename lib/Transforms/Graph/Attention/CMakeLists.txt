@@ -1,3 +1,4 @@
 pkb_sources(
   ChooseAttentionTiles.cpp
-  DecomposeAttention.cpp)
+  DecomposeAttention.cpp
+  RecognizeAttention.cpp)

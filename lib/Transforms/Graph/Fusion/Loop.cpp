@@ -41,6 +41,12 @@ std::optional<Loop> Loop::ofAnchor(Operation *op, const Ranks &ranks) {
     loop.accumulators = kMaxAccumulators;
     return loop;
   }
+  if (auto recurrence = dyn_cast<RecurrenceOp>(op)) {
+    Loop loop(recurrence.getDomain(), ranks);
+    loop.anchor = Anchor::Recurrence;
+    loop.accumulators = kMaxAccumulators;
+    return loop;
+  }
   auto gemm = dyn_cast<GemmOp>(op);
   bool isRowWise = needsWholeRows(op);
   if (!gemm && !isRowWise && !isIndexed(op) && !annotates(op))

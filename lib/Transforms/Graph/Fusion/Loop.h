@@ -30,6 +30,7 @@ struct Loop {
   /// A loop that serves both, if there is one.
   std::optional<Loop> join(const Loop &other) const;
 
+  /// A recurrence counts too, since its states stay in registers as sums do.
   bool multiplies() const { return accumulators > 0; }
   bool reduces() const;
   /// Whether it takes few enough registers and instructions for one phase.

@@ -92,7 +92,9 @@ Value Stager::store(Value tensor, bool byTMA, Operation *reader) {
     StringRef reason =
         isa<GemmOp>(reader)     ? "a GEMM reads its operands from memory"
         : isa<AttendOp>(reader) ? "attention reads its operands from memory"
-                                : "it is read by index";
+        : isa<RecurrenceOp>(reader)
+            ? "a recurrence reads its operands from memory"
+            : "it is read by index";
     Value channel = SendOp::create(b, tensor, reason);
     copy = ReceiveOp::create(b, channel);
   }

@@ -12,6 +12,7 @@
 #include "Splitting.h"
 
 #include "pkb/Access.h"
+#include "pkb/GraphBuilder.h"
 #include "pkb/Passes.h"
 #include "pkb/TileGrid.h"
 #include "pkb/Traffic.h"
@@ -126,6 +127,7 @@ private:
   Spread spreadRows(const Role &role) const;
   Spread spreadColumns(const Role &role) const;
   Spread spreadMap(const Role &role) const;
+  Spread spreadStates(const Role &role) const;
 
   PhaseOp phase;
   Anchor anchor;
@@ -178,6 +180,16 @@ Chooser::Chooser(PhaseOp phase, int64_t sms)
   otherRegisters += (reducesColumns ? 16 : 0) + (hasLongFunctions ? 64 : 0);
   if (!phase.getOps<CumsumOp>().empty())
     traffic.held += traffic.widest / 2;
+  for (RecurrenceOp recurrence : phase.getOps<RecurrenceOp>()) {
+    // Each operand is held beside its next value.
+    for (Value operand : recurrence.getOperands())
+      if (getShape(operand).back() > 1)
+        traffic.held +=
+            2 *
+            std::max<int64_t>(
+                getElementTypeOrSelf(operand).getIntOrFloatBitWidth() / 8, 4);
+    otherRegisters += 64;
+  }
 }
 
 int64_t Chooser::countRegisters(const Spread &spread) const {
@@ -379,6 +391,18 @@ Spread Chooser::spreadMap(const Role &role) const {
   return shrink(shrink(spread, 0, registers), 1, registers);
 }
 
+/// The steps of a recurrence follow each other, so the aim is a short one. A
+/// row stays within a warp, which reduces it without a barrier.
+Spread Chooser::spreadStates(const Role &role) const {
+  constexpr int64_t kVector = 4, kElements = 8;
+  Spread spread(role, cover(columns, kElements, kWarpSize),
+                std::gcd(columns, kVector));
+  spread.repeats[1] =
+      divideCeilSigned(columns, spread.getThreads(1) * spread.vector);
+  spread.loadsAhead = true;
+  return spread;
+}
+
 int64_t Chooser::wantWarps() const {
   constexpr int64_t kTallColumn = 128;
   if (!reducesRows) {
@@ -391,9 +415,10 @@ int64_t Chooser::wantWarps() const {
 }
 
 int64_t Chooser::choose(const Role &role) {
-  Spread spread = reducesRows      ? spreadRows(role)
-                  : reducesColumns ? spreadColumns(role)
-                                   : spreadMap(role);
+  Spread spread = anchor == Anchor::Recurrence ? spreadStates(role)
+                  : reducesRows                ? spreadRows(role)
+                  : reducesColumns             ? spreadColumns(role)
+                                               : spreadMap(role);
   phase.setVector(spread.vector);
   phase.setWarps(spread.warps);
   phase.setLanes(spread.lanes);
@@ -410,6 +435,8 @@ int64_t Chooser::choose(const Role &role) {
 }
 
 void Chooser::growTile(const Role &role, int64_t blocks) {
+  if (anchor == Anchor::Recurrence)
+    return phase.setTile(phase.getStep());
   // An item that is claimed costs a round trip and perhaps a fence. Any other
   // costs only the time to check it.
   constexpr int64_t kClaimedBytes = int64_t{384} << 10, kClaimedPerBlock = 2,

@@ -275,14 +275,24 @@ static LogicalResult checkConvolution(Operation *op, const Windows &windows) {
   return checkNoFp8(op);
 }
 
+static LogicalResult checkOp(Operation *op);
+
+static LogicalResult check(RecurrenceOp op) {
+  for (Operation &inner : op.getBody()->without_terminator())
+    if (failed(checkOp(&inner)))
+      return failure();
+  return checkType(op, RankedTensorType::get(
+                           op.getDomain(), Float32Type::get(op.getContext())));
+}
+
 static bool isSupported(Operation *op) {
   return isKnownPointwise(op) || Windows::of(op) ||
          isa<CollectiveOpInterface>(op) ||
          isa<AttentionBackwardOp, AttentionOp, BarrierOp, CumsumOp, GemmOp,
              GroupedGemmOp, IotaOp, LayerNormBackwardOp, LayerNormOp, PutOp,
-             RaggedAllToAllOp, RankOp, ReceiveFromOp, RequireOp,
-             RmsNormBackwardOp, RmsNormOp, ScaledGemmOp, SendToOp, SortOp,
-             TakeOp, TopKOp>(op) ||
+             RaggedAllToAllOp, RankOp, ReceiveFromOp, RecurrenceOp, ReduceRowOp,
+             RequireOp, RmsNormBackwardOp, RmsNormOp, ScaledGemmOp, SendToOp,
+             SortOp, TakeOp, TopKOp>(op) ||
          isa<tensor::CollapseShapeOp, tensor::ConcatOp, tensor::EmptyOp,
              tensor::ExpandShapeOp, tensor::ExtractSliceOp,
              tensor::InsertSliceOp, tensor::PadOp, tensor::ReshapeOp,
@@ -310,7 +320,7 @@ static LogicalResult checkOp(Operation *op) {
     return checkConvolution(op, *windows);
   return llvm::TypeSwitch<Operation *, LogicalResult>(op)
       .Case<arith::ConstantOp, GemmOp, linalg::FillOp, linalg::ReduceOp,
-            linalg::SoftmaxOp, RaggedAllToAllOp, tensor::EmptyOp,
+            linalg::SoftmaxOp, RaggedAllToAllOp, RecurrenceOp, tensor::EmptyOp,
             tensor::ExtractSliceOp, tensor::InsertSliceOp, tensor::PadOp,
             tensor::ReshapeOp>([](auto known) { return check(known); })
       .Case<linalg::BroadcastOp, linalg::TransposeOp>(checkKeepsElements)

@@ -32,6 +32,9 @@ struct ChoosePrecision : pkb::impl::ChoosePrecisionPassBase<ChoosePrecision> {
     Block &body = getOperation().front();
     SetVector<Operation *> visible;
     visible.insert(body.getTerminator());
+    // A state hands its last bits on from step to step.
+    for (RecurrenceOp recurrence : body.getOps<RecurrenceOp>())
+      visible.insert(recurrence.getBody()->getTerminator());
     for (size_t next = 0; next < visible.size(); ++next)
       for (Value operand : visible[next]->getOperands())
         if (operand.getDefiningOp() && isWide(operand))

@@ -394,18 +394,21 @@ static Value lowerOp(Operation *op) {
       .Default(Value());
 }
 
+static void lowerBlock(Block &body) {
+  for (Operation &op : llvm::make_early_inc_range(body)) {
+    clearFlags(&op);
+    if (auto recurrence = dyn_cast<RecurrenceOp>(op)) {
+      lowerBlock(*recurrence.getBody());
+    } else if (Value lowered = lowerOp(&op)) {
+      op.getResult(0).replaceAllUsesWith(lowered);
+      op.erase();
+    }
+  }
+  eraseDeadOps(body);
+}
+
 namespace {
 struct LowerToCore : pkb::impl::LowerToCorePassBase<LowerToCore> {
-  void runOnOperation() override {
-    Block &body = getOperation().front();
-    for (Operation &op : llvm::make_early_inc_range(body)) {
-      clearFlags(&op);
-      if (Value lowered = lowerOp(&op)) {
-        op.getResult(0).replaceAllUsesWith(lowered);
-        op.erase();
-      }
-    }
-    eraseDeadOps(body);
-  }
+  void runOnOperation() override { lowerBlock(getOperation().front()); }
 };
 } // namespace

@@ -144,8 +144,8 @@ static SmallVector<SmallVector<Stacking, 0>> findPacks(Block &body) {
     int64_t depth = 0;
     for (Value operand : op.getOperands())
       depth = std::max(depth, depths.lookup(operand.getDefiningOp()));
-    if (isa<AttendOp, GemmOp, ReduceAxisOp>(op) || isIndexed(&op) ||
-        needsWholeRows(&op) ||
+    if (isa<AttendOp, GemmOp, RecurrenceOp, ReduceAxisOp>(op) ||
+        isIndexed(&op) || needsWholeRows(&op) ||
         (!collective && llvm::any_of(op.getOperands(), [&](Value operand) {
           return anchored.contains(operand.getDefiningOp());
         })))

@@ -1,0 +1,53 @@
+"""A loop that was rolled up, as one op whose step is already written."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pkb._builder import Shape
+from pkb._lowering.call import Call
+from pkb._lowering.dtypes import element_type
+from pkb._lowering.registry import rule
+from pkb._lowering.terms import Term
+
+_library = torch.library.Library("pkb_loops", "DEF")
+_library.define(
+    "recur(Tensor[] states, Tensor[] inputs, int[] domain, int[] widths, ScalarType[] types,"
+    " str step, bool reverse) -> Tensor[]"
+)
+
+recur = torch.ops.pkb_loops.recur.default
+"""As `pkb.recurrence`. Each output has one of `types`, and one of `widths` on its last axis."""
+
+
+def _describe_outputs(
+    domain: Sequence[int], widths: Sequence[int], types: Sequence[torch.dtype]
+) -> list[tuple[Shape, torch.dtype]]:
+    return [((*domain[:-1], width), dtype) for width, dtype in zip(widths, types, strict=True)]
+
+
+def _find_results(states: Sequence[Tensor], _: object, *settings: Sequence[int]) -> list[Tensor]:
+    types = [*((x.shape, x.dtype) for x in states), *_describe_outputs(*settings[:3])]
+    return [states[0].new_empty(shape, dtype=dtype) for shape, dtype in types]
+
+
+torch.library.register_fake(recur, _find_results, lib=_library)
+
+
+@rule(recur)
+def _recur(
+    call: Call,
+    states: Sequence[Term],
+    inputs: Sequence[Term],
+    domain: Sequence[int],
+    widths: Sequence[int],
+    types: Sequence[torch.dtype],
+    step: str,
+    reverse: bool,
+) -> list[Term]:
+    traced = [x for x in call.results if x is not None]
+    outputs = [(tuple(x.shape), element_type(x.dtype)) for x in traced[len(states) :]]
+    operands = [x.value for x in states], [x.value for x in inputs]
+    values = call.g.recurrence(domain, *operands, outputs, step, reverse)
+    return [Term(call.g, value, x.dtype) for value, x in zip(values, traced, strict=True)]
