@@ -90,7 +90,7 @@ def test_gives_each_problem_a_row_whatever_it_does(checkout, tmp_path):
         (6, "failed", False, False),
         (7, "whole", True, True),
     ], table
-    times = {key: rows[0].pop(key) for key in ("ours_us", "reference_us")}
+    times = {key: rows[0].pop(key) for key in ("ours_us", "reference_us", "compile_s")}
     assert min(times.values()) > 0
     assert rows[0] == {"id": 1, "name": "doubled_sum", "world": 2, "status": "whole"} | {
         "correct": True,

@@ -64,6 +64,7 @@ class Row:
     kernels: int | None = None
     ours_us: float | None = None
     reference_us: float | None = None
+    compile_s: float | None = None
     # For the table only.
     notes: list[str] = field(default_factory=list)
     makes_groups: bool = False

@@ -13,11 +13,12 @@ from typing import Any
 
 from pkb.suite._plan import Plan, Row
 
-_COLUMNS = "{:>3} {:<36.36} {:<7} {:>7} {:>9} {:>7} {:>10} {:>12} {:>8}"
+_COLUMNS = "{:>3} {:<36.36} {:<7} {:>7} {:>9} {:>7} {:>10} {:>12} {:>8} {:>9}"
 _ANSWERS = {True: "yes", False: "NO", None: "-"}
 
 HEADING = _COLUMNS.format(
-    "id", "name", "status", "correct", "benchmark", "kernels", "ours us", "reference us", "speed-up"
+    *("id", "name", "status", "correct", "benchmark"),
+    *("kernels", "ours us", "reference us", "speed-up", "compile s"),
 )
 
 
@@ -52,7 +53,7 @@ def describe(row: Row) -> str:
     """One line for the row, and its notes below it."""
     numbers = [
         *((row.kernels, "{}"), (row.ours_us, "{:.1f}"), (row.reference_us, "{:.1f}")),
-        (_find_speed_up(row), "{:.2f}x"),
+        *((_find_speed_up(row), "{:.2f}x"), (row.compile_s, "{:.1f}")),
     ]
     line = _COLUMNS.format(
         *(row.id, row.name, row.status, _ANSWERS[row.correct], _ANSWERS[row.benchmark_correct]),
@@ -78,6 +79,12 @@ def summarize(rows: Sequence[Row]) -> Iterator[str]:
             f" over {len(ratios)} whole and correct problems,"
             f" of which {sum(ratio > 1 for ratio in ratios.values())} are faster;"
             f" the least is {ratios[slowest]:.3g}x (problem {slowest})"
+        )
+    if seconds := {row.id: row.compile_s for row in rows if row.compile_s is not None}:
+        longest = max(seconds, key=seconds.__getitem__)
+        yield (
+            f"capture and compile: {statistics.median(seconds.values()):.1f} s in the median,"
+            f" and at most {seconds[longest]:.1f} s (problem {longest})"
         )
     if left_out := [str(row.id) for row in compiled if row.makes_groups]:
         yield f"not in the mean, as the reference makes groups at each call: {', '.join(left_out)}"

@@ -1,6 +1,7 @@
 """Takes one problem from its file to its row. All ranks do that together."""
 
 import math
+import time
 import warnings
 from typing import Any
 
@@ -37,6 +38,7 @@ class Trial:
             raise NotAllowed from error
         self._ours = pkb.compile(self._reference)
         self._complaints: list[str] = []
+        self._longest_seconds = 0.0
 
     def _call(self, function: Function, trial: int) -> Any:
         return call(function, copy_inputs(self._inputs.make(trial)))
@@ -44,14 +46,17 @@ class Trial:
     def _call_ours(self, trial: int) -> Any:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            result = self._call(self._ours, trial)
+            inputs, start = copy_inputs(self._inputs.make(trial)), time.monotonic()
+            result = call(self._ours, inputs)
+            self._longest_seconds = max(self._longest_seconds, time.monotonic() - start)
         self._complaints += [str(w.message) for w in caught if str(w.message).startswith("pkb")]
         return result
 
     def put_off(self, backlog: Backlog) -> bool:
-        return backlog.put_off(lambda: self._call_ours(0))
+        return backlog.put_off(self._problem.id, lambda: self._call_ours(0))
 
-    def run(self) -> Row:
+    def run(self, seconds_ahead: float) -> Row:
+        """`seconds_ahead` is how long the compile took, if that was done before."""
         reports, passes = [], []
         for trial in range(_checkout.TRIALS):
             ours = self._call_ours(trial)
@@ -63,6 +68,7 @@ class Trial:
         status = max(statuses, key=_STATUSES.index)
         row = Row(self._problem.id, self._problem.name, self._plan.world, status)
         row.kernels = max(gather(len(reports[0]["kernels"])))
+        row.compile_s = round(seconds_ahead + max(gather(self._longest_seconds)), 1)
         row.benchmark_correct = all(gather(all(passes)))
         row.notes = [text for some in gather(self._complaints) for text in some][:1]
         self._judge(row)

@@ -52,6 +52,7 @@ def _all_failed_alike(problem: Problem, error: BaseException) -> bool:
 class _Worker:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._leads = plan, dist.get_rank() == 0
+        self._seconds_ahead: dict[int, float] = {}
         self._log = plan.log(dist.get_rank()).open("a", buffering=1)
         faulthandler.enable(self._log, all_threads=False)
 
@@ -95,7 +96,8 @@ class _Worker:
             _ranks.barrier()
             try:
                 trial = Trial(self._plan, problem, groups)
-                row = None if backlog is not None and trial.put_off(backlog) else trial.run()
+                is_put_off = backlog is not None and trial.put_off(backlog)
+                row = None if is_put_off else trial.run(self._seconds_ahead.get(problem.id, 0))
             except Exception as error:
                 row = self._recover(problem, error)
             if row and self._leads:
@@ -117,7 +119,7 @@ class _Worker:
                 self._plan.current.write_text("")
             self._say(f"compiling {len(backlog)} graphs")
             with self._deadline():
-                backlog.compile()
+                self._seconds_ahead = backlog.compile()
             self.run(waiting, may_put_off=False)
 
 
