@@ -115,7 +115,35 @@ def _trade(x: Tensor, split: int, joined: int) -> Tensor:
     return _join(parts, joined)
 
 
+def _attend_in_a_ring(q: Tensor, *own: Tensor) -> Tensor:
+    """The keys and values of the next step travel while cuDNN attends to this one's."""
+    rank, world = dist.get_rank(), dist.get_world_size()
+    held, y, log_sum_exp = torch.stack(own), None, None
+    for step in range(world):
+        following = torch.empty_like(held)
+        messages = (dist.isend, held, rank + 1), (dist.irecv, following, rank - 1)
+        ops = [dist.P2POp(op, x, peer % world) for op, x, peer in messages]
+        works = dist.batch_isend_irecv(ops) if step + 1 < world else []
+        part, sums, *_ = torch.ops.aten._scaled_dot_product_cudnn_attention(q, *held, None, True)
+        sums = sums.reshape(*q.shape[:-1], 1)
+        if y is None or log_sum_exp is None:
+            y, log_sum_exp = part, sums
+        else:
+            y.lerp_(part, torch.sigmoid(sums - log_sum_exp).to(y.dtype))
+            log_sum_exp = torch.logaddexp(log_sum_exp, sums)
+        for work in works:
+            work.wait()
+        held = following
+    return y
+
+
 class Context(Forward):
+    def list_peers(self, arguments: Sequence[Tensor]) -> dict[str, Run]:
+        peers = super().list_peers(arguments)
+        if self.case.kind == "gathered":
+            peers["cudnn_ring"] = functools.partial(_attend_in_a_ring, *arguments)
+        return peers
+
     def _run(self, attend: Attend, *arguments: Tensor) -> Sequence[Tensor]:
         q, k, v = arguments
         if self.case.kind == "gathered":

@@ -35,7 +35,7 @@ from pkb._launch import NCCL_LIBRARY_VARIABLE, LaunchError, find_gpus, ranks_per
 
 _PEERS = (
     *("cublas", "cublaslt", "cublas+nccl", "async_tp", "aten", "inductor"),
-    *("grouped_mm", "scaled_mm"),
+    *("grouped_mm", "scaled_mm", "cudnn", "cudnn_ring", "flash"),
     *("nccl", "one_shot", "two_shot", "two_shot_in_place", "pull", "low_contention"),
 )
 _SECONDS_FOR_A_WORLD = 120
