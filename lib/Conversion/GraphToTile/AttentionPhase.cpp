@@ -35,8 +35,6 @@ using namespace mlir;
 using namespace mlir::pkb;
 using Values = Emitter::Values;
 
-constexpr double kLowest = std::numeric_limits<float>::lowest();
-
 namespace {
 /// An operand, and the blocks of shared memory that it passes through.
 struct Operand {
@@ -268,7 +266,8 @@ std::pair<Value, Value> RunningSoftmax::add(Emitter &b, const Scores &scores,
 /// scores become weights.
 Values AttentionEmitter::computeOutput(const Scores &scores, Turns turns) {
   // A peak that is finite spares the rows without a visible key a case.
-  RunningSoftmax softmax{scores.getNumber(kLowest), scores.getNumber(0)};
+  RunningSoftmax softmax{scores.getNumber(Scores::kLowest),
+                         scores.getNumber(0)};
   auto weigh = [&](Int count, Int turn, Value products) {
     rings[0].markEmpty(turn);
     auto result =
@@ -319,38 +318,38 @@ Values AttentionEmitter::computeOutput(const Scores &scores, Turns turns) {
 }
 
 Values AttentionEmitter::computeGradients(const Scores &scores, Turns turns) {
-  // A finite shift leaves hidden scores at minus infinity.
-  auto readShifts = [&](const Scores::Step &step) {
-    Value shifts =
-        combineTiles<arith::MulFOp>(b, scores.load(attend.getLogSumExp(), step),
-                                    scores.getNumber(1 / scores.getUnit()));
-    return combineTiles<arith::MaximumFOp>(b, shifts,
-                                           scores.getNumber(kLowest));
-  };
-  auto readMeans = [&](const Scores::Step &step) -> Value {
-    return arith::NegFOp::create(b, scores.load(attend.getMeans(), step));
-  };
   // The statistics are the item's own, or else each step's.
-  Value ownShifts, ownMeans;
-  if (!attend.holdsKeys()) {
-    ownShifts = readShifts(scores.getStep(0));
-    ownMeans = readMeans(scores.getStep(0));
-  }
+  auto prepare = [&](Value statistic) {
+    Value own = attend.holdsKeys() ? nullptr
+                                   : scores.load(statistic, scores.getStep(0));
+    return [=, &scores](const Scores::Step &step) {
+      return own ? own : scores.load(statistic, step);
+    };
+  };
+  auto readLogSumExp = prepare(attend.getLogSumExp());
+  auto readMeans = prepare(attend.getMeans());
+  // As the start of a sum, a step's means need no registers of their own. But
+  // the products then have to wait for them.
+  bool startsFromMeans =
+      attend.holdsKeys() && columns > hopper::kSwizzleElements;
 
   auto addStep = [&](Int count, ValueRange carried) {
     Int turn = b.wrap(carried[0]);
     Scores::Step step = scores.getStep(count);
-    // As the start of a sum, the means need no registers of their own.
-    Value means = tile::MmaSumOp::create(
-        b, getSumType(length),
-        widenTile(b, ownMeans ? ownMeans : readMeans(step),
-                  getTileType(length, element)));
+    Value means = arith::NegFOp::create(b, readMeans(step)), start;
+    if (startsFromMeans)
+      start = tile::MmaSumOp::create(
+          b, getSumType(length),
+          widenTile(b, means, getTileType(length, element)));
     Value products = startScores(0, turn);
-    Value differences = startScores(1, turn, means);
-    Value shifts = ownShifts ? ownShifts : readShifts(step);
-    Value weights =
-        scores.weigh(scores.mask(finish(products, blocks), step), shifts);
-    Value slopes = arith::MulFOp::create(b, weights, finish(differences));
+    Value differences = startScores(1, turn, start);
+    Value logSumExp = readLogSumExp(step);
+    Value weights = scores.normalize(
+        scores.mask(finish(products, blocks), step), logSumExp);
+    differences = finish(differences);
+    if (!startsFromMeans)
+      differences = combineTiles<arith::AddFOp>(b, differences, means);
+    Value slopes = arith::MulFOp::create(b, weights, differences);
 
     Values sums{startSums(castTile(b, slopes, element), 0, turn, carried[1])};
     if (attend.holdsKeys())

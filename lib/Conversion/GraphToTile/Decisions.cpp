@@ -52,6 +52,9 @@ static LogicalResult checkTensorCoreTile(PhaseOp phase) {
   if (!llvm::all_of(*phase.getTile(), fillsPanels))
     return phase.emitOpError("expected a tile whose sides are multiples of ")
            << hopper::kSwizzleElements;
+  if (int64_t rows = phase.getTileAttr()[0];
+      rows > 256 || !llvm::isPowerOf2_64(rows))
+    return phase.emitOpError("expected a tile of 64, 128 or 256 rows");
   // A stage is given back only once the next one is in use.
   if (phase.getStages() < 2U)
     return phase.emitOpError("expected at least 2 stages");

@@ -165,8 +165,10 @@ Value Scores::mask(Value products, const Step &step) const {
   };
   Int width = keys && !attend.holdsKeys() ? *keys - step.tokens.first
                                           : step.tokens.size;
-  hideIf(b.less(width, shape[1]), CmpIPredicate::sgt,
-         [&] { return b.i32(width); });
+  IntegerAttr diagonal = attend.getDiagonalAttr();
+  if (!diagonal || attend.holdsKeys())
+    hideIf(b.less(width, shape[1]), CmpIPredicate::sgt,
+           [&] { return b.i32(width); });
   if (keys && attend.holdsKeys()) {
     Int height = *keys - item[kRowAxis].first;
     auto hide = [&] {
@@ -176,7 +178,7 @@ Value Scores::mask(Value products, const Step &step) const {
     };
     scores = b.choose(b.less(height, shape[0]), hide, scores);
   }
-  if (IntegerAttr diagonal = attend.getDiagonalAttr()) {
+  if (diagonal) {
     // The diagonal meets row 0 of the tile in this column.
     Int meeting = item[kRowAxis].first - step.tokens.first +
                   diagonal.getInt() * (attend.holdsKeys() ? -1 : 1);
@@ -186,7 +188,12 @@ Value Scores::mask(Value products, const Step &step) const {
     if (attend.holdsKeys())
       hideIf(b.less(1 - shape[0], meeting), CmpIPredicate::sle, getBounds);
     else
-      hideIf(b.less(meeting, shape[1] - 1), CmpIPredicate::sge, getBounds);
+      // The end of the keys bounds a row on the same side.
+      hideIf(b.less(min(meeting, width - 1), shape[1] - 1), CmpIPredicate::sge,
+             [&] {
+               return combineTiles<arith::MinSIOp>(b, b.i32(width - 1),
+                                                   getBounds());
+             });
   }
   return scores;
 }
@@ -205,5 +212,22 @@ Value Scores::weigh(Value scores, Value shift) const {
   Value exponents = combineTiles<arith::MulFOp>(
       b, combineTiles<arith::SubFOp>(b, scores, shift),
       getNumber(getUnit() * std::numbers::log2e));
+  return math::Exp2Op::create(b, exponents, arith::FastMathFlags::afn);
+}
+
+/// Here the shift has such an error anyway. An added mask may be the lowest
+/// float, though, which only a difference cancels.
+Value Scores::normalize(Value scores, Value logSumExp) const {
+  double unit = addsMask() ? 1 : std::numbers::log2e;
+  // A finite shift leaves hidden scores at minus infinity.
+  Value shift = combineTiles<arith::MaximumFOp>(
+      b, combineTiles<arith::MulFOp>(b, logSumExp, getNumber(unit)),
+      getNumber(kLowest));
+  if (addsMask())
+    return weigh(scores, shift);
+  auto type = cast<RankedTensorType>(scores.getType());
+  Value exponents = math::FmaOp::create(
+      b, scores, widenTile(b, getNumber(getUnit() * unit), type),
+      widenTile(b, arith::NegFOp::create(b, shift), type));
   return math::Exp2Op::create(b, exponents, arith::FastMathFlags::afn);
 }

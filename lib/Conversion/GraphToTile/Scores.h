@@ -38,6 +38,8 @@ public:
     Span tokens;
   };
 
+  static constexpr double kLowest = std::numeric_limits<float>::lowest();
+
   /// If the op has lengths, `count` is that of the item's batch.
   Scores(KernelEmitter &b, PhaseOp phase, const Footprint &item,
          std::optional<Int> count);
@@ -57,6 +59,8 @@ public:
   Value mask(Value products, const Step &step) const;
   /// `exp(scores - shift)`.
   Value weigh(Value scores, Value shift) const;
+  /// `exp(scores - logSumExp)`, for true values of the latter.
+  Value normalize(Value scores, Value logSumExp) const;
   /// What to multiply scores by to get their true values.
   double getUnit() const;
 

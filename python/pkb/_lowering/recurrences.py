@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pkb._builder import Shape
 from pkb._lowering.call import Call
 from pkb._lowering.dtypes import element_type
 from pkb._lowering.registry import rule
@@ -13,7 +12,7 @@ from pkb._lowering.terms import Term
 
 _library = torch.library.Library("pkb_loops", "DEF")
 _library.define(
-    "recur(Tensor[] states, Tensor[] inputs, int[] domain, int[] widths, ScalarType[] types,"
+    "recur(Tensor[] states, Tensor[] inputs, int[] domain, int[] widths, str[] types,"
     " str step, bool reverse) -> Tensor[]"
 )
 
@@ -21,15 +20,19 @@ recur = torch.ops.pkb_loops.recur.default
 """As `pkb.recurrence`. Each output has one of `types`, and one of `widths` on its last axis."""
 
 
-def _describe_outputs(
-    domain: Sequence[int], widths: Sequence[int], types: Sequence[torch.dtype]
-) -> list[tuple[Shape, torch.dtype]]:
-    return [((*domain[:-1], width), dtype) for width, dtype in zip(widths, types, strict=True)]
-
-
-def _find_results(states: Sequence[Tensor], _: object, *settings: Sequence[int]) -> list[Tensor]:
-    types = [*((x.shape, x.dtype) for x in states), *_describe_outputs(*settings[:3])]
-    return [states[0].new_empty(shape, dtype=dtype) for shape, dtype in types]
+def _find_results(
+    states: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    domain: Sequence[int],
+    widths: Sequence[int],
+    types: Sequence[str],
+    *_: object,
+) -> list[Tensor]:
+    outputs = (
+        states[0].new_empty(*domain[:-1], width, dtype=getattr(torch, name.removeprefix("torch.")))
+        for width, name in zip(widths, types, strict=True)
+    )
+    return [*(x.new_empty(x.shape) for x in states), *outputs]
 
 
 torch.library.register_fake(recur, _find_results, lib=_library)
@@ -42,7 +45,7 @@ def _recur(
     inputs: Sequence[Term],
     domain: Sequence[int],
     widths: Sequence[int],
-    types: Sequence[torch.dtype],
+    types: Sequence[str],
     step: str,
     reverse: bool,
 ) -> list[Term]:

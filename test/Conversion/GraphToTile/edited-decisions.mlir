@@ -10,6 +10,9 @@
 // RUN: sed -E '/phase gemm/s/tile = [^>]*/tile = array<i64: 8, 64/' %{refuse} SIDES
 // SIDES: error: 'pkb.phase' op expected a tile whose sides are multiples of 64
 
+// RUN: sed -E '/phase gemm/s/tile = [^>]*/tile = array<i64: 192, 64/' %{refuse} WARPGROUPS
+// WARPGROUPS: error: 'pkb.phase' op expected a tile of 64, 128 or 256 rows
+
 // RUN: sed -E '/phase rows/s/step = [^>]*/step = array<i64: 3, 256/' %{refuse} STEPS
 // STEPS: error: 'pkb.phase' op expected a step that is a multiple of
 

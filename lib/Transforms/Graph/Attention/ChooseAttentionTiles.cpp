@@ -22,13 +22,15 @@ static void chooseTile(PhaseOp phase, int64_t sms) {
   ArrayRef<int64_t> shape = phase.getShape();
 
   // A thread's registers hold 256 columns of sums beside a short step's scores,
-  // or 128 beside a long one's. The gradients have two tiles for each step.
+  // or 128 beside a long one's. The gradients have two tiles for each step, so
+  // only the query's has room for a long one, if nothing must be masked.
+  int64_t streamed = attend.getStreamedTokens();
+  bool hasRoom =
+      !attend.isBackward() ||
+      (!attend.holdsKeys() && !attend.getMask() && streamed % kLong == 0);
   int64_t size = divideCeilSigned(attend.getHeadSize(), kShort) * kShort;
   int64_t columns = attend.holdsKeys() ? std::min(size, kLong) : size;
-  int64_t step = !attend.isBackward() && size <= kLong &&
-                         attend.getStreamedTokens() > kShort
-                     ? kLong
-                     : kShort;
+  int64_t step = hasRoom && size <= kLong && streamed > kShort ? kLong : kShort;
 
   int64_t rowBytes = divideCeilSigned(size, columns) * columns * 2;
   auto countStages = [&](int64_t rows) {

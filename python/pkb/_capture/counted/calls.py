@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._C._distributed_c10d import FakeWork
 from torch._subclasses.fake_tensor import FakeTensor
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, wrap_torch_function
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pkb._capture.collectives import find_peers
@@ -138,11 +138,14 @@ def counting(tracer: Tracer, may_fork: bool) -> Iterator[Calls]:
     def unless_for_counts(wait: Callable[..., None]) -> Callable[..., None]:
         return lambda *args: None if calls.reader.has_copied_to_host else wait(*args)
 
+    # In PyTorch 2.11, a mode does not see this collective by itself.
+    meet = wrap_torch_function(lambda *args, **kwargs: _leaves(args, kwargs))
     with contextlib.ExitStack() as stack:
         for owner, name, stand_in in (
             (FakeTensor, "item", item),
             (FakeTensor, "tolist", tolist),
             (torch, "_check", check),
+            (dist, "all_to_all", meet(dist.all_to_all)),
             (torch.autograd, "_engine_run_backward", backward),
             (torch.cuda, "synchronize", unless_for_counts(torch.cuda.synchronize)),
             (torch.cuda.Stream, "synchronize", unless_for_counts(torch.cuda.Stream.synchronize)),

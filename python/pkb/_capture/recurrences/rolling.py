@@ -141,7 +141,7 @@ class Recurrence:
             for each in self._states
         ]
         widths = [self._width(self._body.results[place]) for place in self._outputs]
-        types = [layout_of(self._body.ops[place]).dtype for place in self._outputs]
+        types = [str(layout_of(self._body.ops[place]).dtype) for place in self._outputs]
         inputs = [*map(take_input, self._inputs)]
         results = recur(states, inputs, self._domain, widths, types, self._step, self._is_reversed)
         lasts = dict(zip(self._carried, results, strict=False))

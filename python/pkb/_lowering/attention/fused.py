@@ -37,8 +37,6 @@ def _padded(x: Term, size: int) -> Term:
 
 def find_obstacle(query: torch.Tensor, value: torch.Tensor, scale: float) -> str | None:
     """Why the graph's op cannot take attention with these operands, if it cannot."""
-    if query.device.type != "cpu":
-        return "pkb's kernels for large attention have not been checked on a GPU"
     size = max(query.shape[-1], value.shape[-1])
     if query.dtype not in (torch.bfloat16, torch.float16) or size > _MAX_SIZE:
         return f"large attention needs 16-bit floats, and heads of at most {_MAX_SIZE}"

@@ -4,7 +4,7 @@
 
 // CHECK-LABEL: @long
 // CHECK: pkb.phase attention {{.*}} step = array<i64: 128, 128>, tile = array<i64: 128, 128>
-// CHECK: pkb.phase attention {{.*}} step = array<i64: 128, 64>, tile = array<i64: 128, 128>
+// CHECK: pkb.phase attention {{.*}} step = array<i64: 128, 128>, tile = array<i64: 128, 128>
 func.func @long(%h: !h) -> !h {
   %y, %lse = pkb.attention %h, %h, %h scale 0.125 : !h, !h
   %d:3 = pkb.attention_backward %h, %h, %h, %h gave %y, %lse scale 0.125 : !h, !h
