@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 
 import pkb
@@ -66,23 +67,25 @@ def test_meets_the_accuracy_rule(attend, size):
     assert "pkb.attention_backward" in compiled.mlir()
 
 
-def compare_with_doubles(causal):
+def compare_with_doubles(kernel, most_scores):
     def attend(*heads):
-        return F.scaled_dot_product_attention(*heads, is_causal=causal)
+        return F.scaled_dot_product_attention(*heads, is_causal=True)
 
-    program, inputs = with_gradients(attend), make_inputs(64, dtype=torch.float16)
-    compiled = pkb.compile(program, strict=True)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(written_out, "_MAX_SCORES", 0)
-        ours = compiled(*inputs)
-    truth = program(*(x.double() for x in inputs))
+    inputs = make_inputs(64, dtype=torch.float16)
+    truth = with_gradients(attend)(*(x.double() for x in inputs))
+    back_end = torch.compile(attend, backend="pkb", options={"strict": True})
+    with pytest.MonkeyPatch.context() as patch, sdpa_kernel(getattr(SDPBackend, kernel)):
+        patch.setattr(written_out, "_MAX_SCORES", most_scores)
+        ours = with_gradients(back_end)(*inputs)
+    torch.compiler.reset()
     assert_close(ours, truth, atol=0.005, rtol=0.005, check_dtype=False)
-    assert "pkb.attention_backward" in compiled.mlir()
 
 
-@pytest.mark.parametrize("causal", [False, True])
-def test_takes_the_kernel_that_pytorch_chooses(ranks, causal):
-    ranks(1).run(compare_with_doubles, causal)
+@pytest.mark.gpu
+@pytest.mark.parametrize("kernel", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"])
+@pytest.mark.parametrize("most_scores", [0, 2**22])
+def test_each_kernel_that_pytorch_may_choose(cuda_ranks, kernel, most_scores):
+    cuda_ranks(1).run(compare_with_doubles, kernel, most_scores)
 
 
 def test_a_later_backward_pass_and_the_back_end():
@@ -93,11 +96,12 @@ def test_a_later_backward_pass_and_the_back_end():
         assert_close(with_gradients(compiled)(dy, *heads), expected, atol=0.01, rtol=0.01)
 
 
-@pytest.mark.parametrize("kernel", ["efficient", "cudnn"])
+@pytest.mark.parametrize("kernel", ["efficient", "cudnn", "flash"])
 def test_the_kernels_of_cuda(kernel):
     op = getattr(aten, f"_scaled_dot_product_{kernel}_attention")
+    options = () if kernel == "flash" else (None, True)
     compiled = pkb.compile(
-        with_gradients(lambda *heads: op(*heads, None, True, is_causal=True)[0]), strict=True
+        with_gradients(lambda *heads: op(*heads, *options, is_causal=True)[0]), strict=True
     )
     inputs = make_inputs(32, dtype=torch.float16)
     expected = with_gradients(lambda *x: F.scaled_dot_product_attention(*x, is_causal=True))

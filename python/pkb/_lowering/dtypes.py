@@ -18,6 +18,7 @@ _ELEMENT_TYPES = {
     torch.float8_e4m3fn: "f8E4M3FN",
     torch.float8_e5m2: "f8E5M2",
     torch.int64: "i64",
+    torch.uint64: "i64",
     torch.int32: "i32",
     torch.int16: "i16",
     torch.int8: "i8",

@@ -96,6 +96,12 @@ def _check(call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     for tensor in _tensors(call):
         shape_of(tensor)
         stored_type(tensor)
+        # Flash attention has such a tensor for its dropout, which only passes through.
+        is_flash = "flash_attention" in str(call.node.target)
+        if tensor.dtype == torch.uint64 and not (
+            is_flash or call.node.target is aten.zeros.default
+        ):
+            raise Unsupported(f"pkb has no kernels for {tensor.dtype}")
     for name, argument, is_operand in call.parameters(args, kwargs):
         for item in argument if isinstance(argument, list | tuple) else [argument]:
             if isinstance(item, complex) and not call.dtype.is_complex:
