@@ -216,7 +216,7 @@ def test_strict_raises_compile_error():
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ({"options": {"stirct": True}}, "only the option 'strict', but got 'stirct'"),
+        ({"options": {"stirct": True}}, "only the options .*, but got 'stirct'"),
         ({"options": {"strict": "no"}}, "must be True or False"),
         ({"options": None, "mode": "max-autotune"}, "has no modes"),
     ],

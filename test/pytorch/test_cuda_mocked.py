@@ -5,14 +5,16 @@ play the GPU's.
 """
 
 import ctypes
+import os
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
 import torch.distributed as dist
 
 import pkb
-from pkb import _execution, _launch, _tools
+from pkb import _execution, _launch, _runtime, _tools
 
 DRIVER = _tools.lib_dir().parent / "test/runtime/mocks/libcuda.so.1"
 
@@ -87,6 +89,24 @@ def refuse_on_one_rank():
 
 def test_all_ranks_refuse_what_one_cannot_load(pool):
     assert pool.run(refuse_on_one_rank) == [2, 2]
+
+
+def limit_sms(text):
+    pretend()
+    with (
+        mock.patch.dict(os.environ, PKB_MAX_SMS=text if dist.get_rank() else ""),
+        mock.patch.object(_runtime.Group, "limit_sms", autospec=True) as limit,
+    ):
+        try:
+            load()
+        except pkb.Error as error:
+            return str(error)
+    return limit.call_args.args[1]
+
+
+def test_a_limit_on_sms_reaches_the_runtime(pool):
+    assert all("PKB_MAX_SMS" in each and "'half'" in each for each in pool.run(limit_sms, "half"))
+    assert pool.run(limit_sms, "24") == [0, 24]
 
 
 def call_after_offers():

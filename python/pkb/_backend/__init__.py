@@ -1,6 +1,7 @@
 """The back end of torch.compile. AOTAutograd makes the graphs, and each is a compiled function."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from unittest import mock
@@ -10,12 +11,15 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._functorch._aot_autograd import graph_compile
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from pkb._backend.groups import find_groups, find_team
 from pkb._backend.host import split
+from pkb._backend.saving import partition
 from pkb._compiled import Compiled
 from pkb._execution import busy
+from pkb._lowering.dropout import dropout
+
+_OPTIONS = ("strict", "gather_again")
 
 _in_dynamo = contextlib.ExitStack()
 
@@ -29,13 +33,14 @@ def backend(
     name: str | None = None,
 ) -> Callable[..., Any]:
     """What `torch.compile(backend="pkb")` finds, through the package's entry point."""
-    strict = _read_options(options or {}, mode)
+    strict, gathers_again = _read_options(options or {}, mode)
     _watch_dynamo()
     title = name or InstructionTranslator.current_tx().f_code.co_name
     compile_graphs = aot_autograd(
         fw_compiler=lambda graph, _: _Graph(graph, title, strict),
         bw_compiler=lambda graph, _: _Graph(graph, f"the backward pass of {title}", strict),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=functools.partial(partition, gathers_again),
+        decompositions={torch.ops.aten.native_dropout.default: dropout},
     )
     # That pass turns some floats that vary into tensors, and has Dynamo compile anew for each value
     # of the others. We take them all as they are.
@@ -44,15 +49,15 @@ def backend(
     return compiled
 
 
-def _read_options(options: Mapping[str, Any], mode: str | None) -> bool:
+def _read_options(options: Mapping[str, Any], mode: str | None) -> list[bool]:
     if mode is not None:
         raise ValueError(f"the back end pkb has no modes, but got {mode!r}")
-    if unknown := [name for name in options if name != "strict"]:
-        raise ValueError(f"the back end pkb has only the option 'strict', but got {unknown[0]!r}")
-    strict = options.get("strict", False)
-    if not isinstance(strict, bool):
-        raise TypeError(f"the option 'strict' must be True or False, but got {strict!r}")
-    return strict
+    for name, value in options.items():
+        if name not in _OPTIONS:
+            raise ValueError(f"the back end pkb has only the options {_OPTIONS}, but got {name!r}")
+        if not isinstance(value, bool):
+            raise TypeError(f"the option {name!r} must be True or False, but got {value!r}")
+    return [options.get(name, False) for name in _OPTIONS]
 
 
 class _Graph:

@@ -5,6 +5,8 @@ The body takes it as an argument either way, so that both graphs are one program
 
     mul(x, 0.1)                      host: body(x, 0.1)             body: mul(x, number)
     mul(x, 1 - lr.item())            host: body(x, 1 - lr.item())   body: mul(x, number)
+
+The host also draws the seeds of dropout.
 """
 
 import operator
@@ -16,6 +18,8 @@ from typing import Any
 import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import free_symbols
+
+from pkb._lowering.dropout import SEED
 
 aten = torch.ops.aten
 
@@ -66,7 +70,9 @@ def _as_constant(size: int) -> torch.Size:
 
 
 def _is_for_host(node: fx.Node, on_host: dict[fx.Node, fx.Node]) -> bool:
-    """Whether it is a number that follows from the inputs without reading a device."""
+    """Whether it is a seed, or a number that follows from the inputs without reading a device."""
+    if node.target is SEED:
+        return not node.all_input_nodes
     if node.op != "call_function" or not isinstance(node.meta.get("val"), _NUMBERS):
         return False
     if not all(operand in on_host for operand in node.all_input_nodes):

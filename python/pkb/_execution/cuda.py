@@ -49,6 +49,13 @@ def _identify_gpu(index: int) -> str:
     return str(gpu.uuid)
 
 
+def _read_most_sms() -> int:
+    text = os.environ.get("PKB_MAX_SMS") or "0"
+    if not text.strip().isdecimal():
+        raise Error(f"expected PKB_MAX_SMS to be a number of SMs, but it is {text!r}")
+    return min(int(text), 2**31 - 1)
+
+
 class TeamGroup:
     """It lasts as long as the process: a CUDA graph or a peer may use what it holds."""
 
@@ -57,6 +64,7 @@ class TeamGroup:
             records = team.gather(base64.b64encode(record).decode(), _WHAT)
             return b"".join(map(base64.b64decode, records))
 
+        most_sms = team.together(_read_most_sms, _WHAT)
         self.team = team
         #: The runtime serves one thread at a time.
         self.lock = threading.Lock()
@@ -65,6 +73,7 @@ class TeamGroup:
             transport=transport,
             member=_runtime.Member(team.place, len(team.ranks), index, all_gather),
         )
+        self.runtime.limit_sms(most_sms)
         self.flags = compile_flags(self.runtime.transport.name.lower(), shared_gpu)
         self.failure_was_told = False
         self._programs: list[_runtime.Program] = []

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch._decomp import get_decompositions
 
-from pkb._lowering import attention, fourier, optimisers
+from pkb._lowering import attention, dropout, fourier, optimisers
 from pkb._lowering.registry import functional_overloads
 
 _FROM_PYTORCH = """
@@ -49,6 +49,7 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
         [op for name in _FROM_PYTORCH.split() for op in functional_overloads(name)]
     ),
     torch.ops.aten._native_batch_norm_legit_no_training.default: _batch_norm_at_rest,
+    dropout.keeps: dropout.draw_mask,
     **attention.decompositions(),
     **fourier.decompositions(),
     **optimisers.decompositions(),

@@ -1,0 +1,127 @@
+"""The model of examples/llama.py: a block, training beside FSDP2, and generation."""
+
+import importlib
+import sys
+import warnings
+from unittest import mock
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor.parallel import parallelize_module
+
+import pkb
+from pkb._accuracy import find_violation
+from pkb._lowering.attention import written_out
+from pkb._tools import ROOT
+
+from . import harness
+
+
+def load(name):
+    with mock.patch("sys.path", [str(ROOT / "examples"), *sys.path]):
+        return importlib.import_module(name)
+
+
+def run_block(dtype, options=None, autocast=False):
+    """Returns the result with all gradients, the bytes that were saved, and the reports."""
+    llama, device = load("llama"), harness.device()
+    torch.manual_seed(0)
+    block = llama.Block(llama.Sizes(256, 256, 4, 2, 32)).bfloat16().to(device, dtype)
+    plan = load("train_fsdp").BLOCK_PLAN
+    parallelize_module(block, init_device_mesh(device.type, (2,)), plan, src_data_rank=None)
+    torch.manual_seed(1 + dist.get_rank())
+    x, dy = torch.randn(2, 2, 64, 256).bfloat16().to(device, dtype)
+    angles = llama.make_angles(128, 32).bfloat16().to(device, dtype)
+
+    torch.compiler.reset()
+    earlier, saved = len(pkb.reports()), []
+    run = torch.compile(block, backend="pkb", fullgraph=True, options=options) if options else block
+    with (
+        mock.patch.object(written_out, "_MAX_SCORES", 0),
+        torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t),
+    ):
+        with torch.autocast(device.type, torch.bfloat16, enabled=autocast):
+            y = run(x.requires_grad_(), angles)
+        y.backward(dy)
+    results = [y.detach(), x.grad, *(each.grad.to_local() for each in block.parameters())]
+    return results, sum(each.nbytes for each in saved), pkb.reports()[earlier:]
+
+
+def check_block(dtype, autocast, **options):
+    ours, saved, reports = run_block(dtype, {"strict": True, **options}, autocast)
+    truth, baseline = run_block(torch.float64)[0], run_block(dtype, autocast=autocast)[0]
+    for answers in zip(ours, truth, baseline, strict=True):
+        assert find_violation(*answers) is None
+    assert all(each["fused"] for report in reports for each in report["collectives"])
+    kinds = ([each["kind"] for each in report["collectives"]] for report in reports)
+    return saved, [(each.count("all_gather"), each.count("reduce_scatter")) for each in kinds]
+
+
+def test_a_block_is_whole_with_every_collective_fused(ranks):
+    [(saved, counts), _] = ranks(2).run(check_block, torch.bfloat16, False)
+    assert counts == [(2, 2), (2, 2)]
+    [(less, counts), _] = ranks(2).run(check_block, torch.bfloat16, False, gather_again=True)
+    assert counts == [(2, 2), (4, 2)]
+    assert less <= saved - 2 * 128 * 256 * 2
+
+
+def test_a_block_under_autocast(ranks):
+    assert ranks(2).run(check_block, torch.float32, True)[0][1] == [(2, 2), (2, 2)]
+
+
+def train(*flags):
+    """Returns the losses, the compiles, and the GPU memory in use after each step."""
+    example, device = load("train_fsdp"), harness.device()
+    torch.compiler.reset()
+    earlier, losses, used = len(pkb.reports()), [], []
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "FSDP2-wrapped module")
+        for loss in example.train(example.parse(flags), example.make_mesh(device.type)):
+            losses.append(loss)
+            used.append(torch.cuda.memory_allocated() if device.type == "cuda" else 0)
+    pkb.check()
+    return torch.tensor(losses), len(pkb.reports()) - earlier, used
+
+
+def test_training_beside_fsdp_follows_eager(ranks):
+    flags = "--dropout=0", "--steps=6"
+    eager = ranks(4).run(train, *flags, "--eager")
+    for (losses, programs, _), (expected, *_) in zip(
+        ranks(4).run(train, *flags), eager, strict=True
+    ):
+        torch.testing.assert_close(losses, expected, atol=0, rtol=2**-8)
+        assert losses[-1] < 0.8 * losses[0]
+        assert programs == 6, "the blocks share their two"
+
+
+@pytest.mark.gpu
+def test_long_training_gives_the_same_bits_in_the_same_memory(cuda_ranks):
+    runs = (cuda_ranks(4).run(train, "--steps=500") for _ in range(2))
+    for (first, _, used), (second, *_) in zip(*runs, strict=True):
+        assert torch.equal(first, second)
+        assert first[-1] < first[0] / 10
+        assert max(used[250:]) <= max(used[:10])
+
+
+def generate(is_split):
+    example = load("generate")
+    folder = example.find_model(example.DEFAULT_MODEL)
+    place = (dist.get_rank(), 2) if is_split else (0, 1)
+    model = example.Model(folder, *place, torch.empty(0))
+    prompt = example.Tokenizer.from_file(str(folder / "tokenizer.json")).compile().encode("One").ids
+    if not is_split:
+        return [*model.generate(prompt, 32)]
+    torch.compiler.reset()
+    earlier = len(pkb.reports())
+    run = torch.compile(example.run_block, backend="pkb", fullgraph=True, options={"strict": True})
+    tokens = [*model.generate(prompt, 32, run)]
+    assert len(pkb.reports()) == earlier + 1
+    return tokens
+
+
+def test_a_pretrained_model_gives_the_same_tokens(cpu_ranks):
+    expected = generate(is_split=False)
+    assert len(set(expected)) > 10
+    assert cpu_ranks(2).run(generate, is_split=True) == [expected] * 2
