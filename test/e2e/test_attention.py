@@ -117,6 +117,23 @@ def test_huge_scores_and_the_lowest_mask_stay_finite(runner, device):
     assert_near(results, {"y": expected[None, None]}, 0.002)
 
 
+@pytest.mark.parametrize(("dtype", "scale"), [("bf16", 0.11), ("f16", 0.6), ("bf16", 3.0)])
+def test_scores_of_every_size_choose_the_best_key(runner, device, dtype, scale):
+    """From row to row the scores double, past the size at which their scaling changes."""
+    g = Graph("growing")
+    y, lse = g.attention(declare_heads(g, 1, (1, 1), (64, 300), 64, dtype), Scores(scale))
+    g.result(y, "y")
+    g.result(lse, "lse")
+    [inputs] = random_inputs(g)
+    growth = 2.0 ** (np.arange(64) % (14 if dtype == "f16" else 64))
+    inputs["q"] = (inputs["q"] * growth[:, None]).astype(DTYPES[dtype])
+    inputs["k"] *= DTYPES[dtype](2**13)
+    [results] = runner.run(g, inputs=[inputs], device=device)
+    q, k, v = (inputs[name][0, 0].astype(np.float64) for name in "qkv")
+    np.testing.assert_allclose(results["y"][0, 0].astype(np.float64), v[(q @ k.T).argmax(1)], 2**-7)
+    np.testing.assert_allclose(results["lse"][0, 0], (q @ k.T).max(1) * scale, 1e-5)
+
+
 def test_statistics_that_would_be_nan_past_the_last_query(runner, device):
     g = Graph("computed")
     heads = declare_heads(g, 1, (2, 2), (70, 70), 64)

@@ -1,5 +1,7 @@
 """A loop that carries a state becomes one op, if each of its rows depends only on itself."""
 
+import random
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -194,3 +196,52 @@ def check_context_parallelism():
 
 def test_one_kernel_gathers_recurs_and_sums(ranks):
     ranks(2).run(check_context_parallelism)
+
+
+def make_loop(seed):
+    """A random step on matrices and their rows, with views, aliases and changes in place."""
+    chance = random.Random(seed)
+    rows, columns = chance.choice([(4, 4), (4, 6), (1, 5), (6, 1)])
+    steps = [
+        lambda s, x: s.update(a=(s["a"] * x + s["b"]).tanh()),
+        lambda s, x: s.update(b=s["a"] / 2 - s["b"] / 4),
+        lambda s, x: s.update(a=s["b"], b=s["a"]),
+        lambda s, x: s.update(b=s["a"]),
+        lambda s, x: s["a"].mul_(0.5).add_(x),
+        lambda s, x: s["b"].T.sub_(x.T).div_(2),
+        lambda s, x: s["b"].copy_(s["a"].sin()),
+        lambda s, x: s["a"][0].mul_(0.75),
+        lambda s, x: s.update(r=s["a"].sum(1) / 8 + s["r"] / 2),
+        lambda s, x: s.update(r=(s["b"] @ x[-1]).tanh()),
+        lambda s, x: s.update(a=s["a"] / 2 + s["r"][:, None]),
+        lambda s, x: s.update(b=s["b"] / 2 - s["a"].amax(0) / 4),
+        lambda s, x: s.update(a=(s["a"].reshape(-1) / 2 + x.flatten()).view(rows, columns)),
+        lambda s, x: s.update(b=s["b"].T.contiguous().cos().T),
+        lambda s, x: s["seen"].append(s["a"]),
+        lambda s, x: s["seen"].append(s["r"][:, None].expand(rows, columns)),
+        lambda s, x: s["y"][s["t"]].copy_(s["b"]),
+        lambda s, x: s["y"][s["t"]].copy_(s["r"][:, None]),
+    ]
+    body = chance.choices(steps, k=chance.randint(2, 5))
+    times = range(chance.randrange(2), STEPS)[:: chance.choice([1, 1, -1])]
+    is_time_first, middle = chance.random() < 0.5, chance.randrange(STEPS - 1)
+
+    def loop(a, b, x):
+        s = {"a": a, "b": b + 1, "r": a[:, 0] * 2, "y": x * 3, "seen": []}
+        x = x if is_time_first else x.transpose(0, 1).contiguous().transpose(0, 1)
+        for s["t"] in times:
+            for step in body:
+                step(s, x[s["t"]])
+        return s["a"] + s["b"], s["r"], s["y"], s["seen"][middle : middle + 2]
+
+    return loop, draw(*[(rows, columns)] * 2, (STEPS, rows, columns), dtype=torch.float64)
+
+
+def test_random_loops():
+    rolled = 0
+    for seed in range(16):
+        loop, inputs = make_loop(seed)
+        compiled, copies = pkb.compile(loop, strict=True), [x.clone() for x in inputs]
+        assert_close((compiled(*inputs), inputs), (loop(*copies), copies), msg=f"seed {seed}")
+        rolled += "pkb.recurrence" in compiled.mlir()
+    assert rolled >= 4

@@ -254,7 +254,7 @@ std::pair<Value, Value> RunningSoftmax::add(Emitter &b, const Scores &scores,
   Value earlier = peaks;
   peaks = combineTiles<arith::MaximumFOp>(b, peaks,
                                           reduce(tile::Combiner::Max, tile));
-  Value factors = scores.weigh(earlier, peaks);
+  Value factors = scores.rescale(earlier, peaks);
   Value weights = scores.weigh(tile, peaks);
   Value added = reduce(tile::Combiner::Sum, weights);
   totals = combineTiles<arith::AddFOp>(
@@ -306,13 +306,14 @@ Values AttentionEmitter::computeOutput(const Scores &scores, Turns turns) {
   Value sums = finishValues(turn, startSums(last[1], 1, turn, last[2]));
   turns.streamed = rings[0].next(turn);
 
-  // The peak itself weighs 1, so a total below that is 0, and so are its sums.
-  Value peaks = last[3], totals = last[4], one = scores.getNumber(1);
+  // Only a row that sees no key has a total of 0, and so are its sums.
+  Value totals = last[4];
   Value shares = combineTiles<arith::DivFOp>(
-      b, one, combineTiles<arith::MaximumFOp>(b, totals, one));
+      b, scores.getNumber(1),
+      combineTiles<arith::MaximumFOp>(
+          b, totals, scores.getNumber(std::numeric_limits<float>::min())));
   Value logarithms = math::LogOp::create(b, totals);
-  peaks =
-      combineTiles<arith::MulFOp>(b, peaks, scores.getNumber(scores.getUnit()));
+  Value peaks = scores.times(last[3], scores.getUnit());
   return {combineTiles<arith::MulFOp>(b, sums, shares),
           arith::AddFOp::create(b, peaks, logarithms)};
 }
@@ -368,8 +369,8 @@ Values AttentionEmitter::computeGradients(const Scores &scores, Turns turns) {
   heldRing.markEmpty(turns.held);
   turns.streamed = b.wrap(sums.front());
   sums.erase(sums.begin());
-  sums.front() = combineTiles<arith::MulFOp>(
-      b, sums.front(), scores.getNumber(attend.getScale().convertToDouble()));
+  sums.front() =
+      scores.times(sums.front(), attend.getScale().convertToDouble());
   return sums;
 }
 

@@ -15,6 +15,7 @@
 using namespace mlir;
 using namespace mlir::pkb;
 using arith::CmpIPredicate;
+using std::numbers::log2e;
 
 constexpr int64_t kHeadAxis = AttendOp::kHeadAxis;
 constexpr int64_t kRowAxis = 2, kColumnAxis = 3;
@@ -206,28 +207,63 @@ double Scores::getUnit() const {
   return addsMask() ? 1 : attend.getScale().convertToDouble();
 }
 
-/// One fused multiply-add would do, with the shift scaled beforehand. But that
-/// product's rounding error alone can overflow the weights of huge scores.
-Value Scores::weigh(Value scores, Value shift) const {
-  Value exponents = combineTiles<arith::MulFOp>(
-      b, combineTiles<arith::SubFOp>(b, scores, shift),
-      getNumber(getUnit() * std::numbers::log2e));
+Value Scores::times(Value tile, double number) const {
+  return combineTiles<arith::MulFOp>(b, tile, getNumber(number));
+}
+
+static Value exp2(Emitter &b, Value exponents) {
   return math::Exp2Op::create(b, exponents, arith::FastMathFlags::afn);
 }
 
-/// Here the shift has such an error anyway. An added mask may be the lowest
-/// float, though, which only a difference cancels.
-Value Scores::normalize(Value scores, Value logSumExp) const {
-  double unit = addsMask() ? 1 : std::numbers::log2e;
-  // A finite shift leaves hidden scores at minus infinity.
-  Value shift = combineTiles<arith::MaximumFOp>(
-      b, combineTiles<arith::MulFOp>(b, logSumExp, getNumber(unit)),
-      getNumber(kLowest));
-  if (addsMask())
-    return weigh(scores, shift);
+/// `exp2(scores * factor - shift)`, with one rounding of the exponent.
+static Value exp2(Emitter &b, Value scores, Value factor, Value shift) {
   auto type = cast<RankedTensorType>(scores.getType());
-  Value exponents = math::FmaOp::create(
-      b, scores, widenTile(b, getNumber(getUnit() * unit), type),
-      widenTile(b, arith::NegFOp::create(b, shift), type));
-  return math::Exp2Op::create(b, exponents, arith::FastMathFlags::afn);
+  return exp2(b, math::FmaOp::create(
+                     b, scores, widenTile(b, factor, type),
+                     widenTile(b, arith::NegFOp::create(b, shift), type)));
+}
+
+/// An added mask may be the lowest float, which only a difference cancels.
+bool Scores::subtractsFirst() const {
+  return addsMask() || getUnit() * log2e > 1;
+}
+
+/// The rounding of a peak's product is the same for its whole row, and so
+/// cancels. But that of a huge peak could overflow the weights. Such a row's
+/// scores lie so far apart that a factor of 1, which is exact, does as well.
+Value Scores::getFactors(Value peaks) const {
+  constexpr double kHuge = 1 << 28;
+  double factor = getUnit() * log2e;
+  auto type = cast<RankedTensorType>(peaks.getType());
+  Value isHuge = combineTiles<arith::CmpFOp>(
+      b, math::AbsFOp::create(b, times(peaks, factor)), getNumber(kHuge),
+      arith::CmpFPredicate::OGE);
+  return arith::SelectOp::create(b, isHuge, widenTile(b, getNumber(1), type),
+                                 widenTile(b, getNumber(factor), type));
+}
+
+Value Scores::getShifts(Value peaks) const {
+  return arith::MulFOp::create(b, peaks, getFactors(peaks));
+}
+
+Value Scores::weigh(Value scores, Value peaks) const {
+  if (!subtractsFirst())
+    return exp2(b, scores, getFactors(peaks), getShifts(peaks));
+  return exp2(b, times(combineTiles<arith::SubFOp>(b, scores, peaks),
+                       getUnit() * log2e));
+}
+
+Value Scores::rescale(Value earlier, Value peaks) const {
+  if (subtractsFirst())
+    return weigh(earlier, peaks);
+  return exp2(
+      b, combineTiles<arith::SubFOp>(b, getShifts(earlier), getShifts(peaks)));
+}
+
+Value Scores::normalize(Value scores, Value logSumExp) const {
+  // A finite shift leaves hidden scores at minus infinity.
+  Value shifts = combineTiles<arith::MaximumFOp>(
+      b, times(logSumExp, addsMask() ? 1 : log2e), getNumber(kLowest));
+  return addsMask() ? weigh(scores, shifts)
+                    : exp2(b, scores, getNumber(getUnit() * log2e), shifts);
 }

@@ -57,8 +57,10 @@ public:
   Value load(Value statistic, const Step &step) const;
   /// Turns a step's products into scores: minus infinity where they are hidden.
   Value mask(Value products, const Step &step) const;
-  /// `exp(scores - shift)`.
-  Value weigh(Value scores, Value shift) const;
+  /// `exp(scores - peaks)`, but for a factor near 1 that a row's peak decides.
+  Value weigh(Value scores, Value peaks) const;
+  /// What makes such weights for `earlier` peaks relative to new `peaks`.
+  Value rescale(Value earlier, Value peaks) const;
   /// `exp(scores - logSumExp)`, for true values of the latter.
   Value normalize(Value scores, Value logSumExp) const;
   /// What to multiply scores by to get their true values.
@@ -66,6 +68,7 @@ public:
 
   /// A tile of one f32.
   Value getNumber(double number) const;
+  Value times(Value tile, double number) const;
 
 private:
   /// From the axes of a tile of scores to those of a statistic or the mask.
@@ -73,6 +76,11 @@ private:
   Box getBox(Value operand, const Step &step) const;
   Value hideUnless(Value isVisible, Value scores) const;
   bool addsMask() const;
+
+  /// Unless it does, an exponent is `score * factor - shift`: one instruction.
+  bool subtractsFirst() const;
+  Value getFactors(Value peaks) const;
+  Value getShifts(Value peaks) const;
 
   KernelEmitter &b;
   mutable AttendOp attend;
