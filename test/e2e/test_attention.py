@@ -7,6 +7,7 @@ import pytest
 from harness import DTYPES, assert_same_bits, random_inputs
 
 from pkb._builder import Graph, Module, Scores
+from pkb._graphs import context_attention
 
 NAMES = "y", "lse", "dq", "dk", "dv"
 
@@ -268,6 +269,15 @@ def test_a_rank_starts_on_its_own_keys_and_awaits_the_others_in_the_loop(runner)
     assert len(report["kernels"]) == 1
     for each in report["collectives"]:
         assert re.search("beside attention.*inside its loop over the tokens", each["reason"])
+
+
+@pytest.mark.parametrize("kind", ["gathered", "ulysses"])
+def test_heads_travel_one_after_another(runner, run, kind):
+    g = context_attention(kind, 2, (1, 4, 1280, 64))
+    rounds = re.findall(r"phase relay .* round = array<i64: (\d+), (\d+)>", runner.fuse(g))
+    heads = 4 if kind == "gathered" else 2
+    assert [int(part) // int(own) for own, part in rounds] == [heads] * (2 + (kind == "ulysses"))
+    run(g, "--check")
 
 
 def write_out(g, mask=None, filler=None, other_use=False):

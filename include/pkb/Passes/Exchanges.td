@@ -55,6 +55,8 @@ def OrderTilesPass : FunctionPass<"pkb-order-tiles"> {
     part, also through views and reshapes. Within a part, a GEMM's tiles advance
     in runs that share operands in L2, which are short among groups of rows.
 
+    Attention beside relays instead finishes one head after another.
+
     What a GEMM sends over NCCL also gets `cuts`, and runs that finish one piece
     after another, so that the first piece leaves before a quarter of the tiles
     are done. There are about 8 pieces in all, or as few as that rule allows if

@@ -60,6 +60,8 @@ def InterleavePhasesPass : FunctionPass<"pkb-interleave-phases"> {
     `round` and `lag`, and go down that axis together. On real links this also
     overlaps the local work with the transfers. Over NCCL phases are launched
     apart, so nothing changes.
+
+    The relays in front of attention take turns too, a head at a time.
   }];
   let options = [TransportOption, MachineOption];
 }

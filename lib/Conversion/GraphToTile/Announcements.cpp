@@ -25,8 +25,7 @@ static Interval getAudience(const Handshakes::Announcement &announcement,
 /// Adds an item that all ranks run, on the warps of `phase`.
 static void addItem(KernelEmitter &b, PhaseOp phase,
                     function_ref<void()> body) {
-  b.work(phase.getAnchor() == Anchor::Relay ? Job::Relay : Job::Compute,
-         getWarps(phase), b.addQueue(1), [&](Int) { body(); });
+  b.work(getJob(phase), getWarps(phase), b.addQueue(1), [&](Int) { body(); });
 }
 
 void pkb::emitAnnouncements(KernelEmitter &b, KernelOp kernel) {

@@ -108,10 +108,11 @@ static LogicalResult checkDecisions(PhaseOp phase, Route route) {
 static LogicalResult checkTurns(PhaseOp phase, Route route) {
   if (!phase.getLag())
     return success();
-  auto hasRounds = [](PhaseOp each) {
+  auto hasRounds = [&](PhaseOp each) {
     return each && each.getRound() && !multiplies(each) &&
-           each.getAnchor() != Anchor::Relay && !each.getEarlyItems() &&
-           !each.getRanks() &&
+           (each.getAnchor() == Anchor::Relay) ==
+               (phase.getAnchor() == Anchor::Relay) &&
+           !each.getEarlyItems() && !each.getRanks() &&
            each.getRoundAttr()[1] % each.getRoundAttr()[0] == 0 &&
            each.getRoundAttr()[1] <= TileGrid(each).getItems();
   };
@@ -120,7 +121,8 @@ static LogicalResult checkTurns(PhaseOp phase, Route route) {
       !hasRounds(dyn_cast_if_present<PhaseOp>(phase->getPrevNode())))
     return phase.emitOpError("expected a lag of at most ")
            << kMaxLag
-           << " only on peer memory, between maps or reductions of all ranks "
+           << " only on peer memory, between maps or reductions, or between "
+              "relays, of all ranks "
               "that have whole rounds";
   return success();
 }

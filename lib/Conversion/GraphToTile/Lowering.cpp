@@ -89,7 +89,8 @@ void KernelEmitter::interleave(ArrayRef<PhaseOp> phases) {
     tile::WorkOp loop;
     int64_t inRound, inPart, parts, delay;
   };
-  auto loops = llvm::to_vector(roles[Job::Compute].getOps<tile::WorkOp>());
+  Job job = getJob(phases.front());
+  auto loops = llvm::to_vector(roles[job].getOps<tile::WorkOp>());
   SmallVector<Turn> turns;
   int64_t delay = 0, rounds = 0, slots = 0;
   for (auto [each, loop] :
@@ -116,20 +117,19 @@ void KernelEmitter::interleave(ArrayRef<PhaseOp> phases) {
         op.moveBefore(getInsertionBlock(), getInsertionPoint());
     });
   };
-  work(Job::Compute, getWarps(phases[0]), addQueue(rounds * slots),
-       [&](Int item) {
-         Int slot = item % slots;
-         for (Turn turn : turns) {
-           Int round = item / slots - turn.delay;
-           auto isBelow = [&](Int index, int64_t end) {
-             return both(less(-1, index), less(index, end));
-           };
-           when(both(isBelow(slot, turn.parts * turn.inRound),
-                     isBelow(round, turn.inPart / turn.inRound)),
-                [&] { takeTurn(turn, round, slot); });
-           slot = slot - turn.parts * turn.inRound;
-         }
-       });
+  work(job, getWarps(phases[0]), addQueue(rounds * slots), [&](Int item) {
+    Int slot = item % slots;
+    for (Turn turn : turns) {
+      Int round = item / slots - turn.delay;
+      auto isBelow = [&](Int index, int64_t end) {
+        return both(less(-1, index), less(index, end));
+      };
+      when(both(isBelow(slot, turn.parts * turn.inRound),
+                isBelow(round, turn.inPart / turn.inRound)),
+           [&] { takeTurn(turn, round, slot); });
+      slot = slot - turn.parts * turn.inRound;
+    }
+  });
   for (Turn turn : turns) {
     Operation *queue = turn.loop.getQueue().getDefiningOp();
     turn.loop.erase();

@@ -14,6 +14,10 @@ namespace mlir::pkb {
 /// fence off them. The relay also does the early items of a map.
 enum class Job : uint8_t { Load, Compute, Relay, Courier };
 
+inline Job getJob(PhaseOp phase) {
+  return phase.getAnchor() == Anchor::Relay ? Job::Relay : Job::Compute;
+}
+
 /// Builds one kernel, phase by phase.
 class KernelEmitter : public Emitter {
 public:

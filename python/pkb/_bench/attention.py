@@ -138,6 +138,12 @@ def _attend_in_a_ring(q: Tensor, *own: Tensor) -> Tensor:
 
 
 class Context(Forward):
+    def _attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        """Even one head's scores in f64 would not fit, on ranks that share a GPU."""
+        if q.dtype != torch.float64:
+            return super()._attend(q, k, v)
+        return torch.cat([Forward._attend(self, part, k, v) for part in q.split(2048, 2)], 2)
+
     def list_peers(self, arguments: Sequence[Tensor]) -> dict[str, Run]:
         peers = super().list_peers(arguments)
         if self.case.kind == "gathered":

@@ -164,12 +164,23 @@ static bool alternates(PhaseOp phase) {
   return phase.getLag() || (next && next.getLag());
 }
 
+/// Whether `phase` is attention that has several heads, and awaits some keys.
+/// It does better to finish one head after another, as the next ones arrive.
+static bool goesByHeads(PhaseOp phase) {
+  return phase.getAnchor() == Anchor::Attention &&
+         llvm::product_of(phase.getShape().take_front(AttendOp::kTokenAxis)) >
+             1 &&
+         llvm::any_of(phase->getBlock()->getOps<PhaseOp>(), [](PhaseOp other) {
+           return other.getAnchor() == Anchor::Relay;
+         });
+}
+
 static void orderTiles(PhaseOp phase, int64_t sms) {
   TileGrid grid(phase);
   if (grid.shape.empty())
     return;
   std::optional<Guide> guide =
-      alternates(phase) ? std::nullopt : findGuide(phase);
+      alternates(phase) || goesByHeads(phase) ? std::nullopt : findGuide(phase);
   int64_t axis = guide ? guide->axis : phase.getOrderAxis().value_or(0);
   phase.setOrderAxis(axis);
   // A relay goes to each member's part by itself.

@@ -119,12 +119,51 @@ static int64_t countRounds(PhaseOp phase) {
   return rounds;
 }
 
+/// How many heads, or else batches, a relay sends to each member one after
+/// another. It is 1 if its items are not in that order.
+static int64_t countHeads(PhaseOp relay) {
+  SendOp send = *relay.getOps<SendOp>().begin();
+  TileGrid grid(relay);
+  int64_t members = send.getSplit() ? send.getGroupSize() : 1;
+  int64_t outer = std::min<int64_t>(send.getConcat().value_or(0),
+                                    std::ssize(grid.shape) - 2);
+  if (outer <= 0 || relay.getRanks() || relay.getOrderAxis() != 0U ||
+      send.getSizes() || send.getSplit().value_or(0) != 0 ||
+      grid.shape[0] % members != 0)
+    return 1;
+  return llvm::product_of(ArrayRef(grid.shape).take_front(outer)) / members;
+}
+
+/// Attention starts on one head, and needs all ranks' keys and values for it.
+static void relayByHeads(PhaseOp attention) {
+  SmallVector<PhaseOp> relays;
+  int64_t rounds = 0;
+  for (auto relay = dyn_cast_if_present<PhaseOp>(attention->getPrevNode());
+       relay && relay.getAnchor() == Anchor::Relay;
+       relay = dyn_cast_if_present<PhaseOp>(relay->getPrevNode())) {
+    relays.push_back(relay);
+    rounds = std::gcd(rounds, countHeads(relay));
+  }
+  if (relays.size() < 2 || rounds < 2)
+    return;
+  for (PhaseOp relay : relays) {
+    SendOp send = *relay.getOps<SendOp>().begin();
+    int64_t inPart = TileGrid(relay).getItems() /
+                     (send.getSplit() ? send.getGroupSize() : 1);
+    relay.setRound(ArrayRef{inPart / rounds, inPart});
+    if (relay != relays.back())
+      relay.setLag(0);
+  }
+}
+
 static void interleave(KernelOp kernel, int64_t sms) {
   // Below this, a rank's share of L2 holds a phase's tensors as it is.
   constexpr int64_t kCachedElementsPerSM = 48 << 10, kLeastRounds = 4;
   auto phases = llvm::to_vector(kernel.getOps<PhaseOp>());
   int64_t rounds = 0, items = 0, elements = 0;
   for (PhaseOp phase : phases) {
+    if (phase.getAnchor() == Anchor::Attention)
+      return relayByHeads(phase);
     rounds = std::gcd(rounds, countRounds(phase));
     items += TileGrid(phase).getItems();
     elements = std::max(elements, llvm::product_of(phase.getShape()));

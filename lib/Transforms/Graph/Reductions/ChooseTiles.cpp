@@ -365,8 +365,9 @@ Spread Chooser::spreadMap(const Role &role) const {
     if (traffic.widest == 4)
       width = std::gcd(columns, hopper::kVectorElements);
     int64_t bytesInFlight = role.getRegisters(1) > 128 ? 256 : 128;
-    bool onlyMoves = llvm::all_of(PhaseOp(phase).getOps(), [](Operation &op) {
-      return isa<ReceiveOp, SendOp, YieldOp>(op);
+    bool onlyMoves = llvm::all_of(PhaseOp(phase).getOps(), [&](Operation &op) {
+      return isa<ReceiveOp, SendOp, YieldOp>(op) ||
+             (isa<ViewOp>(op) && anchor == Anchor::Relay);
     });
     vectors = floorToPowerOf2(
         std::min(bytesInFlight / (width * std::max<int64_t>(traffic.loaded, 1)),
