@@ -1,6 +1,7 @@
 """The graphs of tools/bench for experts, FP8 and attention compute what their peers do."""
 
 import subprocess
+from unittest import mock
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ import torch.distributed as dist
 from safetensors.torch import load_file, save_file
 
 from pkb._accuracy import Pool
+from pkb._bench import attention
 from pkb._bench.cases import list_cases
 from pkb._bench.worker import find_workload
 from pkb._runtime import DTYPES
@@ -50,3 +52,18 @@ def test_ours_and_the_peer_meet_the_accuracy_rule(cpu_ranks, tmp_path, case):
     (tmp_path / "graph.mlir").write_text(str(case.graph()))
     (tmp_path / "inputs").mkdir()
     cpu_ranks(case.world).run(check_against_the_peers, case, tmp_path)
+
+
+def check_the_ring():
+    def on_cpu(q, k, v, *_):
+        return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(q, k, v)
+
+    q, k, v = torch.randn(3, 1, 2, 24, 16)
+    with mock.patch.object(torch.ops.aten, "_scaled_dot_product_cudnn_attention", on_cpu):
+        y = attention._attend_in_a_ring(q, k, v)
+    keys, values = map(attention._gather_tokens, (k, v))
+    torch.testing.assert_close(y, attention.scaled_dot_product_attention(q, keys, values))
+
+
+def test_the_peer_in_a_ring_attends_to_all_keys(cpu_ranks):
+    cpu_ranks(3).run(check_the_ring)

@@ -145,10 +145,8 @@ class Context(Forward):
         return torch.cat([Forward._attend(self, part, k, v) for part in q.split(2048, 2)], 2)
 
     def list_peers(self, arguments: Sequence[Tensor]) -> dict[str, Run]:
-        peers = super().list_peers(arguments)
-        if self.case.kind == "gathered":
-            peers["cudnn_ring"] = functools.partial(_attend_in_a_ring, *arguments)
-        return peers
+        ring = {"cudnn_ring": functools.partial(_attend_in_a_ring, *arguments)}
+        return (ring if self.case.kind == "gathered" else {}) | super().list_peers(arguments)
 
     def _run(self, attend: Attend, *arguments: Tensor) -> Sequence[Tensor]:
         q, k, v = arguments
