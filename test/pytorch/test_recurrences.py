@@ -1,6 +1,7 @@
 """A loop that carries a state becomes one op, if each of its rows depends only on itself."""
 
 import random
+from unittest import mock
 
 import pytest
 import torch
@@ -8,9 +9,11 @@ import torch.distributed as dist
 from torch.testing import assert_close
 
 import pkb
+from pkb._capture.recurrences import rolling
 from pkb._verdict import find_violations
 
 from . import harness
+from .stories import tell
 
 STEPS = 40
 
@@ -152,6 +155,21 @@ def test_is_rolled_up(ranks, function):
 @pytest.mark.parametrize("function", UNROLLED)
 def test_stays_unrolled(function):
     check(function)
+
+
+def test_a_long_loop_that_is_refused_is_given_up_soon():
+    def network(x, w):
+        h = x[0]
+        for row in x:
+            h = (h @ w + row).tanh()
+        return h
+
+    def calls(compile):
+        yield compile(network)(*draw((300, 4, 4), (4, 4)))
+
+    with mock.patch.object(rolling, "Body", wraps=rolling.Body) as attempts:
+        tell(calls)
+    assert 0 < sum(len(call.args[0].steps) for call in attempts.call_args_list) < 10 * 300
 
 
 def test_a_number_may_change_from_call_to_call():

@@ -70,12 +70,10 @@ void pkb::emitRecurrence(KernelEmitter &b, PhaseOp phase, const Footprint &item,
     Expression expression(b, box);
     for (auto [result, tile] : llvm::zip_equal(results, tiles))
       expression.bind(result, tile);
-    sinks.write(llvm::filter_to_vector(llvm::seq(phase.getNumResults()),
-                                       [&](unsigned result) {
-                                         return llvm::is_contained(
-                                                    phase.getFrame(result),
-                                                    0) == inTime;
-                                       }),
+    auto isDue = [&](unsigned root) {
+      return llvm::is_contained(phase.getFrame(root), 0) == inTime;
+    };
+    sinks.write(llvm::filter_to_vector(llvm::seq(phase.getNumResults()), isDue),
                 expression);
   };
 

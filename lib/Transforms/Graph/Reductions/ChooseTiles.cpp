@@ -180,15 +180,13 @@ Chooser::Chooser(PhaseOp phase, int64_t sms)
   otherRegisters += (reducesColumns ? 16 : 0) + (hasLongFunctions ? 64 : 0);
   if (!phase.getOps<CumsumOp>().empty())
     traffic.held += traffic.widest / 2;
-  for (RecurrenceOp recurrence : phase.getOps<RecurrenceOp>()) {
+  if (anchor == Anchor::Recurrence) {
     // Each operand is held beside its next value.
-    for (Value operand : recurrence.getOperands())
-      if (getShape(operand).back() > 1)
-        traffic.held +=
-            2 *
-            std::max<int64_t>(
-                getElementTypeOrSelf(operand).getIntOrFloatBitWidth() / 8, 4);
-    otherRegisters += 64;
+    traffic.held += 8 * llvm::count_if(getRecurrence(phase).getOperands(),
+                                       [](Value operand) {
+                                         return getShape(operand).back() > 1;
+                                       });
+    otherRegisters += 32;
   }
 }
 

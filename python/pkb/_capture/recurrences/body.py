@@ -1,5 +1,6 @@
 """Writes one step of a repeat for one element, and finds the axes of all its tensors."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,7 @@ from pkb._lowering.terms import Term
 
 aten = torch.ops.aten
 
+_ROW = 256
 _CASTS = (aten._to_copy.default, aten.clone.default, aten.copy_.default)
 # As in `einsum`.
 _PRODUCTS = {
@@ -68,6 +70,12 @@ class Body:
         for leaves in map(leaves_of, tensors):
             if len({*leaves}) < len(leaves) or not {*leaves} <= {*widest} or len(rows) > 1:
                 raise Unsupported("its elements depend on each other along several axes")
+        if widest and not rows:
+            # Any neighbours can then be a row, which lets a thread load them together.
+            size = widest[-1].size
+            outer, inner = make_axes([size // math.gcd(size, _ROW), math.gcd(size, _ROW)])
+            identify(widest[-1:], [outer, inner])
+            widest, rows = leaves_of(widest), {frozenset(inner.leaves())}
         # The leaves along a row, and the others.
         self.row = [leaf for leaf in widest if any(leaf in row for row in rows)]
         self.outer = [leaf for leaf in widest if leaf not in self.row]

@@ -3,10 +3,11 @@
 Views do not count as ops. An operand's layout says what it is a view of, and where.
 """
 
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import fx
@@ -16,6 +17,10 @@ from pkb._capture.recorder import Layout
 # Fewer steps are better unrolled, since they then fuse with the ops around them.
 LEAST_STEPS = 32
 _MOST_OPS = 64
+# The ops of a step may look alike, so its length can be a multiple of the shortest period.
+_MOST_PERIODS = 4
+
+T = TypeVar("T")
 
 
 def layout_of(node: fx.Node) -> Layout:
@@ -75,19 +80,28 @@ class Trace:
             names.setdefault(_outline(op) if can_repeat(op) else op, len(names)) for op in self._ops
         ]
 
-    def find(self, accept: Callable[[Repeat], bool]) -> None:
-        """Offers repeats in their order. None of them overlaps one that was accepted."""
+    def find(self, take: Callable[[Repeat], T | None]) -> Iterator[T]:
+        """Yields what `take` makes of repeats that do not overlap.
+
+        It first sees only a few steps, so that a long loop which it refuses costs little.
+        """
         start = refusals = 0
         while start < len(self._ops):
-            period, count = next(self._periods(start), (0, 0))
-            repeats = (self._follow(start, *each) for each in self._periods(start))
-            if taken := next(filter(accept, filter(None, repeats)), None):
-                start, refusals = start + sum(map(len, taken.steps)), 0
-            elif count and refusals > 2 * _MOST_OPS:
-                # No later start within this run would fare better.
-                start, refusals = start + period * count, 0
+            periods = [*itertools.islice(self._periods(start), _MOST_PERIODS)]
+            for period, count in periods:
+                sample = self._follow(start, period, LEAST_STEPS)
+                whole = sample and take(sample) and self._follow(start, period, count)
+                if whole and (taken := take(whole)):
+                    yield taken
+                    start, refusals = start + period * len(whole.steps), 0
+                    break
             else:
-                start, refusals = start + 1, (refusals + 1) * bool(count)
+                period, count = periods[0] if periods else (0, 0)
+                refusals += 1
+                # The first steps of a loop may differ, but then no later start fares better.
+                if refusals > _MOST_PERIODS * period:
+                    start, refusals = start + max(period * count - 1, 0), 0
+                start += 1
 
     def _periods(self, start: int) -> Iterator[tuple[int, int]]:
         """Yields lengths of steps whose ops look alike from `start` on, each with a count."""

@@ -1,6 +1,5 @@
 """Replaces a repeat by one op in the second trace, between views that arrange its tensors."""
 
-import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -193,16 +192,14 @@ class Recurrence:
 
 def find_recurrences(graph: fx.Graph, kept: Collection[int]) -> list[Recurrence]:
     roots = {layout_of(n).storage: n for n in reversed(graph.nodes) if "layout" in n.meta}
-    found: list[Recurrence] = []
 
-    def accept(repeat: Repeat) -> bool:
-        with contextlib.suppress(Unsupported):
-            found.append(Recurrence(repeat, roots, kept))
-            return True
-        return False
+    def take(repeat: Repeat) -> Recurrence | None:
+        try:
+            return Recurrence(repeat, roots, kept)
+        except Unsupported:
+            return None
 
-    Trace(graph, can_repeat).find(accept)
-    return found
+    return [*Trace(graph, can_repeat).find(take)]
 
 
 def _between(first: fx.Node, last: fx.Node) -> Iterator[fx.Node]:
