@@ -83,12 +83,16 @@ class Compiled:
                 # A whole program does nothing before its launch, and so can wait until then.
                 if program.status != "whole" and not team.conclude():
                     return self._build_and_call(entry, team, args, kwargs)
+                if program.status == "partial":
+                    team.expect()
             if program is not self._latest:
                 self._promote(entry)
             if program.run is None:
                 return self._fn(*args, **kwargs)
             try:
                 return capture.call(program.run, entry.backward, found)
+            except torch.OutOfMemoryError as error:
+                team.withdraw(error)
             except Disagreement:
                 is_misled = False
             except WrongGuess as error:
@@ -221,8 +225,12 @@ class Compiled:
         self._promote(entry)
         if program.run is None:
             return self._fn(*args, **kwargs)
+        if program.communicates:
+            team.expect()
         try:
             return taken.call(program.run, entry.backward, taken.match(self._fn, args, kwargs))
+        except torch.OutOfMemoryError as error:
+            team.withdraw(error)
         except WrongGuess as error:
             self._note_wrong_guess(entry, program, error)
         return self._call_as_written(args, kwargs)
@@ -312,7 +320,12 @@ class _Backward:
             self._owner._announce(program)
             self._program = program
         assert program.run is not None
-        return program.run(*inputs)
+        if program.communicates:
+            team.expect()
+        try:
+            return program.run(*inputs)
+        except torch.OutOfMemoryError as error:
+            team.withdraw(error)
 
 
 def _alone(team: Team) -> Team:

@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from unittest import mock
 
 import pytest
@@ -164,3 +165,63 @@ def start_again(folder):
 
 def test_a_function_outlives_its_process_group(ranks, tmp_path):
     assert ranks(2, fresh=True).run(start_again, tmp_path) == [[2, 3], [3, 2]]
+
+
+_is_out_of_memory = False
+
+
+def allocate():
+    if _is_out_of_memory:
+        raise torch.OutOfMemoryError("no room")
+
+
+@torch.library.custom_op("test_faults::hungry", mutates_args=())
+def hungry(x: torch.Tensor) -> torch.Tensor:
+    allocate()
+    return x.clone()
+
+
+hungry.register_fake(torch.empty_like)
+
+PLACES = {
+    "first": lambda x: reduce(hungry(x)),
+    "between": lambda x: reduce(hungry(reduce(x))) / 2,
+    "last": lambda x: hungry(reduce(x)),
+}
+
+
+def run_out_in_pytorch(place):
+    fast = pkb.compile(PLACES[place])
+    for _ in "first", "warm":
+        with (
+            mock.patch(f"{__name__}._is_out_of_memory", dist.get_rank() == 1),
+            warnings.catch_warnings(action="ignore"),
+            pytest.raises(pkb.Error, match="rank 1 ran out of memory: no room") as raised,
+        ):
+            fast(ones())
+        assert isinstance(raised.value, torch.OutOfMemoryError)
+        assert torch.equal(fast(ones()), 2 * ones())
+        assert fast.report()["status"] == "partial"
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_all_ranks_learn_that_an_op_of_pytorch_ran_out_of_memory(ranks, place):
+    ranks(2).run(run_out_in_pytorch, place)
+
+
+def run_out_on_a_gpu():
+    fast, x = pkb.compile(reduce, strict=True), ones(1 << 26)
+    for _ in "first", "warm":
+        torch.cuda.empty_cache()
+        if dist.get_rank() == 1:
+            torch.cuda.set_per_process_memory_fraction(0.0)
+        with pytest.raises(pkb.Error, match="rank 1 ran out of memory: CUDA out of memory"):
+            fast(x)
+        torch.cuda.set_per_process_memory_fraction(1.0)
+        assert fast(x).min() == 2
+    pkb.check()
+
+
+@pytest.mark.gpu
+def test_all_ranks_learn_that_one_has_no_room_for_its_results(cuda_ranks):
+    cuda_ranks(2).run(run_out_on_a_gpu)

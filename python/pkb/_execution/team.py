@@ -21,8 +21,9 @@ import weakref
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
+import torch
 import torch.distributed as dist
 
 from pkb._errors import CompileError, Error
@@ -33,6 +34,7 @@ from pkb._execution.waiting import default_store
 T = TypeVar("T")
 
 _ROUND_BIT = 1 << 63
+_GOING_ON, _WITHDRAWN = 1 << 40, 1 << 41  # Unlike the odd ids of programs, and 32-bit checksums.
 _SPINS = 300
 _PIECE_BYTES = 4 << 20  # A TCPStore refuses values above 8 MiB.
 
@@ -50,6 +52,10 @@ def _default_group() -> object:
 def _word_of(step: str, what: str) -> int:
     """What members agree on within a step of the team's own, to notice one that is elsewhere."""
     return zlib.crc32(f"{step} {what}".encode(errors="replace")) + 1
+
+
+class OutOfMemory(Error, torch.OutOfMemoryError):
+    """Some member could not allocate what a call needs. Later calls work."""
 
 
 class Disagreement(Exception):
@@ -78,7 +84,7 @@ class Team:
         # Each round's row and bit. None before the members have met, and after a failure.
         self._rounds: Iterator[tuple[Row, int]] | None = None
         self._in_store = False
-        self._offer: tuple[Row, int, str] | None = None
+        self._offer: tuple[int, str] | None = None
 
     @staticmethod
     def of(ranks: tuple[int, ...]) -> "Team":
@@ -105,30 +111,43 @@ class Team:
         return self.conclude() and word != 0
 
     def offer(self, word: int, what: str) -> None:
-        """The first half of `agree`. Work between the halves hides the wait for the others."""
-        if self._size == 1:
-            return
-        try:
-            row, bit = next(self._rounds or self._meet(what))
-            row[self.place] = own = word | bit
-        except BaseException as error:
-            self._fail(error, what)
-            raise
-        self._offer = row, own, what
+        """The first half of `agree`. Until the second, this member can still `withdraw`."""
+        if self._size > 1:
+            self._offer = word, what
+
+    def expect(self) -> None:
+        """Makes sure that there is an offer, for a step that might be withdrawn from."""
+        if self._offer is None:
+            self.offer(_GOING_ON, "a call")
 
     def conclude(self) -> bool:
         """Waits for the others' offers, and says if they equal this member's, if it made one."""
         if self._offer is None:
             return True
-        (row, own, what), self._offer = self._offer, None
+        (word, what), self._offer = self._offer, None
         try:
-            return (
-                row.tolist().count(own) == self._size
-                or self._await_round(row, own & _ROUND_BIT, what).count(own) == self._size
-            )
+            row, bit = next(self._rounds or self._meet(what))
+            row[self.place] = own = word | bit
+            if row.tolist().count(own) == self._size:
+                return True
+            words = self._await_round(row, bit, what)
         except BaseException as error:
             self._fail(error, what)
             raise
+        if word != _WITHDRAWN and _WITHDRAWN | bit in words:
+            raise OutOfMemory(next(filter(None, self.gather(None, what))))
+        return words.count(own) == self._size
+
+    def withdraw(self, error: torch.OutOfMemoryError) -> NoReturn:
+        """Takes back the open offer. All members raise, and stay in step for their next call."""
+        if isinstance(error, OutOfMemory):
+            raise error
+        message = f"rank {self.ranks[self.place]} ran out of memory: {error}"
+        if self._offer is not None:
+            what = self._offer[1]
+            self.agree(_WITHDRAWN, what)
+            self.gather(message, what)
+        raise OutOfMemory(message) from error
 
     def gather(self, value: Any, what: str = "the set-up of a call") -> list[Any]:
         """Returns each member's `value`, which goes through JSON."""

@@ -18,7 +18,7 @@ from pkb._errors import CompileError, Error, Unsupported
 from pkb._execution import Executable, Team
 from pkb._program.calls import Call, Meeting, match
 from pkb._program.functions import SharedFunction, Sketch, share
-from pkb._program.program import Program, Stage, agreeing, connect, verifying
+from pkb._program.program import Program, Stage, connect, verifying
 from pkb._program.segments import Cutter, Segment
 
 # A module is loaded once, since two copies of it would not hear each other's signals.
@@ -46,9 +46,7 @@ def build(team: Team, graph: fx.GraphModule | Unsupported, device: torch.device)
     except (Unsupported, CompileError) as reason:
         return replace(eager, complaint=str(reason))
     complaint = _find_complaint(team, [view["complaints"] for view in views])
-    run = connect(cutter.graph, stages, device)
-    if is_folded and not any(stage.executable for stage in stages):
-        run = agreeing(run, team)
+    run = connect(cutter.graph, stages, team, device)
     if any(view["guess"] is not None for view in views):
         run = verifying(run, views[team.place]["guess"], team, _find_guard(views))
     return replace(

@@ -60,9 +60,13 @@ class Program:
 
 
 def connect(
-    source: fx.Graph, stages: Sequence[Stage], device: torch.device
+    source: fx.Graph, stages: Sequence[Stage], team: Team, device: torch.device
 ) -> Callable[..., list[Tensor]]:
-    """Returns straight-line code that runs the stages, and frees each value after its last use."""
+    """Returns straight-line code that runs the stages, and frees each value after its last use.
+
+    Each launch concludes an offer, so that no rank waits on the GPU for one that has run out of
+    memory. All ranks have the same stages, and so the same rounds.
+    """
     graph = fx.Graph()
     values = {
         node: graph.placeholder(f"input{n}")
@@ -87,6 +91,10 @@ def connect(
         x = graph.call_method("contiguous", (values[node],)) if node in theirs else values[node]
         return to_stored(graph, x, node.meta["val"].dtype)
 
+    def conclude() -> None:
+        if not team.conclude():
+            raise Disagreement
+
     for stage in stages:
         for node in stage.fallbacks:
             arguments = fx.map_arg((node.args, node.kwargs), as_traced)
@@ -98,6 +106,8 @@ def connect(
             ]
             tensors = map(as_dense, stage.segment.tensors)
             results = graph.call_function(stage.executable.call, (*vectors, *tensors))
+            if stage is not stages[-1]:
+                graph.call_function(team.expect)
             for index, node in enumerate(stage.segment.results):
                 result = graph.call_function(operator.getitem, (results, index))
                 if isinstance(node.meta["val"], Tensor):
@@ -112,22 +122,13 @@ def connect(
             value_of(node) if node in fresh else graph.call_function(_copy, (value_of(node),))
         )
         fresh.discard(node)
+    if not stages[-1].executable:
+        graph.call_function(conclude)
     graph.output(outputs)
 
     run: Callable[..., list[Tensor]] = fx.GraphModule({}, graph).forward
     # The graph already holds the casts and the gradients that the user asked for.
     return torch.no_grad()(torch.autocast(device.type, enabled=False)(run)) if theirs else run
-
-
-def agreeing(run: Callable[..., list[Tensor]], team: Team) -> Callable[..., list[Tensor]]:
-    """For a program that depends on other ranks, but has no launch to end their agreement."""
-
-    def agree(*inputs: Any) -> list[Tensor]:
-        if not team.conclude():
-            raise Disagreement
-        return run(*inputs)
-
-    return agree
 
 
 class WrongGuess(Exception):
