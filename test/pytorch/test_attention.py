@@ -88,6 +88,24 @@ def test_each_kernel_that_pytorch_may_choose(cuda_ranks, kernel, most_scores):
     cuda_ranks(1).run(compare_with_doubles, kernel, most_scores)
 
 
+def measure_peak(tokens):
+    """The bytes that a forward and a backward pass take beside their inputs."""
+    compiled = pkb.compile(with_gradients(F.scaled_dot_product_attention), strict=True)
+    inputs = torch.randn(4, 1, 16, tokens, 128, device="cuda", dtype=torch.bfloat16)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    compiled(*inputs)
+    pkb.check()
+    return torch.cuda.max_memory_allocated() - before + compiled.report()["workspace_bytes"]
+
+
+@pytest.mark.gpu
+def test_memory_follows_the_tokens(cuda_ranks):
+    [short], [long] = (cuda_ranks(1).run(measure_peak, tokens) for tokens in (4096, 40960))
+    print(f"{short / 2**20:.1f} MiB and {long / 2**20:.1f} MiB")
+    assert long <= 10.1 * short
+
+
 def test_a_later_backward_pass_and_the_back_end():
     dy, *heads = make_inputs(32, dtype=torch.float16)
     expected = with_gradients(grouped)(dy, *heads)
