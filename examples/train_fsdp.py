@@ -91,9 +91,9 @@ def build(options: argparse.Namespace, sizes: Sizes, mesh: DeviceMesh) -> Model:
     policy = MixedPrecisionPolicy(getattr(torch, options.dtype), reduce_dtype=torch.float32)
     for part in model.embedding, *model.blocks, model.loss:
         if not options.eager:
-            # With these two flags, it is an error if PyTorch has to run any op.
-            flags = {"fullgraph": True, "options": {"strict": True}}
-            part.forward = torch.compile(part.forward, backend="pkb", **flags)
+            # With fullgraph and strict, it is an error if PyTorch has to run any op.
+            flags = {"strict": True, "capacity": options.tokens if options.ragged else None}
+            part.forward = torch.compile(part.forward, backend="pkb", fullgraph=True, options=flags)
         fully_shard(part, mesh=mesh["data"], mp_policy=policy)
     fully_shard(model, mesh=mesh["data"], mp_policy=policy)
     return model
@@ -105,15 +105,18 @@ def train(options: argparse.Namespace, mesh: DeviceMesh) -> Iterator[float]:
     sizes = Sizes(width=4 * size, inner=8 * size, heads=4, key_heads=2, head_size=size)
     model = build(options, sizes, mesh)
     optimizer = torch.optim.AdamW(model.parameters(), options.rate)
-    angles = make_angles(options.tokens, size).to(device)
 
     # The ranks that share a batch draw the same one, but each its own dropout.
     batches = torch.Generator().manual_seed(mesh["data"].get_local_rank())
     torch.manual_seed(1 + mesh.get_rank())
     for _ in range(options.steps):
+        tokens = options.tokens
+        if options.ragged:
+            tokens -= 2 * int(torch.randint(tokens // 4 + 1, (), generator=batches))
+        angles = make_angles(tokens, size).to(device)
         # The task is to count on from a random token.
         starts = torch.randint(VOCABULARY, (options.batch, 1), generator=batches)
-        text = ((starts + torch.arange(options.tokens + 1)) % VOCABULARY).to(device)
+        text = ((starts + torch.arange(tokens + 1)) % VOCABULARY).to(device)
         with loss_parallel():
             loss = model(text[:, :-1].contiguous(), text[:, 1:].contiguous(), angles)
             loss.backward()
@@ -137,6 +140,7 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     parser.add_argument("--head-size", type=int, default=16, help="a quarter of the width")
     parser.add_argument("--batch", type=int, default=2)
     parser.add_argument("--tokens", type=int, default=32, help="in a sequence")
+    parser.add_argument("--ragged", action="store_true", help="shorten each step by up to half")
     return parser.parse_args(arguments)
 
 

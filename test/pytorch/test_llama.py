@@ -24,16 +24,14 @@ def load(name):
         return importlib.import_module(name)
 
 
-def run_block(dtype, options=None, autocast=False):
-    """Returns the result with all gradients, the bytes that were saved, and the reports."""
+def run_block(dtype, options=None, autocast=False, lengths=(64,)):
+    """Returns the last result, the gradients, the bytes that were saved, and the reports."""
     llama, device = load("llama"), harness.device()
     torch.manual_seed(0)
     block = llama.Block(llama.Sizes(256, 256, 4, 2, 32)).bfloat16().to(device, dtype)
     plan = load("train_fsdp").BLOCK_PLAN
     parallelize_module(block, init_device_mesh(device.type, (2,)), plan, src_data_rank=None)
     torch.manual_seed(1 + dist.get_rank())
-    x, dy = torch.randn(2, 2, 64, 256).bfloat16().to(device, dtype)
-    angles = llama.make_angles(128, 32).bfloat16().to(device, dtype)
 
     torch.compiler.reset()
     earlier, saved = len(pkb.reports()), []
@@ -42,16 +40,20 @@ def run_block(dtype, options=None, autocast=False):
         mock.patch.object(written_out, "_MAX_SCORES", 0),
         torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t),
     ):
-        with torch.autocast(device.type, torch.bfloat16, enabled=autocast):
-            y = run(x.requires_grad_(), angles)
-        y.backward(dy)
+        for length in lengths:
+            x, dy = (torch.randn(2, length, 256).bfloat16().to(device, dtype) for _ in range(2))
+            angles = llama.make_angles(2 * length, 32).bfloat16().to(device, dtype)
+            with torch.autocast(device.type, torch.bfloat16, enabled=autocast):
+                y = run(x.requires_grad_(), angles)
+            y.backward(dy)
     results = [y.detach(), x.grad, *(each.grad.to_local() for each in block.parameters())]
     return results, sum(each.nbytes for each in saved), pkb.reports()[earlier:]
 
 
-def check_block(dtype, autocast, **options):
-    ours, saved, reports = run_block(dtype, {"strict": True, **options}, autocast)
-    truth, baseline = run_block(torch.float64)[0], run_block(dtype, autocast=autocast)[0]
+def check_block(dtype, autocast, lengths=(64,), **options):
+    ours, saved, reports = run_block(dtype, {"strict": True, **options}, autocast, lengths)
+    truth = run_block(torch.float64, lengths=lengths)[0]
+    baseline = run_block(dtype, None, autocast, lengths)[0]
     for answers in zip(ours, truth, baseline, strict=True):
         assert find_violation(*answers) is None
     assert all(each["fused"] for report in reports for each in report["collectives"])
@@ -71,6 +73,14 @@ def test_a_block_under_autocast(ranks):
     assert ranks(2).run(check_block, torch.float32, True)[0][1] == [(2, 2), (2, 2)]
 
 
+def test_one_block_serves_all_lengths(ranks):
+    """The first call has programs of its own, since Dynamo takes its sizes for constants."""
+    [(_, counts), _] = ranks(2).run(
+        check_block, torch.bfloat16, False, (9, 64, 5, 37), capacity=128
+    )
+    assert counts == [(2, 2)] * 4
+
+
 def train(*flags):
     """Returns the losses, the compiles, and the GPU memory in use after each step."""
     example, device = load("train_fsdp"), harness.device()
@@ -78,6 +88,7 @@ def train(*flags):
     earlier, losses, used = len(pkb.reports()), [], []
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "FSDP2-wrapped module")
+        warnings.filterwarnings("error", "pkb compiles")
         for loss in example.train(example.parse(flags), example.make_mesh(device.type)):
             losses.append(loss)
             used.append(torch.cuda.memory_allocated() if device.type == "cuda" else 0)
@@ -86,14 +97,14 @@ def train(*flags):
 
 
 def test_training_beside_fsdp_follows_eager(ranks):
-    flags = "--dropout=0", "--steps=6"
+    flags = "--dropout=0", "--steps=6", "--ragged"
     eager = ranks(4).run(train, *flags, "--eager")
     for (losses, programs, _), (expected, *_) in zip(
         ranks(4).run(train, *flags), eager, strict=True
     ):
         torch.testing.assert_close(losses, expected, atol=0, rtol=2**-8)
         assert losses[-1] < 0.8 * losses[0]
-        assert programs == 6, "the blocks share their two"
+        assert programs == 2 * 6, "the blocks share their two, and so do all later lengths"
 
 
 @pytest.mark.gpu

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
 from typing import Any
 from unittest import mock
 
@@ -14,14 +15,21 @@ from torch._functorch._aot_autograd import graph_compile
 
 from pkb._backend.groups import find_groups, find_team
 from pkb._backend.host import split
+from pkb._backend.padding import Capacity, Padding
+from pkb._backend.padding.rules import find_decompositions
 from pkb._backend.saving import partition
 from pkb._compiled import Compiled
-from pkb._execution import busy
+from pkb._execution import Team, busy
 from pkb._lowering.dropout import dropout
 
-_OPTIONS = ("strict", "gather_again")
-
 _in_dynamo = contextlib.ExitStack()
+
+
+@dataclass(frozen=True)
+class _Options:
+    strict: bool = False
+    gather_again: bool = False
+    capacity: int | None = None
 
 
 def backend(
@@ -33,14 +41,20 @@ def backend(
     name: str | None = None,
 ) -> Callable[..., Any]:
     """What `torch.compile(backend="pkb")` finds, through the package's entry point."""
-    strict, gathers_again = _read_options(options or {}, mode)
+    given = _read_options(options or {}, mode)
+    strict, capacity = given.strict, Capacity(given.capacity) if given.capacity else None
     _watch_dynamo()
     title = name or InstructionTranslator.current_tx().f_code.co_name
     compile_graphs = aot_autograd(
-        fw_compiler=lambda graph, _: _Graph(graph, title, strict),
-        bw_compiler=lambda graph, _: _Graph(graph, f"the backward pass of {title}", strict),
-        partition_fn=functools.partial(partition, gathers_again),
-        decompositions={torch.ops.aten.native_dropout.default: dropout},
+        fw_compiler=lambda graph, _: _Graph(graph, title, strict, capacity),
+        bw_compiler=lambda graph, _: _Graph(
+            graph, f"the backward pass of {title}", strict, capacity
+        ),
+        partition_fn=functools.partial(partition, given.gather_again),
+        decompositions={
+            **(find_decompositions() if capacity else {}),
+            torch.ops.aten.native_dropout.default: dropout,
+        },
     )
     # That pass turns some floats that vary into tensors, and has Dynamo compile anew for each value
     # of the others. We take them all as they are.
@@ -49,35 +63,50 @@ def backend(
     return compiled
 
 
-def _read_options(options: Mapping[str, Any], mode: str | None) -> list[bool]:
+def _read_options(options: Mapping[str, Any], mode: str | None) -> _Options:
     if mode is not None:
         raise ValueError(f"the back end pkb has no modes, but got {mode!r}")
+    names = tuple(each.name for each in fields(_Options))
     for name, value in options.items():
-        if name not in _OPTIONS:
-            raise ValueError(f"the back end pkb has only the options {_OPTIONS}, but got {name!r}")
-        if not isinstance(value, bool):
+        if name not in names:
+            raise ValueError(f"the back end pkb has only the options {names}, but got {name!r}")
+        if name != "capacity" and not isinstance(value, bool):
             raise TypeError(f"the option {name!r} must be True or False, but got {value!r}")
-    return [options.get(name, False) for name in _OPTIONS]
+    capacity = options.get("capacity")
+    if capacity is not None and (type(capacity) is not int or capacity < 1):
+        raise ValueError(f"the option 'capacity' must be a positive integer, but got {capacity!r}")
+    return _Options(**options)
 
 
 class _Graph:
     """A forward, backward or inference graph, as AOTAutograd calls it."""
 
-    def __init__(self, graph: fx.GraphModule, name: str, strict: bool) -> None:
+    def __init__(
+        self, graph: fx.GraphModule, name: str, strict: bool, capacity: Capacity | None
+    ) -> None:
         self._groups = find_groups(graph)
         self._host, self._body = split(graph, name)
         self._strict = strict
-        self._compiled: Compiled | None = None
+        self._exact: Compiled | None = None
+        self._padding = capacity and Padding(graph, self._body, capacity, self._compile)
         # It is called with a list. PyTorch's wrappers copy this mark only from the instance.
         self._boxed_call = True
 
+    def _compile(self, body: fx.GraphModule) -> Compiled:
+        return Compiled(body, self._ranks, self._strict)
+
+    @functools.cached_property
+    def _ranks(self) -> tuple[int, ...]:
+        """Dynamo may drop a graph unused, so the ranks meet only once it is called."""
+        return find_team(self._groups).ranks
+
     def __call__(self, arguments: list[Any]) -> Any:
-        # Dynamo may drop a graph unused, so the ranks meet only once it is called.
-        if self._compiled is None:
-            self._compiled = Compiled(self._body, find_team(self._groups).ranks, self._strict)
+        if self._exact is None:
+            self._exact = self._compile(self._body)
+        padded = self._padding and self._padding.find_call(Team.of(self._ranks), arguments)
         # Taking the arguments lets the tensors that were saved for a backward pass go with it.
         taken, arguments[:] = arguments[:], []
-        return self._host(self._compiled, *taken)
+        return self._host(padded or self._exact, *taken)
 
 
 def _watch_dynamo() -> None:

@@ -18,6 +18,8 @@ from typing import Any
 import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import free_symbols
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from pkb._lowering.dropout import SEED
 
@@ -42,9 +44,17 @@ def split(source: fx.GraphModule, name: str) -> tuple[Callable[..., Any], fx.Gra
     *nodes, output = source.graph.nodes
     inputs = (node.meta.get("val") for node in nodes if node.op == "placeholder")
     sizes = {*free_symbols([x.shape for x in inputs if isinstance(x, torch.Tensor)])}
+    tracer, symbols = fx.proxy.GraphAppendingTracer(host), dict[Any, fx.Proxy]()
     for node in nodes:
+        value = node.meta.get("val")
+        size = value.node.expr if isinstance(value, torch.SymInt) else None
         if node.op == "placeholder" or _is_for_host(node, on_host):
             on_host[node] = host.node_copy(node, on_host.__getitem__)
+            if size in sizes:
+                symbols[size] = fx.Proxy(on_host[node], tracer)
+        elif size is not None and size.free_symbols and size.free_symbols <= symbols.keys():
+            # The size of a tensor that the host does not have.
+            on_host[node] = sympy_interp(PythonReferenceAnalysis, symbols, size).node
         else:
             body.add(node, sizes)
 
@@ -113,15 +123,17 @@ class _Body:
                 if isinstance(example, torch.SymInt) and sizes.issuperset(free_symbols(example)):
                     self.sizes.add(value)
                     self._inputs[value] = self.graph.call_function(operator.getitem, (given, 0))
+                    self._inputs[value].meta["val"] = example
             return self._inputs[value]
 
         arguments = fx.node.map_aggregate((node.args, node.kwargs), translate)
         self.nodes[node] = self.graph.create_node(node.op, node.target, *arguments)
-        self.nodes[node].meta["line"] = _find_line(node)
+        self.nodes[node].meta.update(line=_find_line(node), val=node.meta.get("val"))
 
     def _add_input(self, value: fx.Node | float) -> fx.Node:
         with self.graph.inserting_after(self._last_input or self.graph._root):
             self._last_input = self.graph.placeholder(f"input{len(self.arguments)}")
+        self._last_input.meta["val"] = value if isinstance(value, float) else value.meta.get("val")
         self.arguments.append(value)
         return self._last_input
 

@@ -13,7 +13,7 @@ from torch._decomp import get_decompositions
 from pkb._lowering import attention, dropout, fourier, optimisers
 from pkb._lowering.registry import functional_overloads
 
-_FROM_PYTORCH = """
+_NAMES = """
     celu elu_backward glu glu_backward hardshrink hardsigmoid hardsigmoid_backward hardswish
     hardswish_backward hardtanh_backward log_sigmoid_forward log_sigmoid_backward mish mish_backward
     _prelu_kernel _prelu_kernel_backward softplus_backward softshrink softshrink_backward
@@ -44,10 +44,11 @@ def _batch_norm_at_rest(*arguments: Any) -> Any:
     return torch.ops.aten.native_batch_norm(*tensors, False, momentum, epsilon)
 
 
+FROM_PYTORCH = get_decompositions(
+    [op for name in _NAMES.split() for op in functional_overloads(name)]
+)
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
-    **get_decompositions(
-        [op for name in _FROM_PYTORCH.split() for op in functional_overloads(name)]
-    ),
+    **FROM_PYTORCH,
     torch.ops.aten._native_batch_norm_legit_no_training.default: _batch_norm_at_rest,
     dropout.keeps: dropout.draw_mask,
     **attention.decompositions(),

@@ -26,16 +26,21 @@ def _upper_half(x: Tensor) -> Tensor:
     return (x >> 32) & 0xFFFFFFFF
 
 
-def draw_mask(seed: Tensor, shape: Sequence[int], p: float) -> Tensor:
-    """Computes `keeps`. All seeds share one sequence of 2^64 numbers, and say where to start."""
-    columns = shape[-1] if shape else 1
-    starts = torch.arange(math.prod(shape[:-1]), device=seed.device) * columns + seed
-    x = y = (starts[:, None] + torch.arange(columns, device=seed.device)) * _KEY
+def draw_at(counters: Tensor, p: float) -> Tensor:
+    """All seeds share one sequence of 2^64 numbers. A counter is a seed plus an element's index."""
+    x = y = counters * _KEY
     z = y + _KEY
     for term in y, z, y:
         x = x * x + term
         x = _upper_half(x) | (x << 32)
-    return (_upper_half(x * x + z) >= round(p * 2**32)).view(shape)
+    return _upper_half(x * x + z) >= round(p * 2**32)
+
+
+def draw_mask(seed: Tensor, shape: Sequence[int], p: float) -> Tensor:
+    """Computes `keeps`."""
+    columns = shape[-1] if shape else 1
+    starts = torch.arange(math.prod(shape[:-1]), device=seed.device) * columns + seed
+    return draw_at(starts[:, None] + torch.arange(columns, device=seed.device), p).view(shape)
 
 
 _library.impl(keeps, draw_mask, "CompositeExplicitAutograd")
