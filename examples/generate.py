@@ -18,7 +18,7 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from huggingface_hub import snapshot_download
-from llama import Block, Sizes, make_angles
+from llama import Block, Sizes, decode, make_angles
 from safetensors.torch import load_file
 from tokenizers import Tokenizer
 from torch import Tensor
@@ -32,24 +32,6 @@ def find_model(name: str) -> Path:
     """`name` is a folder, or a model of Hugging Face."""
     files = ["config.json", "*.safetensors", "tokenizer.json"]
     return Path(name if Path(name).is_dir() else snapshot_download(name, allow_patterns=files))
-
-
-def run_block(
-    block: Block, x: Tensor, cache: Tensor, position: Tensor, angles: Tensor, is_split: bool
-) -> Tensor:
-    """Takes one token through a block, and adds its key and its value to the `cache`."""
-
-    def add_up(part: Tensor) -> Tensor:
-        if is_split:
-            dist.all_reduce(part)
-        return part
-
-    q, k, v = block.self_attn.project(block.input_layernorm(x), angles[:, position])
-    cache.index_copy_(3, position, torch.stack([k, v]))
-    is_past = torch.arange(cache.shape[3], device=x.device)[None] <= position
-    heads = F.scaled_dot_product_attention(q, cache[0], cache[1], is_past, enable_gqa=True)
-    x = x + add_up(block.self_attn.join(heads))
-    return x + add_up(block.mlp(block.post_attention_layernorm(x)))
 
 
 class Model:
@@ -97,22 +79,21 @@ class Model:
         self.embedding = weights["model.embed_tokens.weight"].to(like)
         self.norm = weights["model.norm.weight"].to(like)
         self.head = weights.get("lm_head.weight", self.embedding).to(like)
-        self.is_split = ranks > 1
 
     @torch.no_grad()
     def generate(
-        self, prompt: Sequence[int], count: int, run: Callable[..., Tensor] = run_block
+        self, prompt: Sequence[int], count: int, run: Callable[..., Tensor] = decode
     ) -> Iterator[int]:
         """Yields the likeliest token, `count` times."""
         length, sizes, tokens = len(prompt) + count, self.sizes, [*prompt]
         angles = make_angles(length, sizes.head_size, self.config["rope_theta"]).to(self.norm)
-        shape = 2, 1, sizes.key_heads, length, sizes.head_size
-        caches = [self.norm.new_zeros(shape) for _ in self.blocks]
+        shape = 1, sizes.key_heads, length, sizes.head_size
+        caches = [(self.norm.new_zeros(shape), self.norm.new_zeros(shape)) for _ in self.blocks]
         for index in range(length - 1):
             x = self.embedding[tokens[index]].view(1, 1, -1).clone()
             position = torch.tensor([index], device=x.device)
             for block, cache in zip(self.blocks, caches, strict=True):
-                x = run(block, x, cache, position, angles, self.is_split)
+                x = run(block, x, cache, position, angles)
             if index + 1 >= len(prompt):
                 normed = F.rms_norm(x, [sizes.width], self.norm, sizes.epsilon)
                 tokens.append(int(F.linear(normed, self.head).argmax()))
@@ -145,7 +126,7 @@ def main() -> None:
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
     if not (prompt := tokenizer.encode(options.prompt).ids):
         sys.exit("error: the prompt is empty")
-    run = run_block if options.eager else torch.compile(run_block, backend="pkb", fullgraph=True)
+    run = decode if options.eager else torch.compile(decode, backend="pkb", fullgraph=True)
     tokens = [*model.generate(prompt, options.tokens, run)]
     pkb.check()
     if dist.get_rank() == 0:

@@ -1,10 +1,34 @@
-"""A Llama-style model in plain PyTorch, for train_fsdp.py and generate.py."""
+"""A Llama-style model in plain PyTorch, for train_fsdp.py, generate.py and tools/bench."""
 
 from dataclasses import dataclass
 
 import torch
+import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.distributed.tensor import Replicate, Shard
+from torch.distributed.tensor.parallel import (
+    ColwiseParallel,
+    PrepareModuleInput,
+    RowwiseParallel,
+    SequenceParallel,
+)
+
+BY_TOKEN = Shard(1)
+
+# Tensor and sequence parallelism, for parallelize_module.
+BLOCK_PLAN = {
+    "*_layernorm": SequenceParallel(),
+    "self_attn": PrepareModuleInput(
+        input_layouts=(BY_TOKEN, None), desired_input_layouts=(Replicate(), None)
+    ),
+    "self_attn.[qkv]_proj": ColwiseParallel(),
+    "self_attn.o_proj": RowwiseParallel(output_layouts=BY_TOKEN),
+    "mlp": PrepareModuleInput(input_layouts=BY_TOKEN, desired_input_layouts=Replicate()),
+    "mlp.gate_proj": ColwiseParallel(),
+    "mlp.up_proj": ColwiseParallel(),
+    "mlp.down_proj": RowwiseParallel(output_layouts=BY_TOKEN),
+}
 
 
 @dataclass(frozen=True)
@@ -80,3 +104,26 @@ class Block(nn.Module):
     def forward(self, x: Tensor, angles: Tensor) -> Tensor:
         x = x + self.dropout(self.self_attn(self.input_layernorm(x), angles))
         return x + self.dropout(self.mlp(self.post_attention_layernorm(x)))
+
+
+def decode(
+    block: Block, x: Tensor, cache: tuple[Tensor, Tensor], positions: Tensor, angles: Tensor
+) -> Tensor:
+    """Takes one token of each sequence through this rank's part of a block.
+
+    `x` is [sequences, 1, width]. Its keys and values are added to the `cache`, whose two tensors
+    are [sequences, heads, tokens, a head's size].
+    """
+
+    def add_up(part: Tensor) -> Tensor:
+        if dist.is_initialized():
+            dist.all_reduce(part)
+        return part
+
+    q, *new = block.self_attn.project(block.input_layernorm(x), angles[:, positions, None, None])
+    for past, token in zip(cache, new, strict=True):
+        past[torch.arange(len(x), device=x.device), :, positions] = token[:, :, 0]
+    is_past = torch.arange(cache[0].shape[2], device=x.device) <= positions.view(-1, 1, 1, 1)
+    heads = F.scaled_dot_product_attention(q, *cache, is_past, enable_gqa=True)
+    x = x + add_up(block.self_attn.join(heads))
+    return x + add_up(block.mlp(block.post_attention_layernorm(x)))

@@ -15,15 +15,14 @@ from collections.abc import Iterator, Sequence
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
-from llama import Block, Sizes, make_angles
+from llama import BLOCK_PLAN, BY_TOKEN, Block, Sizes, make_angles
 from torch import Tensor, nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
-from torch.distributed.tensor import Replicate, Shard
+from torch.distributed.tensor import Replicate
 from torch.distributed.tensor.parallel import (
     ColwiseParallel,
-    PrepareModuleInput,
     RowwiseParallel,
     SequenceParallel,
     loss_parallel,
@@ -32,20 +31,8 @@ from torch.distributed.tensor.parallel import (
 
 import pkb
 
-VOCABULARY, BY_TOKEN = 64, Shard(1)
+VOCABULARY = 64
 
-BLOCK_PLAN = {
-    "*_layernorm": SequenceParallel(),
-    "self_attn": PrepareModuleInput(
-        input_layouts=(BY_TOKEN, None), desired_input_layouts=(Replicate(), None)
-    ),
-    "self_attn.[qkv]_proj": ColwiseParallel(),
-    "self_attn.o_proj": RowwiseParallel(output_layouts=BY_TOKEN),
-    "mlp": PrepareModuleInput(input_layouts=BY_TOKEN, desired_input_layouts=Replicate()),
-    "mlp.gate_proj": ColwiseParallel(),
-    "mlp.up_proj": ColwiseParallel(),
-    "mlp.down_proj": RowwiseParallel(output_layouts=BY_TOKEN),
-}
 # Each rank has a share of the vocabulary, in the embedding and in the loss.
 ENDS_PLAN = {
     "embedding.0": RowwiseParallel(input_layouts=Replicate(), output_layouts=BY_TOKEN),

@@ -79,11 +79,11 @@ def barrier() -> None:
 
 
 @contextlib.contextmanager
-def capture(run: Callable[[], object]) -> Iterator[Callable[[], None]]:
+def capture(run: Callable[[], object], pool: Any = None) -> Iterator[Callable[[], None]]:
     """Yields the replay of `run` as a CUDA graph, which ends with the block."""
     graph = torch.cuda.CUDAGraph()
     # Other threads, such as NCCL's watchdogs, go on using CUDA meanwhile.
-    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+    with torch.cuda.graph(graph, pool, capture_error_mode="thread_local"):
         run()
     yield graph.replay
     torch.cuda.synchronize()

@@ -1,12 +1,16 @@
 """Finds the built tools and libraries, and runs the compiler."""
 
+import importlib
 import json
 import os
 import subprocess
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any
+from unittest import mock
 
 import pkb
 
@@ -27,6 +31,11 @@ class Artifact:
 
     path: Path
     report: dict[str, Any]
+
+
+def import_example(name: str) -> ModuleType:
+    with mock.patch("sys.path", [str(ROOT / "examples"), *sys.path]):
+        return importlib.import_module(name)
 
 
 def bin_dir() -> Path:

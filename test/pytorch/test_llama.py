@@ -1,7 +1,5 @@
 """The model of examples/llama.py: a block, training beside FSDP2, and generation."""
 
-import importlib
-import sys
 import warnings
 from unittest import mock
 
@@ -14,23 +12,18 @@ from torch.distributed.tensor.parallel import parallelize_module
 import pkb
 from pkb._accuracy import find_violation
 from pkb._lowering.attention import written_out
-from pkb._tools import ROOT
+from pkb._tools import import_example
 
 from . import harness
 
 
-def load(name):
-    with mock.patch("sys.path", [str(ROOT / "examples"), *sys.path]):
-        return importlib.import_module(name)
-
-
 def run_block(dtype, options=None, autocast=False, lengths=(64,)):
     """Returns the last result, the gradients, the bytes that were saved, and the reports."""
-    llama, device = load("llama"), harness.device()
+    llama, device = import_example("llama"), harness.device()
     torch.manual_seed(0)
     block = llama.Block(llama.Sizes(256, 256, 4, 2, 32)).bfloat16().to(device, dtype)
-    plan = load("train_fsdp").BLOCK_PLAN
-    parallelize_module(block, init_device_mesh(device.type, (2,)), plan, src_data_rank=None)
+    mesh = init_device_mesh(device.type, (2,))
+    parallelize_module(block, mesh, llama.BLOCK_PLAN, src_data_rank=None)
     torch.manual_seed(1 + dist.get_rank())
 
     torch.compiler.reset()
@@ -83,7 +76,7 @@ def test_one_block_serves_all_lengths(ranks):
 
 def train(*flags):
     """Returns the losses, the compiles, and the GPU memory in use after each step."""
-    example, device = load("train_fsdp"), harness.device()
+    example, device = import_example("train_fsdp"), harness.device()
     torch.compiler.reset()
     earlier, losses, used = len(pkb.reports()), [], []
     with warnings.catch_warnings():
@@ -117,7 +110,7 @@ def test_long_training_gives_the_same_bits_in_the_same_memory(cuda_ranks):
 
 
 def generate(is_split):
-    example = load("generate")
+    example = import_example("generate")
     folder = example.find_model(example.DEFAULT_MODEL)
     place = (dist.get_rank(), 2) if is_split else (0, 1)
     model = example.Model(folder, *place, torch.empty(0))
@@ -126,7 +119,7 @@ def generate(is_split):
         return [*model.generate(prompt, 32)]
     torch.compiler.reset()
     earlier = len(pkb.reports())
-    run = torch.compile(example.run_block, backend="pkb", fullgraph=True, options={"strict": True})
+    run = torch.compile(example.decode, backend="pkb", fullgraph=True, options={"strict": True})
     tokens = [*model.generate(prompt, 32, run)]
     assert len(pkb.reports()) == earlier + 1
     return tokens

@@ -22,7 +22,7 @@ _EXPERT_GROUPS = ("grouped", "moe")
 _ATTENTION_GROUPS = ("attention_forward", "attention_backward", "ring")
 GROUPS = (
     *("gemm", "overlap", "paced", "mlp", "collective", *NORM_GROUPS),
-    *(*_EXPERT_GROUPS, "fp8", *_ATTENTION_GROUPS),
+    *(*_EXPERT_GROUPS, "fp8", *_ATTENTION_GROUPS, "model"),
 )
 DTYPES = ("bf16", "f16", "f32")
 OURS, UNFUSED = "ours", "no_fuse"
@@ -35,6 +35,8 @@ _MESSAGES = [(1, 8192), (128, 8192), (4096, 8192)]  # 16 KiB, 2 MiB and 64 MiB i
 _EXPERTS = [(8, 2048, 4096, 4096), (16, 1024, 2048, 5120), (64, 128, 1536, 2048)]
 _LAYER, _TOP = (32, 4096, 1536, 4096), 4
 _HEADS, _CONTEXT = [(2, 16, 8192, 64), (2, 16, 8192, 128)], (1, 16, 32768, 128)
+_TRAINING, _DECODING = [(2, 4096, 4096, 14336)], [(n, 1024, 4096, 14336) for n in (1, 16, 128)]
+_HEAD_SIZE, _HEADS_FOR_A_KEY = 128, 4
 _NORMS = [
     *itertools.product((200, 1000, 6000, 6272), (256, 512, 1024, 1536, 2048, 3072)),
     *((50432, 384), (50176, 384), (200704, 192), (802816, 64)),
@@ -53,6 +55,8 @@ class Case:
     whole layer the second is instead the tokens on each rank.
 
     For attention they are the batches, the heads, the tokens of all ranks and a head's size.
+
+    For a model they are the sequences, the tokens in each or in its cache, hidden and inner.
     """
 
     group: str
@@ -71,6 +75,22 @@ class Case:
         if self.group in NORM_GROUPS:
             return f"{name} {self.dtype}"
         return f"{name} skewed" if self.is_skewed else name
+
+    def heads(self) -> tuple[int, int, int]:
+        """A model's heads of queries and of keys, and their size."""
+        key_heads = self.sizes[2] // (_HEAD_SIZE * _HEADS_FOR_A_KEY)
+        return _HEADS_FOR_A_KEY * key_heads, key_heads, _HEAD_SIZE
+
+    def check(self) -> None:
+        """Refuses sizes that do not divide among the ranks."""
+        if self.group != "model":
+            self.graph()
+            return
+        _, tokens, hidden, inner = self.sizes
+        if hidden % (multiple := _HEAD_SIZE * _HEADS_FOR_A_KEY * self.world):
+            raise ValueError(f"on {self.world} ranks, hidden must be a multiple of {multiple}")
+        for size in (inner, tokens) if self.kind == "train" else (inner,):
+            share(size, self.world)
 
     def graph(self) -> _graphs.Graph:
         if self.group in ("collective", *NORM_GROUPS):
@@ -123,7 +143,7 @@ def list_cases(
     layouts: Sequence[str],
 ) -> Iterator[Case]:
     """Without `worlds`, `shapes` or `dtypes`, the group's own are used."""
-    has_four = group in (*_EXPERT_GROUPS, *_ATTENTION_GROUPS)
+    has_four = group in (*_EXPERT_GROUPS, *_ATTENTION_GROUPS, "model")
     count = 2 if group in ("collective", *NORM_GROUPS) else 4 if has_four else 3
     if any(len(sizes) != count for sizes in shapes or []):
         raise ValueError(f"a shape of the group {group} has {count} sizes")
@@ -138,6 +158,10 @@ def list_cases(
     elif group == "fp8":
         for kind, sizes in itertools.product(_expert_graphs.SCALINGS, shapes or LARGE_GEMMS):
             yield Case(group, kind, 1, sizes)
+    elif group == "model":
+        for kind, own in ("decode", _DECODING), ("train", _TRAINING):
+            for world, sizes in itertools.product(worlds or [4, 8], shapes or own):
+                yield Case(group, kind, world, sizes)
     elif group == "ring":
         forms = "gathered", "ulysses"
         for kind, world, sizes in itertools.product(forms, worlds or [4, 8], shapes or [_CONTEXT]):
@@ -174,7 +198,8 @@ class Compilers:
 
     def build(self, paces: Mapping[Case, float | None]) -> dict[Case, Builds]:
         """Compiles cases in parallel. One with a pace, in GB/s, also gets its unfused peer."""
-        jobs = [(case, name) for case in paces for name in self.commands]
+        # The ranks compile a model themselves.
+        jobs = [(case, name) for case in paces if case.group != "model" for name in self.commands]
         jobs += [(case, UNFUSED) for case, pace in paces.items() if pace]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             futures = {job: pool.submit(self._build, *job, paces[job[0]]) for job in jobs}

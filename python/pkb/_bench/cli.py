@@ -71,7 +71,8 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         nargs="+",
         type=shape,
         help="MxNxK for gemm and fp8, ROWSxWIDTH for norms and collective,"
-        " GROUPSxROWSxNxK for grouped and moe, else TOKENSxHIDDENxINNER",
+        " GROUPSxROWSxNxK for grouped and moe, SEQUENCESxTOKENSxHIDDENxINNER for model,"
+        " else TOKENSxHIDDENxINNER",
     )
     add("--dtype", nargs="+", choices=DTYPES, help="for gemm and the norms")
     add("--layout", nargs="+", choices=LAYOUTS, default=LAYOUTS, help="for gemm")
@@ -117,7 +118,7 @@ def _select(options: argparse.Namespace) -> list[Case]:
     if 1 in (options.world or []):
         raise ValueError("--world needs at least 2 ranks")
     for case in cases:
-        case.graph()  # Refuses sizes that do not divide among the ranks.
+        case.check()
     if not find_gpus():
         raise ValueError("found no CUDA driver or no GPU")
     shared = any(ranks_per_gpu(case.world) > 1 for case in cases)

@@ -62,6 +62,8 @@ def describe(row: Row) -> str:
     cells += ["|", *(f"{name} {time:.1f}" for name, time in others.items() if time)]
     if row["workspace_bytes"]:
         cells.append(f"| {row['workspace_bytes'] / 2**20:.0f} MiB")
+    if peaks := row.get("peak_bytes"):
+        cells += ["| peak", *(f"{name} {size / 2**20:.0f} MiB" for name, size in peaks.items())]
     notes = [f"{name}: {problem.splitlines()[0]}" for name, problem in row["problems"].items()]
     if row["correct"] and (objection := find_objection(row)):
         notes.append(f"not counted: {objection}")
@@ -78,7 +80,7 @@ def _split(rows: Sequence[Row]) -> dict[str, list[Row]]:
         parts.setdefault(group, []).append(row)
         if group == "gemm" and sizes in large:
             parts.setdefault("gemm, large", []).append(row)
-        elif group in ("collective", *NORM_GROUPS, "grouped", "moe") and not has_variants:
+        elif group in ("collective", *NORM_GROUPS, "grouped", "moe", "model") and not has_variants:
             parts.setdefault(f"{group}, {kind}", []).append(row)
     return dict(sorted(parts.items()))
 
