@@ -54,7 +54,7 @@ def Graph_SendOp : Graph_Op<"send", [Pure]> {
     | `kind`, `id` | The collective that this is an exchange of |
     | `pull` | Via `peer`, a rank leaves its part of a gather in its own workspace, and each receiver loads it from there |
     | `skip_self` | A rank does not send to itself, because every receiver has the input as `own` |
-    | `in_place` | A rank writes its own part straight into the function's results. The one phase that receives, which only returns the tensor, copies the rest. |
+    | `in_place` | A rank writes its own part straight into the function's results. The one phase that receives, which only returns the tensor, copies the rest. On a local send, the phase also returns the tensor, and the receivers read that result. |
     | `cuts` | Via `nccl`, the indices on a part's first axis at which it is cut into pieces that travel apart |
 
     ```mlir

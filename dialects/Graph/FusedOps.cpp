@@ -23,9 +23,11 @@ static LogicalResult verifyYield(Operation *op) {
 TypedValue<RankedTensorType> PhaseOp::getRoot(unsigned result) {
   Value root = getBody()->back().getOperand(result);
   if (auto send = root.getDefiningOp<SendOp>())
-    return send.getInput();
-  if (auto reshape = root.getDefiningOp<ReshapeOp>())
-    return reshape.getSource();
+    root = send.getInput();
+  else if (auto reshape = root.getDefiningOp<ReshapeOp>())
+    root = reshape.getSource();
+  if (auto overwrite = root.getDefiningOp<OverwriteOp>())
+    return overwrite.getUpdates();
   return cast<TypedValue<RankedTensorType>>(root);
 }
 
@@ -40,9 +42,13 @@ SmallVector<int64_t> PhaseOp::getFrame(unsigned result) {
   return llvm::to_vector(llvm::seq<int64_t>(std::ssize(getShape())));
 }
 
-SmallVector<int64_t> PhaseOp::getFrame(SendOp send) {
+unsigned PhaseOp::getResultNumber(SendOp send) {
   OperandRange yielded = getBody()->back().getOperands();
-  return getFrame(llvm::find(yielded, send.getChannel()) - yielded.begin());
+  return llvm::find(yielded, send.getChannel()) - yielded.begin();
+}
+
+SmallVector<int64_t> PhaseOp::getFrame(SendOp send) {
+  return getFrame(getResultNumber(send));
 }
 
 bool PhaseOp::runsOn(int64_t rank) {

@@ -73,6 +73,10 @@ def Graph_PhaseOp : Graph_RegionOp<"phase"> {
     | `early_step` | The step of those warps, which lie one above the other |
     | `round` | Phases may take turns, in rounds. A round has this many items of each part, and a part this many. |
     | `lag` | The phase takes turns with the one before, this many rounds behind it |
+    | `padded_axis` | An axis of the domain and its unit. The anchor's results in its padding are not needed. |
+    | `padded_starts` | For each rank, the index that the first on that axis counts as: 0 if absent |
+    | `fills_padding` | The roots are still stored there |
+    | `padded_steps` | The unit of the axis that the inner loop runs along, which skips that axis's padding |
 
     ```mlir
     %channel = pkb.phase gemm -> !pkb.channel<tensor<64x32xbf16>>
@@ -95,7 +99,11 @@ def Graph_PhaseOp : Graph_RegionOp<"phase"> {
                        Graph_Pair:$lanes, OptionalAttr<I64Attr>:$order_axis,
                        OptionalAttr<DenseI32ArrayAttr>:$order_starts,
                        Graph_Count:$order_run, Graph_Count:$order_slab,
-                       Graph_Count:$early_items, Graph_Pair:$early_step);
+                       Graph_Count:$early_items, Graph_Pair:$early_step,
+                       OptionalAttr<ConfinedAttr<DenseI64ArrayAttr, [
+                           DenseArrayCount<2>]>>:$padded_axis,
+                       OptionalAttr<DenseI32ArrayAttr>:$padded_starts,
+                       UnitAttr:$fills_padding, Graph_Count:$padded_steps);
   let builders = [OpBuilder<(ins "TypeRange":$types, "Anchor":$anchor), [{
     $_state.addTypes(types);
     $_state.getOrAddProperties<Properties>().anchor =
@@ -107,12 +115,14 @@ def Graph_PhaseOp : Graph_RegionOp<"phase"> {
   }];
   let extraClassDeclaration = [{
     /// The tensor that a result is or carries. A reshape on the way out of the
-    /// function only renames memory, so the root is the tensor before it.
+    /// function only renames memory, so the root is the tensor before it. That of
+    /// a `pkb.overwrite` is its updates.
     TypedValue<RankedTensorType> getRoot(unsigned result = 0);
     /// The shape of the domain.
     ArrayRef<int64_t> getShape();
     SmallVector<int64_t> getFrame(unsigned result);
-    /// The frame of the root that `send` takes.
+    /// Which result is the channel of `send`.
+    unsigned getResultNumber(SendOp send);
     SmallVector<int64_t> getFrame(SendOp send);
     bool runsOn(int64_t rank);
   }];

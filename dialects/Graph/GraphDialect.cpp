@@ -115,6 +115,24 @@ bool pkb::isReplicated(FunctionOpInterface function, unsigned index) {
   return static_cast<bool>(function.getArgAttr(index, kReplicatedAttrName));
 }
 
+BlockArgument pkb::findCount(FunctionOpInterface function) {
+  auto counts =
+      llvm::filter_to_vector(function.getArguments(), [&](BlockArgument each) {
+        return !!function.getArgAttr(each.getArgNumber(), kCapacityAttrName);
+      });
+  bool isShared =
+      counts.size() == 1 &&
+      !function.getArgAttr(counts[0].getArgNumber(), kRanksAttrName);
+  return isShared ? counts.front() : nullptr;
+}
+
+int64_t pkb::getCapacity(BlockArgument count) {
+  return cast<FunctionOpInterface>(count.getOwner()->getParentOp())
+      .getArgAttrOfType<IntegerAttr>(count.getArgNumber(), kCapacityAttrName)
+      .getValue()
+      .getSExtValue();
+}
+
 static LogicalResult verifyRanks(Operation *op, Attribute attribute) {
   auto error = [&] {
     return emitError(op->getLoc()) << "'" << kRanksAttrName << "' ";
@@ -211,10 +229,31 @@ static LogicalResult verifySignatureAttribute(Operation *op, bool isArgument,
                      << "' without a value, but has " << attribute.getValue();
     return success();
   }
+  auto function = cast<FunctionOpInterface>(op);
+  if (attribute.getName() == kCapacityAttrName && isArgument) {
+    auto capacity = dyn_cast<IntegerAttr>(attribute.getValue());
+    auto type = dyn_cast<RankedTensorType>(function.getArgumentTypes()[index]);
+    if (!capacity || !capacity.getValue().isStrictlyPositive() ||
+        !capacity.getValue().isIntN(31) || !type || type.getRank() != 0 ||
+        !type.getElementType().isSignlessInteger(32))
+      return error() << " must be a tensor<i32> with a positive '"
+                     << kCapacityAttrName << "' below 2^31";
+    return success();
+  }
+  if (attribute.getName() == kPaddedAttrName) {
+    auto strides = dyn_cast<DenseI64ArrayAttr>(attribute.getValue());
+    if (!strides || llvm::any_of(strides.asArrayRef(),
+                                 [](int64_t stride) { return stride <= 0; }))
+      return error() << " must have positive strides in '" << kPaddedAttrName
+                     << "', as in array<i64: 64>, but has "
+                     << attribute.getValue();
+    return success();
+  }
   if (attribute.getName() != kNameAttrName)
     return error() << " has the unknown attribute '"
                    << attribute.getName().getValue() << "'; expected '"
-                   << kNameAttrName << "', or '" << kReplicatedAttrName
+                   << kNameAttrName << "' or '" << kPaddedAttrName << "', or '"
+                   << kReplicatedAttrName << "' or '" << kCapacityAttrName
                    << "' on an argument";
   auto name = dyn_cast<StringAttr>(attribute.getValue());
   if (!name || name.empty() || !llvm::json::isUTF8(name.getValue()))
@@ -222,7 +261,6 @@ static LogicalResult verifySignatureAttribute(Operation *op, bool isArgument,
                    << attribute.getValue();
 
   // The first name checks them all, which keeps long signatures linear.
-  auto function = cast<FunctionOpInterface>(op);
   for (unsigned earlier : llvm::reverse(llvm::seq(index)))
     if (isArgument ? function.getArgAttr(earlier, kNameAttrName)
                    : function.getResultAttr(earlier, kNameAttrName))

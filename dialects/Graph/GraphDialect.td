@@ -31,6 +31,8 @@ def GraphDialect : Dialect {
     | `pkb.name` | an argument or result | The tensor's key in input and output files: `arg0`, `arg1`, ... and `result0`, ... if absent. |
     | `pkb.ranks` | a function | The ranks that run it: all if absent. Several functions together hold each rank once. Passes that join them move it to the arguments and results. |
     | `pkb.replicated` | an argument | A promise that all ranks that have it pass the same bits. |
+    | `pkb.capacity` | an argument of type `tensor<i32>` | It is a count of at most this many tokens. Ranks that exchange padded tensors promise to pass the same. |
+    | `pkb.padded` | an argument or result | An array of strides. An element is padding if, for one of them, its row-major index `i` has `i / stride % capacity >= count`. An argument's padding is promised to be zero, and a result's is arbitrary. Work on padding may be skipped, as if zero times anything were zero. |
 
     The dialect has no pointwise or layout ops of its own. Write those with
     `arith`, `math`, `tensor` and `linalg`. Every op rounds its result to the

@@ -23,6 +23,9 @@ constexpr StringLiteral kNameAttrName = "pkb.name";
 constexpr StringLiteral kRanksAttrName = "pkb.ranks";
 constexpr StringLiteral kReplicatedAttrName = "pkb.replicated";
 
+constexpr StringLiteral kCapacityAttrName = "pkb.capacity";
+constexpr StringLiteral kPaddedAttrName = "pkb.padded";
+
 /// The newest version of the dialect that this compiler reads.
 constexpr int64_t kIRVersion = 1;
 
@@ -44,6 +47,10 @@ SmallVector<int64_t> getResultRanks(FunctionOpInterface function,
 
 /// Whether an argument is promised the same bits on all ranks that have it.
 bool isReplicated(FunctionOpInterface function, unsigned index);
+
+/// The argument that has `pkb.capacity`, if there is one and all ranks have it.
+BlockArgument findCount(FunctionOpInterface function);
+int64_t getCapacity(BlockArgument count);
 
 /// Returns the ranks of each group in a collective's `groups` attribute. A null
 /// attribute stands for one group of all ranks in the world of `op`.

@@ -45,3 +45,25 @@ LogicalResult PutSortedOp::verify() {
     return emitOpError("expected a reduction other than mean");
   return success();
 }
+
+SmallVector<int64_t> OverwriteOp::getIndexedShape() {
+  SmallVector<int64_t> shape(getUpdates().getType().getShape());
+  shape[getAxis()] = getSizeAttr().getInt();
+  return shape;
+}
+
+LogicalResult OverwriteOp::verify() {
+  if (!isa<BlockArgument>(getTarget()))
+    return emitOpError("expected its target to be an argument");
+  size_t rank = getUpdates().getType().getRank();
+  if (getAxis() >= rank || getStrides().size() != rank ||
+      *llvm::min_element(getStrides()) < 0)
+    return emitOpError("expected an axis of ")
+           << getUpdates().getType() << ", and a stride for each";
+  int64_t last = 0;
+  for (auto [size, stride] : llvm::zip_equal(getIndexedShape(), getStrides()))
+    last += (size - 1) * stride;
+  if (last >= getType().getNumElements())
+    return emitOpError("expected places within ") << getType();
+  return success();
+}

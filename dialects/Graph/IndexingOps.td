@@ -1,8 +1,8 @@
 //===- IndexingOps.td - What sorting and scattering are made of -----------===//
 //
-// Each op says where an element of its result comes from, and never where an
-// element of an operand goes. So no write depends on data, and the protocol
-// check covers them like any other op.
+// Each op but `pkb.overwrite` says where an element of its result comes from,
+// and never where an element of an operand goes. So no write depends on data,
+// and the protocol check covers them like any other op.
 //
 //===----------------------------------------------------------------------===//
 
@@ -94,6 +94,47 @@ def Graph_PutSortedOp : Graph_Op<"put_sorted", [
     `:` type($updates) `,` type($input) `,` type($indices)
   }];
   let hasVerifier = 1;
+}
+
+def Graph_OverwriteOp : Graph_Op<"overwrite", [
+    Pure, AllTypesMatch<["target", "result"]>,
+    AllElementTypesMatch<["target", "updates"]>,
+    AllShapesMatch<["updates", "indices"]>]> {
+  let summary = "An argument with a few new elements, which alone are written";
+  let description = [{
+    `target` is an argument, and the function returns the result. A call starts
+    with the one in the memory of the other, which costs nothing if the caller
+    passes the same memory for both. So only the updates have to move.
+
+    An update's place among the target's elements is the sum of its indices times
+    the `strides`, with its element of `indices` for the one along `axis`. That is
+    below `size`, or else -1 for an update that is left out. No two get one place.
+
+    A phase that holds the op goes over the updates. Only later kernels may read
+    the result, through a send that is `in_place`.
+
+    ```mlir
+    // [[0 0 0] [0 0 0]], updates [[5] [6]] and indices [[2] [0]]
+    // give [[0 0 5] [6 0 0]]
+    %y = pkb.overwrite %updates into %cache[%indices] axis 1 size 3 strides [3, 1]
+        : tensor<2x1xf32>, tensor<2x3xf32>, tensor<2x1xi32>
+    ```
+  }];
+  let arguments = (ins Graph_Tensor:$updates, Graph_Tensor:$target,
+                       Graph_Positions:$indices, I64Attr:$axis,
+                       ConfinedAttr<I64Attr, [IntPositive]>:$size,
+                       DenseI64ArrayAttr:$strides);
+  let results = (outs Graph_Tensor:$result);
+  let assemblyFormat = [{
+    $updates `into` $target `[` $indices `]` `axis` $axis `size` $size
+    `strides` $strides attr-dict
+    `:` type($updates) `,` type($target) `,` type($indices)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// The shape in which the indices see the target.
+    SmallVector<int64_t> getIndexedShape();
+  }];
 }
 
 #endif // PKB_GRAPH_INDEXINGOPS_TD

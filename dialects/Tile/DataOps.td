@@ -109,6 +109,31 @@ def Tile_GatherOp : Tile_ActionOp<"gather", [Tile_UsesSymbol,
   let hasVerifier = 1;
 }
 
+def Tile_ScatterOp : Tile_ActionOp<"scatter", [Tile_UsesSymbol,
+    TypesMatchWith<"has a mask like its offsets", "offsets", "mask",
+                   "::mlir::pkb::tile::getMaskType($_self)">]> {
+  let summary = "Writes a tile to places of a result that depend on data";
+  let description = [{
+    Writes where `pkb_tile.gather` would read, with the same promises. The protocol
+    takes all offsets from `begin` up to `end` as written. It trusts that no two
+    elements of a call's scatters have one place.
+
+    ```mlir
+    pkb_tile.scatter %rows, @cache[%offsets] within %c0 to %size vector 8
+        mask %valid : tensor<16x256xbf16, #layout>, tensor<16x256xi64, #layout>
+    ```
+  }];
+  let arguments = (ins Tile_Registers:$tile, FlatSymbolRefAttr:$buffer,
+                       Tile_Indices:$offsets, I64:$begin, I64:$end,
+                       ConfinedAttr<I64Attr, [IntPositive]>:$vector,
+                       Tile_Mask:$mask);
+  let assemblyFormat = [{
+    $tile `,` $buffer `[` $offsets `]` `within` $begin `to` $end `vector` $vector
+    `mask` $mask attr-dict `:` type($tile) `,` type($offsets)
+  }];
+  let hasVerifier = 1;
+}
+
 //===----------------------------------------------------------------------===//
 // The tensor cores' pipeline
 //===----------------------------------------------------------------------===//
@@ -123,6 +148,9 @@ def Tile_CopyAsyncOp : Tile_ActionOp<"copy_async", [Tile_UsesSymbol]> {
     The matrix starts at element `offset`. With `batch`, there are `batches`
     matrices, each `batch_pitch` after the last, and the tile is from that one.
     So are the offset and the batch pitch.
+
+    With a `height`, only that many of the slot's rows are copied. The others
+    then hold anything, and their bytes do not count.
 
     The role goes on at once. The slot's bytes count towards the round of the
     barrier of the same slot, and the data is there for whoever awaits it.
@@ -142,7 +170,8 @@ def Tile_CopyAsyncOp : Tile_ActionOp<"copy_async", [Tile_UsesSymbol]> {
                        DefaultValuedAttr<I64Attr, "0">:$offset,
                        Optional<I32>:$batch,
                        OptionalAttr<I64Attr>:$batches,
-                       OptionalAttr<I64Attr>:$batch_pitch);
+                       OptionalAttr<I64Attr>:$batch_pitch,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$height);
   let assemblyFormat = [{
     $buffer `[` $row `,` $column `]` `of` $rows `by` $columns `pitch` $pitch
     (`from` $offset^)? (`batch` $batch^ `of` $batches `pitch` $batch_pitch)?
@@ -153,6 +182,10 @@ def Tile_CopyAsyncOp : Tile_ActionOp<"copy_async", [Tile_UsesSymbol]> {
       "Value":$shared, "Value":$slot, "Value":$barriers,
       CArg<"int64_t", "0">:$offset, CArg<"Value", "{}">:$batch,
       CArg<"int64_t", "1">:$batches, CArg<"int64_t", "0">:$batchPitch)>];
+  let extraClassDeclaration = [{
+    /// How many rows of the slot it fills.
+    int64_t countRows();
+  }];
 }
 
 def Tile_MmaOp : Tile_ActionOp<"mma", [

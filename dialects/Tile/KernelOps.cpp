@@ -200,11 +200,25 @@ void GatherOp::build(OpBuilder &builder, OperationState &state, BufferOp buffer,
         buffer.getSymName(), offsets, begin, end, vector, mask);
 }
 
-LogicalResult GatherOp::verify() {
-  if (failed(verifyVector(*this, getType(), getVectorAttr().getInt())))
+template <typename IndexedOp>
+static LogicalResult verifyIndexed(IndexedOp op) {
+  RankedTensorType tile = op.getTile().getType();
+  if (failed(verifyVector(op, tile, op.getVectorAttr().getInt())))
     return failure();
-  return verifyType(*this, getType(),
-                    getOffsets().getType().clone(getType().getElementType()));
+  return verifyType(op, tile,
+                    op.getOffsets().getType().clone(tile.getElementType()));
+}
+
+LogicalResult GatherOp::verify() { return verifyIndexed(*this); }
+
+LogicalResult ScatterOp::verify() { return verifyIndexed(*this); }
+
+LogicalResult ScatterOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  FailureOr<BufferOp> buffer =
+      resolveBuffer(symbols, *this, getBufferAttr(), getTile().getType());
+  if (succeeded(buffer) && buffer->getSpace() != Space::Result)
+    return emitOpError("expected to write to a result");
+  return buffer;
 }
 
 LogicalResult GatherOp::verifySymbolUses(SymbolTableCollection &symbols) {
@@ -221,7 +235,12 @@ void CopyAsyncOp::build(OpBuilder &builder, OperationState &state,
   };
   build(builder, state, TypeRange(), buffer, row, column, rows, columns, pitch,
         shared, slot, barriers, offset, batch, ifBatched(batches),
-        ifBatched(batchPitch));
+        ifBatched(batchPitch), /*height=*/IntegerAttr());
+}
+
+int64_t CopyAsyncOp::countRows() {
+  return getHeight() ? getHeightAttr().getInt()
+                     : getShared().getType().getDimSize(1);
 }
 
 LogicalResult CopyAsyncOp::verifySymbolUses(SymbolTableCollection &symbols) {
@@ -229,6 +248,9 @@ LogicalResult CopyAsyncOp::verifySymbolUses(SymbolTableCollection &symbols) {
       resolveBuffer(symbols, *this, getBufferAttr(), getShared().getType());
   if (failed(buffer))
     return failure();
+  if (int64_t rows = getShared().getType().getDimSize(1); countRows() > rows)
+    return emitOpError("expected a height of at most the slot's ")
+           << rows << " rows, found " << countRows();
   uint64_t unit = countElements(getShared().getType(), 16);
   if (getPitch() % unit != 0 || getPitch() < getColumns())
     return emitOpError(

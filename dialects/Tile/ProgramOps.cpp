@@ -46,6 +46,16 @@ LogicalResult BufferOp::verify() {
   if (getRanks() &&
       failed(verifyWithinWorld(*this, llvm::to_vector(*getRanks()))))
     return failure();
+  if (FlatSymbolRefAttr name = getUpdatesAttr()) {
+    auto argument = getParentOp().lookupSymbol<BufferOp>(name);
+    if (getSpace() != Space::Result || !argument ||
+        argument.getSpace() != Space::Argument ||
+        argument.getType() != getType() || argument.getRanks() != getRanks())
+      return emitOpError("expected to be a result, and to update an argument "
+                         "of its own type and ranks");
+    if (!llvm::hasSingleElement(*argument.getSymbolUses(getParentOp())))
+      return emitOpError("expected no other use of ") << name;
+  }
   if (getSpace() == Space::Workspace)
     return success();
   FunctionType signature = getParentOp().getSignature();

@@ -56,6 +56,9 @@ def Tile_BufferOp : Tile_MemberOp<"buffer", [Symbol]> {
     Only the `ranks` of an argument or result have it, or all if none are given.
     A rank passes those of the signature that it has, in order.
 
+    A result that `updates` an argument holds it when a call starts. The two may be
+    the same memory, so no kernel reads that argument.
+
     ```mlir
     pkb_tile.buffer @x argument at 0 : memref<4096xbf16>
     pkb_tile.buffer @y result at 0 ranks [1, 2] : memref<4096xi32>
@@ -65,13 +68,15 @@ def Tile_BufferOp : Tile_MemberOp<"buffer", [Symbol]> {
   let arguments = (ins SymbolNameAttr:$sym_name, Tile_Space:$space,
                        OptionalAttr<I64Attr>:$position,
                        TypeAttrOf<Tile_Flat>:$type,
-                       OptionalAttr<DenseI64ArrayAttr>:$ranks);
+                       OptionalAttr<DenseI64ArrayAttr>:$ranks,
+                       OptionalAttr<FlatSymbolRefAttr>:$updates);
   let assemblyFormat = [{
-    $sym_name $space (`at` $position^)? (`ranks` $ranks^)? attr-dict `:` $type
+    $sym_name $space (`at` $position^)? (`ranks` $ranks^)? (`updates` $updates^)?
+    attr-dict `:` $type
   }];
   let builders = [OpBuilder<(ins "StringAttr":$name, "SpaceAttr":$space,
                                  "IntegerAttr":$position, "TypeAttr":$type), [{
-    build($_builder, $_state, name, space, position, type, {});
+    build($_builder, $_state, name, space, position, type, {}, {});
   }]>];
   let hasVerifier = 1;
   let extraClassDeclaration = [{

@@ -42,6 +42,9 @@ inline bool annotates(Operation *op) { return isa<LimitOp, RequireOp>(op); }
 /// The limit of all roots of `phase`, if its items may skip what lies past it.
 LimitOp findLimit(PhaseOp phase);
 
+/// The axis of a result's root that runs along all of an `axis` of the domain.
+std::optional<int64_t> findInRoot(PhaseOp phase, unsigned result, int64_t axis);
+
 /// Whether an element of the result depends on all that its row holds.
 bool needsWholeRows(Operation *op);
 
@@ -94,6 +97,13 @@ inline AttendOp getAttend(PhaseOp phase) {
 
 /// Whether data decides which loops along K the tiles of such a phase run.
 bool hasBands(PhaseOp phase);
+
+/// Whether it has bands, or a count of tokens shortens its inner loops. They
+/// then wait for nothing, so their operands must have arrived before.
+bool hasUnevenLoops(PhaseOp phase);
+
+/// A phase that skips padding takes the count to be a multiple of this.
+constexpr int64_t kCountGranule = 64;
 
 /// Whether `use` is the left or the right operand of a GEMM.
 inline bool isFactor(OpOperand &use) {

@@ -31,6 +31,10 @@ bool isReadFlat(ReceiveOp receive);
 /// whole tiles. Otherwise null.
 PhaseOp findReturningPhase(SendOp send);
 
+/// The result of its phase that can hold what a local `send` hands over, in
+/// place of the workspace, or null.
+Value findHoldingResult(SendOp send);
+
 /// The one phase that receives a gather over peer memory, if it could load that
 /// from the senders: on all ranks, each item reads its own tile of one part.
 /// Otherwise null.

@@ -19,6 +19,8 @@ namespace mlir::pkb {
 
 /// Marks an f32 op of `math` that is to be computed in f64.
 constexpr StringLiteral kPreciseAttrName = "precise";
+/// Marks an f32 division that may be off by two units in the last place.
+constexpr StringLiteral kApproximateAttrName = "approximate";
 
 /// The values of an option that chooses a transport.
 inline auto getTransportValues() {

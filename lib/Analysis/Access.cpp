@@ -21,7 +21,7 @@ bool pkb::readsFromMemory(OpOperand &use) {
     return number != 2 || !gemm.getPlus();
   if (auto attend = dyn_cast<AttendOp>(user))
     return !attend.isMask(use);
-  if (isa<LimitOp, PutSortedOp>(user))
+  if (isa<LimitOp, OverwriteOp, PutSortedOp>(user))
     return number > 0;
   return isa<RecurrenceOp>(user) ||
          (isa<TakeOp, MergeRunsOp>(user) && number == 0);
@@ -46,6 +46,15 @@ LimitOp pkb::findLimit(PhaseOp phase) {
       phase.getOps(),
       llvm::IsaPred<ArgsortOp, CumsumOp, PutSortedOp, ReduceAxisOp>);
   return joinsWarps ? nullptr : limit;
+}
+
+std::optional<int64_t> pkb::findInRoot(PhaseOp phase, unsigned result,
+                                       int64_t axis) {
+  for (auto [own, along, size] : llvm::enumerate(
+           phase.getFrame(result), phase.getRoot(result).getType().getShape()))
+    if (along == axis && size == phase.getShape()[axis])
+      return own;
+  return std::nullopt;
 }
 
 bool pkb::needsWholeRows(Operation *op) { return isa<ArgsortOp, CumsumOp>(op); }
@@ -153,6 +162,11 @@ Placement Placement::view(ViewOp op) const {
 bool pkb::hasBands(PhaseOp phase) {
   auto gemms = phase.getOps<GemmOp>();
   return !gemms.empty() && ((*gemms.begin()).getEnds() || findLimit(phase));
+}
+
+bool pkb::hasUnevenLoops(PhaseOp phase) {
+  return hasBands(phase) || (multiplies(phase) && phase.getPaddedAxis()) ||
+         phase.getPaddedSteps();
 }
 
 bool pkb::isAwaitedWhole(OpOperand &use) {

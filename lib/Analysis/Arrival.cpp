@@ -207,6 +207,38 @@ static bool visitsPartsInTurn(PhaseOp phase, SendOp send, Axis axis,
          llvm::equal(*phase.getOrderStarts(), starts);
 }
 
+/// The function's return of a phase's `result`, or null.
+static OpOperand *findReturn(Value result) {
+  for (OpOperand &use : result.getUses()) {
+    Operation *user = use.getOwner();
+    if (isa<func::ReturnOp>(user))
+      return &use;
+    if (isa<YieldOp>(user))
+      return findReturn(user->getParentOp()->getResult(use.getOperandNumber()));
+  }
+  return nullptr;
+}
+
+Value pkb::findHoldingResult(SendOp send) {
+  auto phase = send->getParentOfType<PhaseOp>();
+  if (!send.isLocal() || !phase)
+    return nullptr;
+  Value root = phase.getRoot(phase.getResultNumber(send));
+  for (OpResult result : phase.getResults()) {
+    OpOperand *use = findReturn(result);
+    if (!use || phase.getRoot(result.getResultNumber()) != root ||
+        getBase(getYieldedValue(result)) != getBase(send.getInput()))
+      continue;
+    SmallVector<int64_t> ranks = getResultRanks(
+        send->getParentOfType<func::FuncOp>(), use->getOperandNumber());
+    if (llvm::all_of(llvm::seq(getWorldSize(send)), [&](int64_t rank) {
+          return !phase.runsOn(rank) || llvm::is_contained(ranks, rank);
+        }))
+      return result;
+  }
+  return nullptr;
+}
+
 PhaseOp pkb::findReturningPhase(SendOp send) {
   // NCCL sends a gather from where the rank's own part lies in the channel.
   if (!send.getConcat() || (send.getRoute() == Route::Nccl && !send.getSplit()))
@@ -259,7 +291,8 @@ PhaseOp pkb::findPullingPhase(SendOp send) {
 Interval pkb::getNeededItems(PhaseOp phase) {
   int64_t items = TileGrid(phase).getItems();
   auto receive = phase.getRoot().getDefiningOp<ReceiveOp>();
-  if (receive && receive.getSender().getInPlace())
+  if (receive && receive.getSender().getInPlace() &&
+      !receive.getSender().isLocal())
     return {items / receive.getSender().getGroupSize(), items};
   for (SendOp send : phase.getOps<SendOp>())
     if (send.getSkipSelf() && isa<BlockArgument>(send.getInput()) &&

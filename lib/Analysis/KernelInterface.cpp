@@ -34,7 +34,7 @@ static KernelParameter::Matrix getMatrix(CopyAsyncOp copy) {
           copy.getPitch(),
           copy.getBatches().value_or(0),
           copy.getBatchPitch().value_or(0),
-          static_cast<uint64_t>(copy.getShared().getType().getDimSize(1)),
+          static_cast<uint64_t>(copy.countRows()),
           static_cast<uint64_t>(countElements(copy.getShared().getType(),
                                               hopper::kSwizzleBytes))};
 }
@@ -61,7 +61,7 @@ KernelInterface::KernelInterface(KernelOp kernel,
 
   kernel.walk([&](Operation *op) {
     llvm::TypeSwitch<Operation *>(op)
-        .Case<GatherOp, LoadOp, StoreOp>([&](auto access) {
+        .Case<GatherOp, LoadOp, ScatterOp, StoreOp>([&](auto access) {
           auto buffer = program.lookup<BufferOp>(access.getBufferAttr());
           add(op, access.getBufferAttr(),
               buffer.getSpace() == Space::Workspace
@@ -88,6 +88,7 @@ KernelInterface::KernelInterface(KernelOp kernel,
         llvm::TypeSwitch<Operation *, bool>(op)
             .Case<CheckOp, PaceOp, SignalOp, WaitOp>([](auto) { return true; })
             .Case([](QueueOp queue) { return queue.isClaimed(); })
+            .Case([&](ScatterOp) { return program.canFail(); })
             .Case([&](StoreOp store) {
               auto buffer = program.lookup<BufferOp>(store.getBufferAttr());
               return program.canFail() &&

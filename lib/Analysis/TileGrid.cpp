@@ -28,8 +28,9 @@ TileGrid::TileGrid(PhaseOp phase)
     counts.push_back(llvm::divideCeilSigned(size, tileSize));
 }
 
-TileGrid::TileGrid(SendOp send) : shape(send.getInput().getType().getShape()) {
+TileGrid::TileGrid(SendOp send) {
   auto phase = send->getParentOfType<PhaseOp>();
+  shape.assign(phase.getRoot(phase.getResultNumber(send)).getType().getShape());
   TileGrid items(phase);
   for (auto [size, axis] : llvm::zip_equal(shape, phase.getFrame(send))) {
     bool isWhole = axis >= 0 && size == items.shape[axis];

@@ -141,7 +141,8 @@ FailureOr<Compilation> mlir::pkb::compile(ModuleOp graph,
     variant->cubin = binary.cubin;
   }
 
-  compilation.program = describeProgram(graph, options);
+  compilation.program =
+      describeProgram(graph, compilation.tile.getProgram(), options);
   compilation.program.variants = std::move(variants);
   if (std::string error; !artifact::verify(compilation.program, error))
     return emitError(nowhere,

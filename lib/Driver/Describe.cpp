@@ -38,6 +38,7 @@ static void describe(std::string name, Type type, ArrayRef<int64_t> ranks,
 }
 
 artifact::ProgramT mlir::pkb::describeProgram(ModuleOp graph,
+                                              tile::ProgramOp lowered,
                                               const CompileOptions &options) {
   auto functions = graph.getOps<func::FuncOp>();
   artifact::ProgramT program;
@@ -58,6 +59,10 @@ artifact::ProgramT mlir::pkb::describeProgram(ModuleOp graph,
                getResultRanks(function, index), program.world_size,
                append(program.results));
   }
+  for (tile::BufferOp buffer : lowered.getOps<tile::BufferOp>())
+    if (FlatSymbolRefAttr argument = buffer.getUpdatesAttr())
+      program.results[*buffer.getPosition()]->updates =
+          lowered.lookupSymbol<tile::BufferOp>(argument).getPosition();
 
   // A later release must be able to tell which version it is reading.
   OwningOpRef<ModuleOp> source = graph.clone();

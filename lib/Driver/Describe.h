@@ -8,8 +8,9 @@
 namespace mlir::pkb {
 
 /// Returns what all variants share: the signature, options and source. `graph`
-/// has been lowered, so its arguments and results are static tensors.
+/// has been `lowered`, so its arguments and results are static tensors.
 ::pkb::artifact::ProgramT describeProgram(ModuleOp graph,
+                                          tile::ProgramOp lowered,
                                           const CompileOptions &options);
 
 /// Returns all of a variant but its PTX and cubin.

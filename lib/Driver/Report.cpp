@@ -91,16 +91,23 @@ void mlir::pkb::printReport(const TileModule &tile, raw_ostream &os) {
 void mlir::pkb::printManifest(ModuleOp graph, const TileModule &tile,
                               raw_ostream &os) {
   namespace artifact = ::pkb::artifact;
-  artifact::ProgramT program = describeProgram(graph, CompileOptions());
+  artifact::ProgramT program =
+      describeProgram(graph, tile.getProgram(), CompileOptions());
   llvm::json::OStream json(os);
   auto printTensors = [&](StringRef key, const auto &tensors, uint32_t rank) {
     llvm::json::Array types;
-    for (const auto &tensor : tensors)
-      if (artifact::isOnRank(*tensor, rank))
-        types.push_back(
-            llvm::json::Object{{"name", toUnicode(tensor->name)},
-                               {"dtype", artifact::getName(tensor->dtype)},
-                               {"shape", llvm::json::Array(tensor->shape)}});
+    auto isOwn = [&](const auto &tensor) {
+      return artifact::isOnRank(*tensor, rank);
+    };
+    for (const auto &tensor : llvm::make_filter_range(tensors, isOwn)) {
+      llvm::json::Object type{{"name", toUnicode(tensor->name)},
+                              {"dtype", artifact::getName(tensor->dtype)},
+                              {"shape", llvm::json::Array(tensor->shape)}};
+      if (tensor->updates)
+        type["updates"] = llvm::count_if(
+            ArrayRef(program.arguments).take_front(*tensor->updates), isOwn);
+      types.push_back(std::move(type));
+    }
     json.attribute(key, std::move(types));
   };
   auto printRank = [&](uint32_t rank) {

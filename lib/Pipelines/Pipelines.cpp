@@ -22,11 +22,14 @@ void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
   };
   function.addPass(createListCollectivesPass());
   function.addPass(createLowerToCorePass());
+  function.addPass(createOverwriteArgumentsPass());
+  function.addPass(createUnrollPutsPass());
   function.addPass(createFoldCastsPass());
   function.addPass(createResolveIndicesPass());
   function.addPass(createDecomposeIndexingPass());
   if (options.fuse)
     function.addPass(createRecognizeAttentionPass());
+  function.addPass(createSpreadAttentionPass({options.machine}));
   function.addPass(createDecomposeAttentionPass());
   function.addPass(createDecomposeNormsPass({options.machine}));
   function.addPass(createCSEPass());
@@ -54,6 +57,7 @@ void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
   function.addPass(createFormPhasesPass({options.fuse}));
   function.addPass(createFormKernelsPass({options.fuse}));
   function.addPass(createRelayGathersPass());
+  function.addPass(createSkipPaddingPass());
   function.addPass(createChooseGemmTilesPass({options.machine}));
   function.addPass(createChooseAttentionTilesPass({options.machine}));
   function.addPass(createChooseTilesPass({options.machine}));

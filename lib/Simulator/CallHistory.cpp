@@ -204,7 +204,8 @@ private:
     history.addFootprint(touched.owner,
                          {touched.bytes, start, end, touched.isWrite,
                           !touched.barriers, event.op, touched.buffer, rank,
-                          static_cast<int32_t>(item.number)});
+                          static_cast<int32_t>(item.number),
+                          isa<tile::ScatterOp>(event.op)});
   }
 
   /// Moves a role to a new moment, which also follows `acquired`.

@@ -248,9 +248,9 @@ private:
               scf::ForOp, scf::WhileOp, scf::IfOp, arith::ConstantOp, RankOp,
               LookupOp, ArriveOp, AwaitOp, ReadNoteOp, WriteNoteOp, FenceOp,
               SignalOp, WaitOp, CloseOp, PaceOp, CheckOp, LoadOp, StoreOp,
-              GatherOp, CopyAsyncOp, MmaOp, MmaSumOp, MmaWaitOp, MmaResultOp,
-              SliceOp, RelayoutOp, BroadcastOp, ExtractOp, IotaOp, ReduceOp,
-              ScanOp, ArgsortOp>([&](auto known) { decode(known); })
+              GatherOp, ScatterOp, CopyAsyncOp, MmaOp, MmaSumOp, MmaWaitOp,
+              MmaResultOp, SliceOp, RelayoutOp, BroadcastOp, ExtractOp, IotaOp,
+              ReduceOp, ScanOp, ArgsortOp>([&](auto known) { decode(known); })
         .Default([&](Operation *) { decodePointwise(op); });
   }
 
@@ -429,11 +429,17 @@ private:
   void decode(tile::LoadOp op) { decodeAccess(op); }
   void decode(tile::StoreOp op) { decodeAccess(op); }
 
-  void decode(tile::GatherOp op) {
-    add(op, Gather{get(op.getBufferAttr()), get(op), get(op.getOffsets()),
-                   get(op.getMask()), get(op.getBegin()), get(op.getEnd()),
-                   getShape(op)[1], op.getVectorAttr().getInt()});
+  template <typename IndexedOp>
+  void decodeIndexed(IndexedOp op) {
+    add(op, IndexedAccess{std::is_same_v<IndexedOp, tile::ScatterOp>,
+                          get(op.getBufferAttr()), get(op.getTile()),
+                          get(op.getOffsets()), get(op.getMask()),
+                          get(op.getBegin()), get(op.getEnd()),
+                          getShape(op.getTile())[0], getShape(op.getTile())[1],
+                          op.getVectorAttr().getInt()});
   }
+  void decode(tile::GatherOp op) { decodeIndexed(op); }
+  void decode(tile::ScatterOp op) { decodeIndexed(op); }
 
   void decode(tile::CopyAsyncOp op) {
     add(op,
@@ -443,7 +449,7 @@ private:
                   static_cast<int64_t>(op.getBatches().value_or(1)),
                   static_cast<int64_t>(op.getBatchPitch().value_or(0)),
                   op.getRowsAttr().getInt(), op.getColumnsAttr().getInt(),
-                  op.getPitchAttr().getInt(),
+                  op.getPitchAttr().getInt(), op.countRows(),
                   op.getBatch() ? get(op.getBatch()) : addScalar(),
                   get(op.getRow()), get(op.getColumn()), get(op.getSlot())});
   }

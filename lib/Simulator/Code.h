@@ -167,18 +167,20 @@ struct Access {
   bool isAnywhere = false;
 };
 
-struct Gather {
+/// A gather, or a scatter if it `isWrite`.
+struct IndexedAccess {
+  bool isWrite;
   unsigned buffer;
-  TileRegister result, offsets, mask;
+  TileRegister tile, offsets, mask;
   ScalarRegister begin, end;
-  int64_t columns, vector;
+  int64_t rows, columns, vector;
 };
 
 struct AsyncCopy {
   /// What the column must be a multiple of.
   int64_t alignment;
   unsigned buffer, shared, barriers;
-  int64_t offset, batches, batchPitch, rows, columns, pitch;
+  int64_t offset, batches, batchPitch, rows, columns, pitch, height;
   ScalarRegister batch, row, column, slot;
   /// In an outline: as for a load, and whether its barriers have been left out.
   bool isAnywhere = false, endsWithItem = false;
@@ -264,7 +266,7 @@ struct Instruction {
   Operation *op;
   std::variant<Arithmetic, Lookup, Loop, While, Branch, Work, Close, Splat,
                Extract, TileMove, Pointwise, Slice, Iota, Reduce, Scan, Argsort,
-               Check, Access, Gather, AsyncCopy, Product, ProductSum,
+               Check, Access, IndexedAccess, AsyncCopy, Product, ProductSum,
                ProductWait, ProductResult, Arrive, Await, Note, Fence, Signal,
                Wait>
       action;

@@ -207,10 +207,10 @@ private:
     flat.push_back({op, access});
   }
 
-  void visit(Operation *op, const Gather &gather) {
-    require(gather.begin, AtLeast);
-    require(gather.end, AtMost);
-    flat.push_back({op, gather});
+  void visit(Operation *op, const IndexedAccess &access) {
+    require(access.begin, AtLeast);
+    require(access.end, AtMost);
+    flat.push_back({op, access});
   }
 
   void visit(Operation *op, AsyncCopy copy) {

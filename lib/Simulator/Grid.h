@@ -63,6 +63,8 @@ struct Call {
   LoadedProgram *program;
   uint32_t epoch;
   CallTensors arguments, results;
+  /// Where each run that a scatter has written starts.
+  DenseSet<const uint8_t *> scattered;
 };
 
 /// A program, and the state that it keeps from call to call.

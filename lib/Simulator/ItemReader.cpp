@@ -259,30 +259,30 @@ Error ItemReader::close() {
 
 Error ItemReader::execute(Operation *op, const Access &access) {
   if (access.isAnywhere)
-    return openRange(op, access.buffer, {0},
+    return openRange(op, false, access.buffer, {0},
                      {program.buffers[access.buffer].size});
   return open({op, access}, scalars[access.offset],
               {scalars[access.rowBegin], scalars[access.rowEnd],
                scalars[access.columnBegin], scalars[access.columnEnd]});
 }
 
-Error ItemReader::execute(Operation *op, const Gather &gather) {
-  return openRange(op, gather.buffer, scalars[gather.begin],
-                   scalars[gather.end]);
+Error ItemReader::execute(Operation *op, const IndexedAccess &access) {
+  return openRange(op, access.isWrite, access.buffer, scalars[access.begin],
+                   scalars[access.end]);
 }
 
-Error ItemReader::openRange(Operation *op, unsigned buffer, Affine begin,
-                            Affine end, const AsyncCopy *copy) {
+Error ItemReader::openRange(Operation *op, bool isWrite, unsigned buffer,
+                            Affine begin, Affine end, const AsyncCopy *copy) {
   // One row, which only the end of the range clips.
-  Access access{false, buffer, 0, 1, int64_t{1} << 55, 0, 1, 1};
+  Access access{isWrite, buffer, 0, 1, int64_t{1} << 55, 0, 1, 1};
   access.owner = Kernel::kRank;
   return open({op, access, copy}, begin, {{{0}, {1}, {0}, end - begin}});
 }
 
 Error ItemReader::execute(Operation *op, const AsyncCopy &copy) {
   if (copy.isAnywhere)
-    return openRange(op, copy.buffer, {0}, {program.buffers[copy.buffer].size},
-                     &copy);
+    return openRange(op, false, copy.buffer, {0},
+                     {program.buffers[copy.buffer].size}, &copy);
   int64_t batch = getConstant(scalars[copy.batch]);
   if (batch < 0 || batch >= copy.batches)
     return Error::success();
@@ -293,7 +293,7 @@ Error ItemReader::execute(Operation *op, const AsyncCopy &copy) {
   if (column.slope % copy.alignment != 0)
     steps = 1;
   const Kernel::Shared &slots = kernel.shared[copy.shared];
-  Access access{false,         copy.buffer, 0, slots.rows,
+  Access access{false,         copy.buffer, 0, copy.height,
                 slots.columns, copy.pitch,  1, 1};
   access.owner = Kernel::kRank;
   return open(
@@ -373,6 +373,7 @@ void ItemReader::addTouched(Operation *op, const Touched &touched) {
       break;
     if (earlier->buffer == touched.buffer && earlier->owner == touched.owner &&
         earlier->isWrite == touched.isWrite &&
+        isa<tile::ScatterOp>(event.op) == isa<tile::ScatterOp>(op) &&
         earlier->barriers == touched.barriers &&
         earlier->bytes.tryAbsorb(touched.bytes))
       return;

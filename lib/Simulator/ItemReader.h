@@ -124,7 +124,7 @@ private:
   llvm::Error execute(Operation *op, const Loop &loop);
   llvm::Error execute(Operation *op, const Branch &branch);
   llvm::Error execute(Operation *op, const Access &access);
-  llvm::Error execute(Operation *op, const Gather &gather);
+  llvm::Error execute(Operation *op, const IndexedAccess &access);
   llvm::Error execute(Operation *op, const AsyncCopy &copy);
   llvm::Error execute(Operation *op, const Arrive &arrive);
   llvm::Error execute(Operation *op, const Await &await);
@@ -139,9 +139,10 @@ private:
   /// Opens an access to the rows and columns between `bounds`.
   llvm::Error open(OpenAccess open, Affine offset,
                    std::array<Affine, 4> bounds);
-  /// Opens a read of the elements from `begin` up to `end`.
-  llvm::Error openRange(Operation *op, unsigned buffer, Affine begin,
-                        Affine end, const AsyncCopy *copy = nullptr);
+  /// Opens an access to the elements from `begin` up to `end`.
+  llvm::Error openRange(Operation *op, bool isWrite, unsigned buffer,
+                        Affine begin, Affine end,
+                        const AsyncCopy *copy = nullptr);
   /// Adds an event that cannot stand for several steps.
   llvm::Error addSingle(Event event);
   /// Adds all that is open to the strand, now that `steps` is final.

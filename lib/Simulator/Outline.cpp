@@ -108,7 +108,7 @@ private:
            need({access.offset, access.rowBegin, access.rowEnd,
                  access.columnBegin, access.columnEnd, access.owner});
   }
-  bool keep(Gather &gather) { return need({gather.begin, gather.end}); }
+  bool keep(IndexedAccess &access) { return need({access.begin, access.end}); }
   bool keep(AsyncCopy &copy) {
     return copy.isAnywhere || need({copy.batch, copy.row, copy.column});
   }
@@ -178,7 +178,8 @@ llvm::Expected<Outline> Outline::create(const Kernel &kernel) {
     const auto *loop = instruction.getIf<Loop>();
     if (!loop || holds<Loop>(loop->body) || pruner.needsAny(loop->carried))
       return;
-    std::array kinds = {holds<Access>(loop->body) || holds<Gather>(loop->body),
+    std::array kinds = {holds<Access>(loop->body) ||
+                            holds<IndexedAccess>(loop->body),
                         holds<Arrive>(loop->body), holds<Await>(loop->body)};
     if (llvm::count(kinds, true) <= 1)
       outline.simpleLoops.insert(instruction.op);

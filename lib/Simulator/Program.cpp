@@ -133,6 +133,10 @@ llvm::Expected<Program> Program::decode(tile::ProgramOp op) {
                           .moveInto(program.buffers.emplace_back()))
       return error;
   }
+  for (tile::BufferOp buffer : op.getOps<tile::BufferOp>())
+    if (FlatSymbolRefAttr argument = buffer.getUpdatesAttr())
+      program.buffers[symbols.at(buffer.getSymNameAttr())].updates =
+          symbols.at(argument.getAttr());
   program.argumentSpecs = placeTensors(program, tile::Space::Argument,
                                        op.getSignature().getInputs());
   program.resultSpecs = placeTensors(program, tile::Space::Result,

@@ -38,6 +38,8 @@ struct Buffer {
   int64_t size;
   /// For an argument or result, its place among those of each rank, or -1.
   std::vector<int> places;
+  /// The buffer that a result starts from.
+  std::optional<unsigned> updates;
 };
 
 struct Flags {

@@ -112,6 +112,7 @@ static void compare(const Footprint &next, Strip &active,
     const Footprint *second = &next;
     if ((first->end == second->end && first->isInProgramOrder &&
          second->isInProgramOrder) ||
+        (first->isScatter && second->isScatter) ||
         !first->bytes.overlaps(second->bytes))
       continue;
     if (first->end > second->end)

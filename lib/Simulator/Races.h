@@ -32,9 +32,13 @@ struct Footprint {
   unsigned buffer;
   int rank;
   std::optional<int32_t> item;
+
+  /// Scatters promise not to write what another does.
+  bool isScatter = false;
 };
 
-/// Two footprints that overlap, are not both reads, and are not ordered.
+/// Two footprints that overlap, are not both reads or both scatters, and are
+/// not ordered.
 std::optional<std::pair<Footprint, Footprint>>
 findRace(std::vector<Footprint> footprints, Ordering &ordering);
 

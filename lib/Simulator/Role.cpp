@@ -125,7 +125,7 @@ Role::Outcome Role::execute(const AsyncCopy &copy) {
   if (batch >= 0 && batch < copy.batches)
     window = Window::clip(copy.offset + (batch * copy.batchPitch) +
                               (row * copy.pitch) + column,
-                          -row, copy.rows - row, slot->matrix.rows, -column,
+                          -row, copy.rows - row, copy.height, -column,
                           copy.columns - column, slot->matrix.columns);
   block.copies.push_back({&copy, window, slot, barrier});
   return Outcome::Observable;

@@ -147,7 +147,7 @@ private:
   Outcome execute(const Work &work);
   Outcome execute(const Close &close);
   Outcome execute(const Access &access);
-  Outcome execute(const Gather &gather);
+  Outcome execute(const IndexedAccess &access);
   Outcome execute(const AsyncCopy &copy);
   Outcome execute(const Product &product);
   Outcome execute(const ProductSum &sum);

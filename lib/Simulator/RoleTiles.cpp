@@ -136,7 +136,8 @@ Role::Outcome Role::execute(const Access &access) {
   return Outcome::Observable;
 }
 
-/// Checks the run of a gather's `vector` columns that starts at `column`.
+/// Checks the run of a gather's or scatter's `vector` columns that starts at
+/// `column`.
 static llvm::Error checkRun(Operation *op, const Tile &offsets,
                             const Tile &mask, int64_t row, int64_t column,
                             int64_t vector, int64_t begin, int64_t end) {
@@ -156,41 +157,53 @@ static llvm::Error checkRun(Operation *op, const Tile &offsets,
   return llvm::Error::success();
 }
 
-Role::Outcome Role::execute(const Gather &gather) {
-  const Tile &offsets = tiles[gather.offsets];
-  const Tile &mask = tiles[gather.mask];
-  Tile &result = tiles[gather.result];
+Role::Outcome Role::execute(const IndexedAccess &access) {
+  const Tile &offsets = tiles[access.offsets];
+  const Tile &mask = tiles[access.mask];
+  Tile *tile = &tiles[access.tile];
   if (!mask.hasAnySet()) {
-    result.fill(1, 1, 0);
+    if (!access.isWrite)
+      tile->fill(1, 1, 0);
     return Outcome::Private;
   }
-  int64_t begin = scalars[gather.begin];
-  int64_t end = scalars[gather.end];
+  int64_t begin = scalars[access.begin];
+  int64_t end = scalars[access.end];
   if (!machine.check(
-          program.checkBuffer(op, gather.buffer, grid.rank, grid.rank)) ||
-      !machine.check(program.checkRange(op, gather.buffer, begin, end - 1)))
+          program.checkBuffer(op, access.buffer, grid.rank, grid.rank)) ||
+      !machine.check(program.checkRange(op, access.buffer, begin, end - 1)))
     return Outcome::Blocked;
 
-  // One more run stands for all those whose offsets and masks only repeat.
-  int64_t varying = std::max(offsets.getColumns(), mask.getColumns());
-  int64_t runs = llvm::divideCeilSigned(varying, gather.vector) + 1;
-  result.fill(std::max(offsets.getRows(), mask.getRows()),
-              std::min(runs * gather.vector, gather.columns), 0);
-  const Buffer &buffer = program.buffers[gather.buffer];
-  const uint8_t *memory = grid.getMemory(buffer, grid.rank);
-  for (int64_t row = 0; row < result.getRows(); ++row) {
-    for (int64_t column = 0; column < result.getColumns();
-         column += gather.vector) {
+  if (access.isWrite) {
+    widened.front().copy(*tile, access.rows, access.columns);
+    tile = &widened.front();
+  } else {
+    // One more run stands for all those whose offsets and masks only repeat.
+    int64_t varying = std::max(offsets.getColumns(), mask.getColumns());
+    int64_t runs = llvm::divideCeilSigned(varying, access.vector) + 1;
+    tile->fill(std::max(offsets.getRows(), mask.getRows()),
+               std::min(runs * access.vector, access.columns), 0);
+  }
+  const Buffer &buffer = program.buffers[access.buffer];
+  uint8_t *memory = grid.getMemory(buffer, grid.rank);
+  for (int64_t row = 0; row < tile->getRows(); ++row) {
+    for (int64_t column = 0; column < tile->getColumns();
+         column += access.vector) {
       if (llvm::Error error = checkRun(op, offsets, mask, row, column,
-                                       gather.vector, begin, end))
+                                       access.vector, begin, end))
         return fail(std::move(error));
-      if (mask.get(row, column))
-        readElements(
-            buffer.type,
-            memory + (offsets.get(row, column) * buffer.getElementBytes()), 1,
-            MutableArrayRef(result.getRow(row) + column, gather.vector));
+      if (!mask.get(row, column))
+        continue;
+      Element offset = offsets.get(row, column);
+      uint8_t *address = memory + (offset * buffer.getElementBytes());
+      MutableArrayRef run(tile->getRow(row) + column, access.vector);
+      if (!access.isWrite)
+        readElements(buffer.type, address, 1, run);
+      else if (grid.call.scattered.insert(address).second)
+        writeElements(buffer.type, address, 1, run);
+      else
+        return fail(makeError(op, "writes to offset {0} twice", offset));
     }
   }
-  result.trim();
+  tile->trim();
   return Outcome::Observable;
 }

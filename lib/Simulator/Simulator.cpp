@@ -252,6 +252,13 @@ public:
     CallTensors results;
     for (ArrayRef<TensorSpec> specs : program.resultSpecs)
       results.emplace_back(specs.begin(), specs.end());
+    for (const Buffer &buffer : program.buffers)
+      for (auto [rank, place] : llvm::enumerate(buffer.places))
+        if (buffer.updates && place >= 0)
+          llvm::copy(
+              arguments[rank][program.buffers[*buffer.updates].places[rank]]
+                  .getBytes(),
+              results[rank][place].getBytes().begin());
     group->enqueue({&program, ++program.latestEpoch, std::move(arguments),
                     std::move(results)});
     return Error::success();

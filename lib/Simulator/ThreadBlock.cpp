@@ -76,7 +76,7 @@ bool ThreadBlock::landCopy() {
 
   slot->writer = nullptr;
   barrier->missingBytes -=
-      std::ssize(matrix.elements) * buffer.getElementBytes();
+      copy->height * matrix.columns * buffer.getElementBytes();
   barrier->endRoundIfComplete();
   return true;
 }

@@ -84,6 +84,8 @@ class Graph:
         self.arguments: dict[str, Value] = {}
         self.results: dict[str, Value] = {}
         self.replicated: set[str] = set()
+        # Further attributes of an argument, by its value, and of a result, by its name.
+        self._attributes: dict[Value | str, dict[str, str]] = {}
         # The location of the ops that follow, as "file.py:12".
         self.line: str | None = None
         self._lines: list[str] = []
@@ -95,14 +97,14 @@ class Graph:
     def function(self) -> list[str]:
         """Returns the lines of the `func.func`."""
 
-        def named(name: str, value: Value, replicated: bool = False) -> str:
-            return f"{value.type} {{pkb.name = {_quoted(name)}{', pkb.replicated' * replicated}}}"
+        def named(name: str, value: Value, key: Value | str) -> str:
+            texts = {"pkb.name": _quoted(name), **self._attributes.get(key, {})}
+            flags = ["pkb.replicated"] * (key is value and name in self.replicated)
+            return f"{value.type} {{{', '.join([*map(' = '.join, texts.items()), *flags])}}}"
 
         separator = ",\n      "
-        arguments = separator.join(
-            f"{v}: {named(n, v, n in self.replicated)}" for n, v in self.arguments.items()
-        )
-        results = separator.join(named(n, v) for n, v in self.results.items())
+        arguments = separator.join(f"{v}: {named(n, v, v)}" for n, v in self.arguments.items())
+        results = separator.join(named(n, v, n) for n, v in self.results.items())
         ranks = "" if self.ranks is None else f" attributes {{pkb.ranks = {list(self.ranks)}}}"
         returned = list(self.results.values())
         return [
@@ -123,8 +125,15 @@ class Graph:
             self.replicated.add(name or default)
         return value
 
-    def result(self, value: Value, name: str | None = None) -> None:
-        self.results[name or f"result{len(self.results)}"] = value
+    def annotate(self, argument: Value, attribute: str, text: str) -> None:
+        self._attributes.setdefault(argument, {})[attribute] = text
+
+    def result(
+        self, value: Value, name: str | None = None, attributes: dict[str, str] | None = None
+    ) -> None:
+        name = name or f"result{len(self.results)}"
+        self.results[name] = value
+        self._attributes[name] = attributes or {}
 
     def op(self, text: str, shape: Shape | None, dtype: str) -> Value:
         """Adds an op whose text ends with the result's type, which `text` leaves out."""

@@ -72,6 +72,7 @@ def _library() -> ctypes.CDLL:
         "device_count": (pointer, POINTER(c_int32)),
         "group_transport": (ctypes.c_int, pointer),
         "group_limit_sms": (pointer, pointer, c_int32),
+        "internal_group_workspace_bytes": (c_size_t, pointer),
         "group_check": (pointer, pointer),
         "group_destroy": (None, pointer),
         "program_load": (pointer, pointer, c_char_p, c_size_t, pointers),
@@ -209,6 +210,10 @@ class Group(_Handle):
     @property
     def transport(self) -> Transport:
         return Transport(_library().pkb_group_transport(self.handle))
+
+    @property
+    def workspace_bytes(self) -> int:
+        return int(_library().pkb_internal_group_workspace_bytes(self.handle))
 
     def limit_sms(self, sms: int) -> None:
         """Lets later calls use at most `sms` SMs, or all if it is 0."""

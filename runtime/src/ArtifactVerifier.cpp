@@ -87,7 +87,17 @@ private:
     if (std::ranges::adjacent_find(tensor.ranks, std::greater_equal()) !=
         tensor.ranks.end())
       return fail("its ranks are not in rising order");
+    if (tensor.updates && !canUpdate(tensor, *tensor.updates))
+      return fail("it cannot update argument ", *tensor.updates);
     return tensor.ranks.empty() || checkRank(tensor.ranks.back());
+  }
+
+  bool canUpdate(const TensorT &result, uint32_t index) const {
+    if (index >= program.arguments.size())
+      return false;
+    const TensorT &argument = *program.arguments[index];
+    return argument.dtype == result.dtype && argument.shape == result.shape &&
+           argument.ranks == result.ranks;
   }
 
   bool check(const VariantT &next) {

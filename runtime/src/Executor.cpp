@@ -146,9 +146,9 @@ void Executor::prepareAbortExchange() {
                    resources.allocateMapped<uint32_t>(group.worldSize)};
 }
 
-void Executor::bind(const Symmetric &workspaces, const Symmetric &states) {
+void Executor::bind(Workspace &shared, const Symmetric &states) {
   ContextScope scope = rank.enter();
-  workspace = workspaces[rank.index];
+  workspace = &shared;
   if (variant.epoch_words > 0) {
     PKB_CUDA(cuMemsetD32Async,
              states[rank.index] + (variant.counter_words * sizeof(uint32_t)),
@@ -165,11 +165,8 @@ void Executor::bind(const Symmetric &workspaces, const Symmetric &states) {
   header.fault = fault.device;
   header.rank = rank.index;
 
-  std::vector<abi::PeerMemory> peers(group.worldSize);
   for (int peer = 0; peer < group.worldSize; ++peer)
-    peers[peer] = {workspaces[peer], states[peer], group.abortWord[peer]};
-  std::memcpy(&context[sizeof(header) / sizeof(uint64_t)], peers.data(),
-              peers.size() * sizeof(abi::PeerMemory));
+    peers.push_back({0, states[peer], group.abortWord[peer]});
 }
 
 //===----------------------------------------------------------------------===//
@@ -197,7 +194,7 @@ uint64_t Executor::getValue(const ParameterT &parameter) const {
   if (parameter.space == Space::Constant)
     return parameter.value;
   if (parameter.space == Space::Workspace)
-    return workspace + parameter.offset;
+    return getWorkspace() + parameter.offset;
   CUdeviceptr address =
       (parameter.space == Space::Argument ? arguments : results)
           .getAddress(parameter.index);
@@ -205,6 +202,11 @@ uint64_t Executor::getValue(const ParameterT &parameter) const {
 }
 
 void Executor::setParameters() {
+  for (size_t peer = 0; peer < peers.size(); ++peer)
+    peers[peer].workspace = workspace->memory[peer];
+  std::memcpy(&context[sizeof(header) / sizeof(uint64_t)], peers.data(),
+              peers.size() * sizeof(abi::PeerMemory));
+
   for (size_t k = 0; k < kernels.size(); ++k) {
     for (size_t i = 0; i < kernels[k].slots.size(); ++i) {
       const ParameterT &parameter = *variant.kernels[k]->parameters[i];
@@ -258,8 +260,8 @@ void Executor::enqueue(const LaunchT &launch, CUstream stream,
 void Executor::enqueue(const CopyT &copy) const {
   if (copy.width == 0 || copy.height == 0)
     return;
-  CUdeviceptr source = workspace + copy.source_offset;
-  CUdeviceptr destination = workspace + copy.destination_offset;
+  CUdeviceptr source = getWorkspace() + copy.source_offset;
+  CUdeviceptr destination = getWorkspace() + copy.destination_offset;
   if (copy.height == 1 || (copy.source_pitch == copy.width &&
                            copy.destination_pitch == copy.width)) {
     PKB_CUDA(cuMemcpyAsync, destination, source, copy.width * copy.height,
@@ -304,7 +306,7 @@ void Executor::enqueuePlan(CUstream stream) {
       enqueue(*copy);
     } else if (steps[i].ticket != 0) {
       group.getWatchdog().markStart(steps[i].ticket, target);
-      group.communicator->enqueue(*action.AsTransfer(), workspace, target);
+      group.communicator->enqueue(*action.AsTransfer(), getWorkspace(), target);
       group.getWatchdog().markEnd(target);
     }
 
@@ -335,8 +337,11 @@ void Executor::call(std::span<const void *const> argumentPointers,
     bool isOrdered = capture == CU_STREAM_CAPTURE_STATUS_NONE;
     if (isOrdered)
       rank.beginCall(stream);
+    else
+      workspace->isPinned = true;
     arguments.stage(stream);
     results.stage(stream);
+    results.fillFrom(arguments, stream);
     setParameters();
     enqueuePlan(stream);
     results.unstage(stream);

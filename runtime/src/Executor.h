@@ -22,7 +22,7 @@ public:
            const artifact::VariantT &variant);
 
   /// Points the kernels at the program's memory, and sets its epochs.
-  void bind(const Symmetric &workspaces, const Symmetric &states);
+  void bind(Workspace &shared, const Symmetric &states);
 
   /// Enqueues the plan. If that fails half way, so does the group.
   void call(std::span<const void *const> argumentPointers,
@@ -60,6 +60,7 @@ private:
   uint32_t registerTransfer(const artifact::TransferT &transfer);
   void prepareAbortExchange();
 
+  CUdeviceptr getWorkspace() const { return workspace->memory[rank.index]; }
   uint64_t getValue(const artifact::ParameterT &parameter) const;
   void setParameters();
   void enqueuePlan(CUstream stream);
@@ -79,7 +80,8 @@ private:
   abi::LaunchHeader header = {};
   /// Parameter 0.
   std::vector<uint64_t> context;
-  CUdeviceptr workspace = 0;
+  std::vector<abi::PeerMemory> peers;
+  Workspace *workspace = nullptr;
   std::vector<Kernel> kernels;
   std::vector<Step> steps;
 

@@ -12,6 +12,7 @@
 #include <cstring>
 #include <fstream>
 #include <unistd.h>
+#include <utility>
 
 namespace pkb::runtime {
 
@@ -272,18 +273,46 @@ Symmetric Group::allocate(size_t bytes, uint8_t fill, const char *step) {
   return memory;
 }
 
-Symmetric Group::getWorkspace(size_t bytes) {
-  if (workspace.empty() || bytes > workspaceBytes) {
-    // Older programs keep their workspace, so a rising series of sizes must
-    // not get one for each.
-    size_t grown = std::min(workspaceBytes + (workspaceBytes / 2),
-                            bytes + kMostSpareBytes);
-    bytes = alignUp(std::max({bytes, grown, size_t{1}}), kSegmentBytes);
-    // These bytes read as NaN, so that a read of what was never written shows.
-    workspace = allocate(bytes, 0xFF, kInLoad);
-    workspaceBytes = bytes;
+void Group::release(const Symmetric &memory, const char *step) {
+  // Memory may be freed only once no other process has it mapped.
+  vote(step, [&](Vote &) {
+    for (int peer = 0; peer < worldSize; ++peer)
+      if (memory[peer] && !findRank(peer))
+        imports->release(memory[peer]);
+  });
+  for (const auto &rank : ranks)
+    rank->resources.release(memory[rank->index]);
+}
+
+Workspace &Group::getWorkspace(size_t bytes) {
+  if (!workspaces.empty() && bytes <= workspaces.back().bytes)
+    return workspaces.back();
+  bool staysBehind =
+      !workspaces.empty() &&
+      std::ranges::any_of(
+          vote(kInLoad,
+               [&](Vote &own) { own.value = workspaces.back().isPinned; }),
+          &Vote::value);
+  if (staysBehind) {
+    // A rising series of sizes must not leave a workspace behind for each.
+    size_t last = workspaces.back().bytes;
+    bytes =
+        std::max(bytes, std::min(last + (last / 2), bytes + kMostSpareBytes));
   }
-  return workspace;
+  bytes = alignUp(std::max(bytes, size_t{1}), kSegmentBytes);
+  // These bytes read as NaN, so that a read of what was never written shows.
+  Workspace larger{allocate(bytes, 0xFF, kInLoad), bytes};
+  if (workspaces.empty() || staysBehind)
+    return workspaces.emplace_back(larger);
+  release(std::exchange(workspaces.back(), larger).memory, kInLoad);
+  return workspaces.back();
+}
+
+size_t Group::countWorkspaceBytes() const {
+  size_t bytes = 0;
+  for (const Workspace &workspace : workspaces)
+    bytes += workspace.bytes;
+  return bytes;
 }
 
 Symmetric Group::allocateState(size_t bytes) {

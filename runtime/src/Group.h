@@ -14,6 +14,7 @@
 #include "Watchdog.h"
 
 #include <array>
+#include <deque>
 #include <memory>
 
 namespace pkb::runtime {
@@ -26,6 +27,15 @@ struct GroupOptions {
 
 /// The same range on every rank: its address here, by rank, or 0 if unmapped.
 using Symmetric = std::vector<CUdeviceptr>;
+
+/// The memory that programs share. Nothing in it outlives a call, so while the
+/// ranks are idle it can move to make room for a larger program.
+struct Workspace {
+  Symmetric memory;
+  size_t bytes = 0;
+  /// Whether a CUDA graph holds its addresses, so that it must stay.
+  bool isPinned = false;
+};
 
 /// The steps at which ranks wait for each other, as errors word them.
 inline constexpr const char *kInSetUp = "in set-up";
@@ -78,8 +88,10 @@ public:
   /// Connects this rank to the peers of its plan.
   void connect(const artifact::PlanT &plan);
 
-  /// The shared workspace, replaced for later programs if it is too small.
-  Symmetric getWorkspace(size_t bytes);
+  /// The latest workspace, once it has so many bytes. All ranks must be idle.
+  Workspace &getWorkspace(size_t bytes);
+  /// The bytes of all workspaces on one rank.
+  size_t countWorkspaceBytes() const;
 
   /// Zeroed memory for one program. A peer may signal into it after that
   /// program is destroyed here, so it lasts as long as the group.
@@ -126,6 +138,9 @@ private:
   /// Allocates on every rank, and maps the peers' if there is peer memory.
   Symmetric allocate(size_t bytes, uint8_t fill, const char *step);
 
+  /// Undoes that on every rank. All must be idle.
+  void release(const Symmetric &memory, const char *step);
+
   /// Runs a step that involves other processes. If it fails, so does the group.
   void communicate(const std::function<void()> &step);
 
@@ -140,8 +155,8 @@ private:
   /// Carries the watchdog's write of the abort word past the stuck streams.
   CUstream abortStream = nullptr;
 
-  Symmetric workspace;
-  size_t workspaceBytes = 0;
+  /// All but the last are pinned on some rank.
+  std::deque<Workspace> workspaces;
   /// The unused end of the latest segment of state.
   Symmetric freeState;
   size_t freeStateBytes = 0;

@@ -306,6 +306,10 @@ pkb_status *pkb_internal_group_create(pkb_internal_all_gather allGather,
   });
 }
 
+size_t pkb_internal_group_workspace_bytes(const pkb_group *group) {
+  return group->group->countWorkspaceBytes();
+}
+
 pkb_status *pkb_internal_program_call(void *const *words) {
   size_t numArguments = toAddress(words[2]);
   return pkb_program_call(static_cast<pkb_program *>(words[0]),

@@ -27,6 +27,9 @@ PKB_API pkb_status *pkb_internal_group_create(pkb_internal_all_gather allGather,
                                               const pkb_group_options *options,
                                               pkb_group **group);
 
+/// The GPU memory that the workspaces of `group` take on each rank.
+PKB_API size_t pkb_internal_group_workspace_bytes(const pkb_group *group);
+
 /// pkb_program_call with one parameter, because Python's ctypes takes as long
 /// to convert the seven as the driver to launch a kernel. The words are the
 /// program, the rank, the numbers of arguments and of results, the stream, the

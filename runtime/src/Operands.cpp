@@ -55,6 +55,17 @@ void Operands::stage(CUstream stream) {
   }
 }
 
+void Operands::fillFrom(const Operands &arguments, CUstream stream) const {
+  for (const Operand &operand : operands) {
+    if (!operand.tensor->updates)
+      continue;
+    CUdeviceptr source = arguments.getAddress(*operand.tensor->updates);
+    if (source != getAddress(operand.index))
+      PKB_CUDA(cuMemcpyAsync, getAddress(operand.index), source, operand.bytes,
+               stream);
+  }
+}
+
 void Operands::unstage(CUstream stream) {
   for (const Operand &operand : operands) {
     CUdeviceptr address = addresses[operand.index];

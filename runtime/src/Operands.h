@@ -32,6 +32,9 @@ public:
   void stage(CUstream stream);
   void unstage(CUstream stream);
 
+  /// Gives each staged result the one of `arguments` that it updates.
+  void fillFrom(const Operands &arguments, CUstream stream) const;
+
   /// Where kernels find tensor `index` of the program, or 0 if the rank lacks
   /// it.
   CUdeviceptr getAddress(size_t index) const { return addresses[index]; }

@@ -89,7 +89,7 @@ std::unique_ptr<Program> Program::load(std::shared_ptr<Group> group,
   owner.agree(kInLoad, [&](Vote &vote) { loaded->prepare(bytes, vote); });
 
   const artifact::VariantT &variant = *loaded->variant;
-  Symmetric workspace = owner.getWorkspace(variant.workspace_bytes);
+  Workspace &workspace = owner.getWorkspace(variant.workspace_bytes);
   Symmetric state = owner.allocateState(
       (size_t{variant.counter_words} + variant.epoch_words) * sizeof(uint32_t));
   owner.connect(*variant.plans[owner.ranks.front()->index]);

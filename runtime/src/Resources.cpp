@@ -1,12 +1,14 @@
 //===- Resources.cpp - Owns objects of the driver -------------------------===//
 //
-// Makes and releases the objects of a pool.
+// Makes and owned the objects of a pool.
 //
 //===----------------------------------------------------------------------===//
 
 #include "Resources.h"
 
 #include "Error.h"
+
+#include <algorithm>
 
 namespace pkb::runtime {
 
@@ -25,13 +27,20 @@ CUevent Resources::createEvent(unsigned flags) {
 
 void Resources::release() {
   // The driver may have shut down already, if the process is ending.
-  if (!releases.empty() && driver.cuCtxPushCurrent(context) == CUDA_SUCCESS) {
-    for (; !releases.empty(); releases.pop_back())
-      releases.back()();
+  if (!owned.empty() && driver.cuCtxPushCurrent(context) == CUDA_SUCCESS) {
+    for (; !owned.empty(); owned.pop_back())
+      owned.back().release();
     CUcontext popped = nullptr;
     driver.cuCtxPopCurrent(&popped);
   }
-  releases.clear();
+  owned.clear();
+}
+
+void Resources::release(CUdeviceptr address) {
+  ContextScope scope(context);
+  auto found = std::ranges::find(owned, address, &Owned::address);
+  found->release();
+  owned.erase(found);
 }
 
 } // namespace pkb::runtime

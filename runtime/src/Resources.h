@@ -48,20 +48,29 @@ public:
   /// Takes over `object`, which `destroy` releases.
   template <typename T>
   T own(CUresult (*destroy)(T), T object) {
-    releases.emplace_back([=] { destroy(object); });
+    Owned &added = owned.emplace_back(Owned{[=] { destroy(object); }});
+    if constexpr (std::is_same_v<T, CUdeviceptr>)
+      added.address = object;
     return object;
   }
 
   /// Releases everything, the newest first.
   void release();
+  /// Releases only the memory at `address`.
+  void release(CUdeviceptr address);
 
   /// Leaves everything for the end of the process.
-  void abandon() { releases.clear(); }
+  void abandon() { owned.clear(); }
 
 private:
+  struct Owned {
+    std::function<void()> release;
+    CUdeviceptr address = 0;
+  };
+
   const Driver &driver = getDriver();
   CUcontext context;
-  std::vector<std::function<void()>> releases;
+  std::vector<Owned> owned;
 };
 
 } // namespace pkb::runtime

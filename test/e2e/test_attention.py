@@ -319,3 +319,21 @@ def test_the_form_that_is_written_out(runner, device, options, is_found):
     [truth] = runner.run(g, "--evaluate=truth", inputs=[inputs])
     assert_near({"y": ours["y"]}, {"y": truth["y"].astype(np.float64)}, 0.01)
     runner.run(g, "--check", device=device)
+
+
+@pytest.mark.parametrize(("batches", "keys", "is_cut"), [(2, 2048, True), (3, 300, False)])
+@pytest.mark.parametrize("predicate", ["slt", "sle"])
+def test_few_queries_read_only_the_start_of_a_cache(runner, run, batches, keys, is_cut, predicate):
+    g = Graph("decode")
+    heads = declare_heads(g, batches, (8, 2), (1, keys), 64)
+    shape = batches, 1, 1, keys
+    ends = g.broadcast(g.argument([batches], "i32", "ends"), shape, [1, 2, 3])
+    mask = g.compare(predicate, g.iota(shape, 3), ends)
+    for name, result in zip(NAMES, g.attention(heads, Scores(0.125, mask=mask)), strict=False):
+        g.result(result, name)
+    [attend] = re.findall("pkb.attend .*", runner.fuse(g))
+    assert "lengths(" in attend
+    assert (f"x{keys}x64" not in attend) == is_cut
+    for ends in [keys + 5, 1, 129], [700, 256, 0]:
+        inputs = [random_inputs(g)[0] | {"ends": np.array(ends[:batches], np.int32)}]
+        run(g, "--check", inputs=inputs)

@@ -162,6 +162,30 @@ def test_put_of_more_updates_than_a_tile_sorts(runner, run):
     case.compare(runner, run)
 
 
+def test_put_into_a_cache(runner, run):
+    """Indices repeat, and the last update of each must win."""
+    case = Case()
+    g = case.g
+    for dtype, shape, axis in ("bf16", (40, 3, 64), 0), ("f32", (3, 50, 7), 1), ("i8", (5, 90), 1):
+        new = (*shape[:axis], 9, *shape[axis + 1 :])
+        rows = case.indices((9,), 6, "i64")
+        rows = g.broadcast(rows, new, [other for other in range(len(new)) if other != axis])
+        for indices in rows, case.indices(new, 6):
+            cache = g.put(case.numbers(new, dtype), case.numbers(shape, dtype), indices, axis)
+            case.expect(cache, g.slice(cache, [0] * len(shape), new))
+    assert runner.fuse(g).count("pkb.overwrite") == 6
+    case.compare(runner, run)
+
+
+@pytest.mark.parametrize("index", [-1, 40])
+def test_index_past_a_cache(runner, device, index):
+    case = Case()
+    rows = case.g.broadcast(case.given([3, index], "i64"), (2, 16), [1])
+    case.expect(case.g.put(case.numbers((2, 16), "f32"), case.numbers((40, 16), "f32"), rows))
+    assert "pkb.overwrite" in runner.fuse(case.g)
+    assert "index" in runner.refuse(case.g, device=device, inputs=[case.inputs])
+
+
 @pytest.mark.parametrize("op", ["take", "put"])
 @pytest.mark.parametrize(("index", "dtype"), [(-1, "i32"), (9, "i32"), (2**32 + 1, "i64")])
 def test_index_out_of_range(runner, device, op, index, dtype):

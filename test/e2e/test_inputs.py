@@ -225,8 +225,9 @@ def test_bad_use_of_an_artifact(runner):
         assert "damaged" in runner.refuse(path)
 
 
-def test_artifact_of_format_version_1(runner, device):
-    runner.run(ROOT / "test/e2e/version1.pkb", "--check", device=device)
+@pytest.mark.parametrize("version", [1, 2])
+def test_artifact_of_an_earlier_format(runner, device, version):
+    runner.run(ROOT / f"test/e2e/version{version}.pkb", "--check", device=device)
 
 
 def test_bytecode_without_a_version(runner):

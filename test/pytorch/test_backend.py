@@ -62,7 +62,7 @@ def forward_and_backward():
     subject = Subject(layer)
     for _ in range(2):
         subject.check(small(4, 8, grad=True), small(6, 8, grad=True))
-    assert subject.collectives == [["all_gather"], ["reduce_scatter"]]
+    assert [*map(sorted, subject.collectives)] == [["all_gather"], ["all_gather", "reduce_scatter"]]
 
 
 def test_forward_and_backward(ranks):

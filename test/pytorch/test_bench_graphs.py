@@ -1,4 +1,4 @@
-"""The graphs of tools/bench for experts, FP8 and attention compute what their peers do."""
+"""The graphs of tools/bench compute what their peers do."""
 
 import subprocess
 from unittest import mock
@@ -52,6 +52,24 @@ def test_ours_and_the_peer_meet_the_accuracy_rule(cpu_ranks, tmp_path, case):
     (tmp_path / "graph.mlir").write_text(str(case.graph()))
     (tmp_path / "inputs").mkdir()
     cpu_ranks(case.world).run(check_against_the_peers, case, tmp_path)
+
+
+def check_a_model(case):
+    workload = find_workload(case)(case, [])
+    arguments = workload.make_arguments()
+    workload.draw(arguments)
+    before = [x.clone() for x in arguments]
+    results = workload.compile("ours", arguments)()
+    pools = [Pool() for _ in results]
+    workload.compare(before, results, pools)
+    assert [pool.find_violation() for pool in pools] == [None] * len(results)
+
+
+@pytest.mark.parametrize(
+    "case", [*list_cases("model", [2], [(2, 256, 1024, 128)], None, [])], ids=lambda case: case.kind
+)
+def test_a_model_meets_the_accuracy_rule(cpu_ranks, case):
+    cpu_ranks(case.world).run(check_a_model, case)
 
 
 def check_the_ring():

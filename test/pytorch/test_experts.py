@@ -2,6 +2,7 @@
 
 import itertools
 import runpy
+from unittest import mock
 
 import pytest
 import torch
@@ -60,8 +61,8 @@ def mlp_inputs(ends):
     return [*(x.requires_grad_() for x in tensors), offsets(ends)]
 
 
+@mock.patch.dict("pkb._compiled._reports", clear=True)
 def mlp_with_autograd(fast):
-    before = len(pkb.reports())
     for ends in ENDS:
         inputs = mlp_inputs(ends)
         ours, theirs = (
@@ -69,7 +70,7 @@ def mlp_with_autograd(fast):
             for f in (fast, mlp)
         )
         torch.testing.assert_close(ours, theirs, atol=0.1, rtol=0.03)
-    forward, backward = (len(report["kernels"]) for report in pkb.reports()[before:])
+    forward, backward = (len(report["kernels"]) for report in pkb.reports())
     assert forward <= 2
     assert backward <= 4
 

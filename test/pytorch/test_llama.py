@@ -1,5 +1,7 @@
 """The model of examples/llama.py: a block, training beside FSDP2, and generation."""
 
+import re
+import subprocess
 import warnings
 from unittest import mock
 
@@ -10,9 +12,10 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor.parallel import parallelize_module
 
 import pkb
+from pkb import _execution
 from pkb._accuracy import find_violation
 from pkb._lowering.attention import written_out
-from pkb._tools import import_example
+from pkb._tools import bin_dir, import_example
 
 from . import harness
 
@@ -55,23 +58,68 @@ def check_block(dtype, autocast, lengths=(64,), **options):
 
 
 def test_a_block_is_whole_with_every_collective_fused(ranks):
-    [(saved, counts), _] = ranks(2).run(check_block, torch.bfloat16, False)
+    [(saved, counts), _] = ranks(2).run(check_block, torch.bfloat16, False, gather_again=False)
     assert counts == [(2, 2), (2, 2)]
-    [(less, counts), _] = ranks(2).run(check_block, torch.bfloat16, False, gather_again=True)
+    [(less, counts), _] = ranks(2).run(check_block, torch.bfloat16, False)
     assert counts == [(2, 2), (4, 2)]
     assert less <= saved - 2 * 128 * 256 * 2
 
 
 def test_a_block_under_autocast(ranks):
-    assert ranks(2).run(check_block, torch.float32, True)[0][1] == [(2, 2), (2, 2)]
+    assert ranks(2).run(check_block, torch.float32, True)[0][1] == [(2, 2), (4, 2)]
 
 
 def test_one_block_serves_all_lengths(ranks):
     """The first call has programs of its own, since Dynamo takes its sizes for constants."""
     [(_, counts), _] = ranks(2).run(
-        check_block, torch.bfloat16, False, (9, 64, 5, 37), capacity=128
+        check_block, torch.bfloat16, False, (9, 128, 5, 70), capacity=512
     )
-    assert counts == [(2, 2)] * 4
+    assert counts == [(2, 2), (4, 2)] * 2
+
+
+def list_products():
+    """The phases that multiply, in the block's programs for all lengths."""
+    with mock.patch.object(_execution, "load", wraps=_execution.load) as load:
+        run_block(torch.bfloat16, {"strict": True, "capacity": 256}, lengths=(8, 9))
+    graphs = [text for call in load.call_args_list if "pkb.capacity" in (text := call.args[1])]
+    command = [bin_dir() / "pkb-opt", "--pkb-fuse"]
+    fused = "".join(subprocess.check_output(command, input=each, text=True) for each in graphs)
+    return re.findall("pkb.phase (?:gemm|attention).*", fused)
+
+
+def test_no_product_of_a_block_works_on_padding(cpu_ranks):
+    phases, _ = cpu_ranks(2).run(list_products)
+    assert len(phases) > 15
+    assert [phase for phase in phases if "padded_" not in phase] == []
+
+
+def time_lengths(lengths, **options):
+    """Returns the milliseconds of a step of Llama 3 8B's block, for each length of 2 sequences."""
+    llama = import_example("llama")
+    with harness.device():
+        block = llama.Block(llama.Sizes(4096, 14336, 32, 8, 128)).bfloat16()
+    parallelize_module(block, init_device_mesh("cuda", (2,)), llama.BLOCK_PLAN, src_data_rank=None)
+    torch.compiler.reset()
+    run, times = torch.compile(block, backend="pkb", options={"strict": True, **options}), []
+    for length in lengths:
+        x = torch.randn(2, length // 2, 4096, device="cuda").bfloat16().requires_grad_()
+        angles, marks = llama.make_angles(length, 128).to(x), []
+        for _ in range(12):
+            torch.autograd.grad(run(x, angles), [x, *block.parameters()], x.detach())
+            marks.append(torch.cuda.Event(enable_timing=True))
+            marks[-1].record()
+        torch.cuda.synchronize()
+        times.append(marks[1].elapsed_time(marks[-1]) / 10)
+    return times
+
+
+@pytest.mark.gpu
+def test_time_follows_the_count(cuda_ranks):
+    times = cuda_ranks(2).run(time_lengths, [8192, 1024, 2048, 4096, 8192], capacity=8192)[0]
+    print("exact at 8192 tokens, then padded at 1024, 2048, 4096 and 8192:", times)
+    exact, eighth, *_, full = times
+    assert eighth < full / 3
+    assert full < 1.25 * exact
 
 
 def train(*flags):

@@ -1,6 +1,8 @@
-"""The back end's option `capacity`: one program for all lengths."""
+"""One program of the back end for all lengths up to a capacity."""
 
 import random
+import warnings
+from unittest import mock
 
 import pytest
 import torch
@@ -10,6 +12,8 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 import pkb
+from pkb._backend.padding import growth
+from pkb._lowering.attention import written_out
 from pkb._lowering.dropout import keeps
 
 from . import harness
@@ -20,7 +24,7 @@ CAPACITY = 32
 
 def compile_for_all_lengths(function, capacity=CAPACITY, strict=True):
     torch.compiler.reset()
-    options = {"strict": strict, "capacity": capacity}
+    options = {"strict": strict} | ({} if capacity is None else {"capacity": capacity})
     return torch.compile(function, backend="pkb", fullgraph=True, options=options)
 
 
@@ -114,6 +118,17 @@ PADDED = {
 @pytest.mark.parametrize("name", PADDED)
 def test_one_program_serves_all_lengths(name):
     assert compare(PADDED[name], [5, CAPACITY, 2, 17]) <= 2
+
+
+def check_skipping(names):
+    for name in names:
+        compiled = compile_for_all_lengths(function := PADDED[name], 192)
+        assert compare(function, [5, 130], compiled) <= 2, name
+
+
+def test_padding_that_is_skipped_changes_nothing(ranks):
+    """Kernels skip whole granules of 64 tokens, and free memory holds NaN."""
+    ranks(1).run(check_skipping, [name for name in PADDED if name != "table"])
 
 
 EXACT = {
@@ -215,6 +230,7 @@ def exchange(x, w):
 
 def check_exchanges():
     assert compare(exchange, [5, CAPACITY, 2, 17]) == 2
+    assert compare(exchange, [5, 128, 70], compile_for_all_lengths(exchange, 128)) == 2
 
 
 def test_collectives_move_whole_runs(ranks):
@@ -267,7 +283,50 @@ def test_a_capacity_is_a_positive_integer(capacity):
         compile_for_all_lengths(lambda x: x + 1, capacity)(torch.ones(2))
 
 
-def train(lengths, capacity):
+def test_a_capacity_grows_in_leaps():
+    compiled = compile_for_all_lengths(function := PADDED["bias"], None)
+    assert compare(function, [5, 128, 2], compiled) == 2
+    assert compare(function, [129, 1500, 3, 8192], compiled) == 2
+
+
+def test_a_capacity_makes_no_large_tensor_of_small_ones():
+    compiled = compile_for_all_lengths(lambda x, w: (x @ x.mT).detach(), None)
+    with mock.patch.object(growth, "_LARGE_BYTES", 3 * 256 * 256 * 8):
+        counts = [compare(lambda x, w: (x @ x.mT).detach(), [n], compiled) for n in (130, 256, 257)]
+    assert counts == [1, 0, 1]
+
+
+def test_without_a_capacity_what_cannot_be_padded_is_exact_and_quiet():
+    with warnings.catch_warnings(action="error"):
+        assert compare(EXACT["flip"], [7, 9], compile_for_all_lengths(EXACT["flip"], None)) >= 2
+
+
+def test_a_capacity_keeps_attention_in_f64_small_enough_to_compile():
+    compiled = compile_for_all_lengths(function := PADDED["causal attention"], None)
+    with mock.patch.object(written_out, "_MAX_SCORES", 6 * 300 * 300):
+        assert compare(function, [130, 256], compiled) == 2
+        assert compare(function, [257], compiled) == 2
+
+
+def grow_apart():
+    """Rank 1 forgets its graphs, and with them their capacity."""
+
+    def gather(x, w):
+        return functional.all_gather_tensor(x.detach() @ w.detach().T, 1, dist.group.WORLD).sum(1)
+
+    compiled = compile_for_all_lengths(gather, None)
+    compare(gather, [129], compiled)
+    if dist.get_rank() == 1:
+        torch.compiler.reset()
+    compare(gather, [5], compiled)
+    assert compare(gather, [6, 7], compiled) == 0
+
+
+def test_ranks_agree_on_a_capacity_again(cpu_ranks):
+    cpu_ranks(2).run(grow_apart)
+
+
+def train(lengths, is_compiled):
     """Fits a tensor-parallel MLP. Returns the losses, and the number of programs."""
     world, device = dist.group.WORLD, harness.device()
 
@@ -276,7 +335,7 @@ def train(lengths, capacity):
         y = functional.reduce_scatter_tensor_autograd(F.silu(tokens @ up) @ down, "sum", 0, world)
         return F.mse_loss(y, x.tanh())
 
-    run = compile_for_all_lengths(find_loss, capacity) if capacity else find_loss
+    run = compile_for_all_lengths(find_loss, None) if is_compiled else find_loss
     weights = [(torch.randn(8, 8) / 3).to(device).requires_grad_() for _ in range(2)]
     optimizer, earlier, losses = torch.optim.Adam(weights, 0.01), len(pkb.reports()), []
     for length in lengths:
@@ -290,7 +349,7 @@ def train(lengths, capacity):
 
 def test_training_on_random_lengths(ranks):
     lengths = [*random.Random(0).choices(range(1, 8193), k=198), 1, 8192]
-    ours, eager = (ranks(2).run(train, lengths, capacity) for capacity in (8192, None))
+    ours, eager = (ranks(2).run(train, lengths, is_compiled) for is_compiled in (True, False))
     for (losses, programs), (expected, _) in zip(ours, eager, strict=True):
         assert_close(losses, expected, atol=0, rtol=1e-4)
         assert losses[-1] < losses[0] / 4

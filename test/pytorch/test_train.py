@@ -47,9 +47,9 @@ def test_loss_follows_eager_with_every_collective_ours(ranks):
         assert sum(report["compiles"] for report in reports) <= 3
         forward, backward, update, *_ = (report["collectives"] for report in reports)
         assert all(collective["fused"] for collective in forward + backward + update)
-        for collectives in (forward, backward):
+        for collectives, gathers in (forward, 2), (backward, 4):
             kinds = [collective["kind"] for collective in collectives]
-            assert kinds.count("all_gather") == kinds.count("reduce_scatter") == 2
+            assert (kinds.count("all_gather"), kinds.count("reduce_scatter")) == (gathers, 2)
         assert [collective["kind"] for collective in update] == ["all_reduce"] * 2
 
 

@@ -68,8 +68,8 @@ TEST(Artifact, RefusesANewerVersionBeforeReadingItsPayload) {
   FinishEnvelopeBuffer(
       builder, CreateEnvelopeDirect(builder, kFormatVersion + 1, 0, &payload));
   EXPECT_THAT(getError({builder.GetBufferPointer(), builder.GetSize()}),
-              HasSubstr("has format version 3, but this release reads only up "
-                        "to version 2"));
+              HasSubstr("has format version 4, but this release reads only up "
+                        "to version 3"));
 }
 
 TEST(Artifact, RefusesEachIndexOrRangeThatIsWrong) {

@@ -173,6 +173,22 @@ TEST_F(JoinedGroup, MapsThePeersAndUnmapsThemBeforeFreeing) {
   EXPECT_EQ(machine.destroyed, machine.created);
 }
 
+TEST_F(JoinedGroup, MovesTheWorkspaceUnlessAnyRankHasCapturedIt) {
+  ASSERT_NO_FATAL_FAILURE(start(2, PKB_TRANSPORT_PEER));
+  auto grow = [&](uint64_t bytes) {
+    EXPECT_THAT(loadAll([&](int, ProgramT &source) {
+                  source.variants[0]->workspace_bytes = bytes;
+                }),
+                Each(""));
+    return pkb_internal_group_workspace_bytes(groups[0].get());
+  };
+  EXPECT_EQ(grow(4 << 20), 4U << 20);
+  EXPECT_EQ(machine.unsafeFrees, 0);
+  CUstream_st captured = {.capturing = true};
+  ASSERT_EQ(call(programs[1], 1, &captured), "");
+  EXPECT_EQ(grow(8 << 20), 12U << 20);
+}
+
 TEST_F(JoinedGroup, OrdersAnotherStreamAfterAnyRunOfCallsOnTheDefault) {
   ASSERT_NO_FATAL_FAILURE(start(1, PKB_TRANSPORT_AUTO));
   CUstream_st other;

@@ -6,6 +6,8 @@
 
 #include "MockFixture.h"
 
+#include "Internal.h"
+
 #include <cmath>
 #include <cstring>
 #include <fstream>
@@ -86,7 +88,7 @@ TEST_F(LocalGroup, InitialisesMemory) {
   }
 }
 
-TEST_F(LocalGroup, SharesTheWorkspaceAndNeverMovesIt) {
+TEST_F(LocalGroup, SharesTheWorkspaceAndMovesItToGrow) {
   ASSERT_NO_FATAL_FAILURE(run(1));
   auto getMemory = [&](const ProgramPtr &called) {
     EXPECT_EQ(call(called, 0), "");
@@ -102,22 +104,57 @@ TEST_F(LocalGroup, SharesTheWorkspaceAndNeverMovesIt) {
   ASSERT_EQ(load(group, largeSource, large), "");
   ASSERT_EQ(load(group, makeProgram(1), later), "");
 
-  EXPECT_EQ(getMemory(same).workspace, first.workspace);
+  EXPECT_EQ(getMemory(same).workspace, getMemory(large).workspace);
   EXPECT_GE(getMemory(same).state, first.state + (66 * sizeof(uint32_t)));
   EXPECT_NE(getMemory(large).workspace, first.workspace);
   EXPECT_EQ(getMemory(large).abort, first.abort);
   EXPECT_EQ(getMemory(later).workspace, getMemory(large).workspace);
-  EXPECT_EQ(getMemory(program).workspace, first.workspace);
+  EXPECT_EQ(getMemory(program).workspace, getMemory(large).workspace);
+  EXPECT_EQ(getMemory(program).state, first.state);
+  EXPECT_EQ(pkb_internal_group_workspace_bytes(group.get()), 4U << 20);
+}
+
+TEST_F(LocalGroup, NeverMovesAWorkspaceThatWasCaptured) {
+  ASSERT_NO_FATAL_FAILURE(run(1));
+  CUstream_st captured = {.capturing = true};
+  ASSERT_EQ(call(program, 0, &captured), "");
+  uint64_t first = machine.work.back().peers[0].workspace;
+
+  ProgramT source = makeProgram(1);
+  source.variants[0]->workspace_bytes = 3 << 20;
+  ProgramPtr large;
+  ASSERT_EQ(load(group, source, large), "");
+  ASSERT_EQ(call(large, 0), "");
+  EXPECT_NE(machine.work.back().peers[0].workspace, first);
+  ASSERT_EQ(call(program, 0), "");
+  EXPECT_EQ(machine.work.back().peers[0].workspace, first);
+  EXPECT_EQ(pkb_internal_group_workspace_bytes(group.get()), 6U << 20);
+}
+
+TEST_F(LocalGroup, CopiesAnArgumentIntoTheResultThatUpdatesIt) {
+  ASSERT_EQ(create(1), "");
+  ProgramT source = makeProgram(1);
+  source.results[0]->updates = 0;
+  EXPECT_THAT(load(group, source, program),
+              HasSubstr("cannot update argument 0"));
+
+  source.results[0]->dtype = source.arguments[0]->dtype;
+  source.results[0]->shape = source.arguments[0]->shape;
+  ASSERT_EQ(load(group, source, program), "");
+  memory[255] = 7;
+  ASSERT_EQ(call(program, 0), "");
+  EXPECT_EQ(memory[511], 7);
 }
 
 TEST_F(LocalGroup, MakesFewWorkspacesForRisingSizes) {
   ASSERT_NO_FATAL_FAILURE(run(1));
   std::set<uint64_t> workspaces;
+  CUstream_st captured = {.capturing = true};
   for (uint64_t step = 1; step <= 20; ++step) {
     ProgramT source = makeProgram(1);
     source.variants[0]->workspace_bytes = step << 21;
     ASSERT_EQ(load(group, source, program), "");
-    ASSERT_EQ(call(program, 0), "");
+    ASSERT_EQ(call(program, 0, &captured), "");
     workspaces.insert(machine.work.back().peers[0].workspace);
   }
   EXPECT_LE(workspaces.size(), 8U);

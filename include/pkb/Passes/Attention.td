@@ -22,6 +22,27 @@ def RecognizeAttentionPass : FunctionPass<"pkb-recognize-attention"> {
   }];
 }
 
+def SpreadAttentionPass : FunctionPass<"pkb-spread-attention"> {
+  let summary = "Fills tiles and SMs when few queries attend to many keys";
+  let description = [{
+    Decoding has one query for each head, so all its time goes into reading keys and
+    values. A mask that only compares each key's index with a number for each batch
+    becomes `lengths`, so that the rest of a cache is not read. Then, unless attention
+    is causal:
+
+    - Heads of up to 32 queries that share a key become one head, which reads it once.
+    - If the heads would leave half the SMs idle, their keys are cut into equal pieces.
+      Each is attended to on its own, and the results are merged by their log-sum-exps.
+
+    ```mlir
+    %y, %lse = pkb.attention %q, %k, %v ... : tensor<1x8x1x64xbf16>, tensor<1x2x4096x64xbf16>
+    // becomes, with reshapes around it and the merge after it
+    %ys, %lses = pkb.attention ... : tensor<32x1x4x64xbf16>, tensor<32x1x256x64xbf16>
+    ```
+  }];
+  let options = [MachineOption];
+}
+
 def DecomposeAttentionPass : FunctionPass<"pkb-decompose-attention"> {
   let summary = "Writes attention and its gradients as walks over the scores";
   let description = [{

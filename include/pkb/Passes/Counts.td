@@ -65,3 +65,25 @@ def LimitRowsPass : FunctionPass<"pkb-limit-rows"> {
     ```
   }];
 }
+
+def SkipPaddingPass : FunctionPass<"pkb-skip-padding"> {
+  let summary = "Makes the time follow the count, and not the capacity";
+  let description = [{
+    Expects phases, and does nothing without an argument that has `pkb.capacity`.
+    An axis is padded in units of `u` if each index `i` with
+    `i / u % capacity >= count` is padding.
+
+    The pass finds the tensors whose padding is zero, forwards from the arguments
+    and from selects on such a comparison. A loop along K then skips the padding
+    of a factor, and one through attention's queries that of the gradient. It
+    then finds, backwards from the results, the tensors whose padding nothing
+    reads. A phase skips that. An op that neither step knows reads everything.
+
+    ```mlir
+    func.func @main(%count: tensor<i32> {pkb.capacity = 256},
+                    %x: tensor<512x64xbf16> {pkb.padded = array<i64: 64>}) ...
+      // The transpose of %x times %x gets
+      pkb.phase gemm -> tensor<64x64xbf16> attributes {padded_steps = 1}
+    ```
+  }];
+}

@@ -89,7 +89,7 @@ def KeepOwnPartsPass : FunctionPass<"pkb-keep-own-parts"> {
     that spans two parts, and any receiver of an argument's reduce-scatter.
 
     A gather or all-to-all that is only returned gets `in_place`, if no tile spans
-    two parts.
+    two parts. So does a large local send of a tensor that its phase also returns.
   }];
 }
 

@@ -12,6 +12,9 @@ def FormPhasesPass : FunctionPass<"pkb-form-phases"> {
     unless that costs more than writing it once and reading it back. The costs
     count bytes and instructions. Afterwards the function holds only phases.
 
+    Phases that only compute results come last, except for a GEMM with a factor of
+    4 MiB or more in the workspace. It follows the next GEMM that others wait for.
+
     A tile spans the last two axes. Where those hold under 2048 elements, a map
     takes its longest other axis for the rows, and a copy of what arrives is flat.
 
@@ -38,14 +41,15 @@ def FormKernelsPass : FunctionPass<"pkb-form-kernels"> {
     A kernel has at most 12 phases on each rank, or 16 if it is the last. One of
     GEMMs takes nearly all shared memory or registers, so a kernel has several only
     if each is a small product of one type: up to 32 tiles of 64 by 64, or 64 in
-    f32 and f64, with a K of up to 1024. A phase that sends what a GEMM reads goes
-    with that GEMM, so that they overlap.
+    f32 and f64, with a K of up to 1024. Or else if all multiply the same rows, of
+    which there are at most 128. A phase that sends what a GEMM reads goes
+    with that GEMM, or with the one before it, so that they overlap.
 
     Flags cost more than a launch, so a phase starts a new kernel if the one
     before then need not wait at all, and it is the second stage of a reduction,
     or runs on a lone rank with no GEMM in sight. Among several ranks that takes a
     reduction of over 2^20 elements. So does a take from over 2^23 elements that
-    the kernel has stored.
+    the kernel has stored, and any read of its `pkb.overwrite`.
     Afterwards the function holds only kernels.
   }];
   let options = [FuseOption];

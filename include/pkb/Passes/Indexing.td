@@ -1,5 +1,33 @@
 //===- Indexing.td - Sorting, and scattering by index ---------------------===//
 
+def OverwriteArgumentsPass : FunctionPass<"pkb-overwrite-arguments"> {
+  let summary = "Has the update of a cache write only what is new";
+  let description = [{
+    A `pkb.put` without `by` becomes a `pkb.overwrite` if it is the only use of an
+    argument, is returned in that argument's layout, and replaces at most a quarter
+    of it. Views and reshapes may lie on both sides. Its other uses read the result.
+
+    Of the updates that have one index, the last wins. Each index is compared with
+    all others to find it, so a put with very many stays as it is.
+
+    ```mlir
+    %y = pkb.put %new into %cache[%i] axis 0 : ...
+    return %y
+    // becomes, with %j the indices once they are checked
+    %y = pkb.overwrite %new into %cache[%j] axis 0 size 4096 strides [128, 1] : ...
+    return %y
+    ```
+  }];
+}
+
+def UnrollPutsPass : FunctionPass<"pkb-unroll-puts"> {
+  let summary = "Spares the puts with few updates or few places a sort";
+  let description = [{
+    A `pkb.put` of up to 4 updates along its axis becomes a select for each. A sum
+    of integers into up to 256 bins becomes a reduction.
+  }];
+}
+
 def ResolveIndicesPass : FunctionPass<"pkb-resolve-indices"> {
   let summary = "Turns a take whose indices are known into a slice";
   let description = [{

@@ -8,7 +8,8 @@ def PlanWorkspacePass
     `workspace_bytes`. A buffer lives from the first kernel that names it to the
     last, and through every launch that may run beside a transfer or copy of it.
     Buffers that are never live together share bytes, so a chain of layers needs
-    the workspace of about two.
+    the workspace of about two. The largest buffers choose first, each the lowest
+    place that is free for all its life.
   }];
 }
 

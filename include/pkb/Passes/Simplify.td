@@ -19,12 +19,11 @@ def LowerToCorePass : FunctionPass<"pkb-lower-to-core"> {
     | `linalg.reduce` | A `pkb.reduce_axis` for each run of neighbouring axes, in 32 or 64 bits |
     | `pkb.iota` | A view of an iota of one axis |
     | `pkb.cumsum` | One along the last axis, in 32 or 64 bits |
-    | A `pkb.put` of up to 4 updates along its axis | A select for each |
     | Integer division, remainder and shifts | The same, on operands for which upstream defines them |
     | `math.absi`, `isnan`, `isinf`, `isfinite` | Comparisons |
 
     It also clears fast-math and overflow flags, and erases dead ops. Norms,
-    softmax, other puts, sort and top-k stay for the passes that decompose them.
+    softmax, put, sort and top-k stay for the passes that decompose them.
   }];
 }
 
@@ -122,6 +121,9 @@ def ChoosePrecisionPass : FunctionPass<"pkb-choose-precision"> {
     vanishes in a cast to 16 bits, but fails the accuracy rule in an f32 result.
     A function that reaches one through f32 and f64 values alone is marked
     `precise`, and is then computed in f64.
+
+    A division by a sum with an exponential that reaches no such result is marked
+    `approximate`. Rounding it correctly would take a branch for each element.
 
     ```mlir
     %y = math.exp %x {precise} : tensor<8xf32>

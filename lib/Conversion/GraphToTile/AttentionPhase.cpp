@@ -22,6 +22,7 @@
 
 #include "Expression.h"
 #include "Operands.h"
+#include "Padding.h"
 #include "Ring.h"
 #include "Scores.h"
 
@@ -166,7 +167,7 @@ void AttentionEmitter::load(const Footprint &item, Turns turns) {
   // data decides the loop.
   int64_t tokens = attend.getStreamedTokens();
   std::array<int64_t, 2> parts{};
-  if (!keys)
+  if (!keys && !hasUnevenLoops(phase))
     parts = {getPartSize(b.memory, {attend, 0}),
              getPartSize(b.memory, {attend, 1})};
   Footprint ownRows = item;
@@ -426,8 +427,9 @@ void AttentionEmitter::emit() {
            Turns turns(all);
            heldRing.awaitFull(turns.held);
            Scores scores(b, phase, item, readKeys());
-           write(item, attend.isBackward() ? computeGradients(scores, turns)
-                                           : computeOutput(scores, turns));
+           Values tiles = attend.isBackward() ? computeGradients(scores, turns)
+                                              : computeOutput(scores, turns);
+           unlessPadding(b, phase, item, [&] { write(item, tiles); });
            turns.held = heldRing.next(turns.held);
            if (courier)
              courier->handOver(all.back());

@@ -3,6 +3,7 @@
 #include "Bands.h"
 
 #include "Operands.h"
+#include "Padding.h"
 
 #include "pkb/Access.h"
 #include "pkb/GraphBuilder.h"
@@ -25,6 +26,16 @@ Footprint pkb::clipToLimit(KernelEmitter &b, PhaseOp phase,
 
 Box Band::clip(Emitter &b, const Box &box) const {
   return rows ? box.clip(b, *box.axes[0], rows->first, rows->second) : box;
+}
+
+Band pkb::getWholeBand(KernelEmitter &b, PhaseOp phase,
+                       function_ref<Footprint()> tile) {
+  Band band;
+  if (IntegerAttr unit = phase.getPaddedStepsAttr())
+    band.depth = loadRunDepth(b, phase, unit.getInt());
+  if (phase.getPaddedAxis())
+    band.depth = b.select(hasTokens(b, phase, tile()), band.depth, 0);
+  return band;
 }
 
 static GemmOp getGemm(PhaseOp phase) { return *phase.getOps<GemmOp>().begin(); }

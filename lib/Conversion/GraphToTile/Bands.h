@@ -37,9 +37,14 @@ struct Band {
   std::optional<std::pair<Int, Int>> rows;
   /// The matrix of the right operand.
   Int group = 0;
-  /// Where the loop starts, and how far it goes unless K ends first.
+  /// Where the loop starts, and how far it goes unless K ends first. If K has
+  /// runs of tokens, it goes that far in each.
   Int firstK = 0, depth = int64_t{1} << 30;
 };
+
+/// The one band of a `tile` in a phase without bands, less what is padding.
+Band getWholeBand(KernelEmitter &b, PhaseOp phase,
+                  function_ref<Footprint()> tile);
 
 /// Waits for the groups and the limit of a phase that multiplies.
 void awaitBands(KernelEmitter &b, PhaseOp phase);

@@ -18,6 +18,7 @@ pkb_sources(
   MapPhase.cpp
   Memory.cpp
   Operands.cpp
+  Padding.cpp
   Peers.cpp
   Plans.cpp
   RecurrenceItem.cpp

@@ -40,12 +40,16 @@ static KernelOp getKernel(Operation *op) {
 // The buffer
 //===----------------------------------------------------------------------===//
 
-Channel::Channel(ArrayRef<SendOp> sends, Declarations &declarations)
+Channel::Channel(ArrayRef<SendOp> sends, const Storage *result,
+                 Declarations &declarations)
     : send(sends.front()), lastKernel(getKernel(send)) {
   for (SendOp each : sends)
     feeds.push_back({Links(each), TileGrid(each), nullptr});
   SmallVector<ReceiveOp> receivers = send.getReceivers();
-  declareBuffer(receivers, declarations);
+  if (result)
+    storage = *result;
+  else
+    declareBuffer(receivers, declarations);
 
   bool isReadInKernel = false;
   for (ReceiveOp receive : receivers) {

@@ -54,7 +54,9 @@ public:
     tile::FlagsOp arrived;
   };
 
-  Channel(ArrayRef<SendOp> sends, Declarations &declarations);
+  /// A local channel may lie in a `result`, which its phase writes anyway.
+  Channel(ArrayRef<SendOp> sends, const Storage *result,
+          Declarations &declarations);
 
   /// Has a reduction take this rank's term from the `input` of its send.
   void takeOwnPartFrom(const Storage &input) { ownSource = input; }

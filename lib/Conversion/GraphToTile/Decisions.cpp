@@ -1,6 +1,7 @@
 //===- Decisions.cpp - Checks that a fused graph can be carried out -------===//
 
 #include "MapPhase.h"
+#include "Padding.h"
 
 #include "pkb/Access.h"
 #include "pkb/Machine.h"
@@ -105,6 +106,34 @@ static LogicalResult checkDecisions(PhaseOp phase, Route route) {
   return success();
 }
 
+static LogicalResult checkPadding(PhaseOp phase) {
+  DenseI64ArrayAttr padded = phase.getPaddedAxisAttr();
+  IntegerAttr steps = phase.getPaddedStepsAttr();
+  if (!padded && !steps)
+    return success();
+  BlockArgument count = findCount(phase->getParentOfType<func::FuncOp>());
+  if (!count || getCapacity(count) % kCountGranule != 0 || findLimit(phase) ||
+      hasBands(phase))
+    return phase.emitOpError("expected padding only without limits and groups, "
+                             "and with a capacity that is a multiple of ")
+           << kCountGranule;
+  auto isUnit = [&](int64_t unit) {
+    return unit > 0 && unit <= (INT32_MAX / 2) / getCapacity(count);
+  };
+  std::optional<ArrayRef<int32_t>> starts = phase.getPaddedStarts();
+  if ((padded && (padded[0] < 0 || padded[0] >= std::ssize(phase.getShape()) ||
+                  !isUnit(padded[1]))) ||
+      (starts && std::ssize(*starts) != getWorldSize(phase)))
+    return phase.emitOpError("expected padding on an axis of its domain, in "
+                             "runs below 2^30, with a start for each rank");
+  if (steps && (!isUnit(steps.getInt()) ||
+                llvm::any_of(phase.getOps<GemmOp>(), [&](GemmOp gemm) {
+                  return gemm.getK() % getRunLength(phase, steps.getInt()) != 0;
+                })))
+    return phase.emitOpError("expected padded steps only over whole runs");
+  return success();
+}
+
 static LogicalResult checkTurns(PhaseOp phase, Route route) {
   if (!phase.getLag())
     return success();
@@ -145,6 +174,22 @@ static LogicalResult checkWarps(KernelOp kernel) {
   return success();
 }
 
+static LogicalResult checkInPlace(SendOp send) {
+  auto isBeside = [&](ReceiveOp receive) {
+    return send->getParentOfType<KernelOp>()->isAncestor(receive);
+  };
+  if (send.getInput().getDefiningOp<OverwriteOp>() &&
+      (!send.getInPlace() || llvm::any_of(send.getReceivers(), isBeside)))
+    return send.emitOpError("expected only later kernels to read a "
+                            "pkb.overwrite, and 'in_place'");
+  if (send.getInPlace() && !findHoldingResult(send) &&
+      (send.getSkipSelf() || !findReturningPhase(send)))
+    return send.emitOpError("expected 'in_place' only on a gather that is "
+                            "just returned, own part first, or on a local send "
+                            "of a result");
+  return success();
+}
+
 LogicalResult pkb::checkFused(func::FuncOp function, Route route) {
   for (Operation &op : function.getOps())
     if (!isa<KernelOp, func::ReturnOp>(op))
@@ -156,11 +201,8 @@ LogicalResult pkb::checkFused(func::FuncOp function, Route route) {
         return op->emitOpError("was fused for the transport '")
                << stringifyRoute(*send.getRoute()) << "', not for '"
                << stringifyRoute(route) << "'";
-    if (auto send = dyn_cast<SendOp>(op))
-      if (send.getInPlace() &&
-          (send.getSkipSelf() || !findReturningPhase(send)))
-        return op->emitOpError("expected 'in_place' only on a gather that is "
-                               "just returned, own part first");
+    if (auto send = dyn_cast<SendOp>(op); send && failed(checkInPlace(send)))
+      return failure();
     if (auto send = dyn_cast<SendOp>(op))
       if (send.getPull() && (send.getSkipSelf() || !findPullingPhase(send)))
         return op->emitOpError(
@@ -170,6 +212,7 @@ LogicalResult pkb::checkFused(func::FuncOp function, Route route) {
       return checkWarps(kernel);
     auto phase = dyn_cast<PhaseOp>(op);
     return success(!phase || (succeeded(checkDecisions(phase, route)) &&
+                              succeeded(checkPadding(phase)) &&
                               succeeded(checkTurns(phase, route))));
   });
   return failure(walk.wasInterrupted());

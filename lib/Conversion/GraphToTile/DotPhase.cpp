@@ -13,6 +13,7 @@
 
 #include "Expression.h"
 #include "Operands.h"
+#include "Padding.h"
 
 #include "pkb/Access.h"
 
@@ -108,7 +109,7 @@ static Value multiply(KernelEmitter &b, PhaseOp phase, const Footprint &tile,
     };
     if (!band.rows)
       loop.start(tile);
-    totals = b.forRange(0, loop.getSteps(band), totals, addStep)[0];
+    totals = loop.forEachStep(band, 0, totals, addStep)[0];
   }
   return castTile(b, totals, element);
 }
@@ -135,7 +136,8 @@ void pkb::emitDotPhase(KernelEmitter &b, PhaseOp phase) {
                                       product.getType().getElementType()));
       if (!band.rows)
         awaitEpilogue();
-      Sinks(b, phase, tile).write(epilogue);
+      unlessPadding(b, phase, tile,
+                    [&] { Sinks(b, phase, tile).write(epilogue); });
     };
     if (hasBands(phase)) {
       awaitBands(b, phase);
@@ -148,7 +150,7 @@ void pkb::emitDotPhase(KernelEmitter &b, PhaseOp phase) {
                            [&] { emitBand(band); });
                   });
     } else {
-      emitBand(Band());
+      emitBand(getWholeBand(b, phase, [&] { return tile; }));
     }
     Sinks(b, phase, tile).publish();
   });

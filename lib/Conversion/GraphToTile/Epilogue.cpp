@@ -25,11 +25,13 @@ static Value zeroUnless(Emitter &b, Value condition, Value tile) {
 }
 
 /// Whether the phase loads a tensor as large as its products, and two slices of
-/// all such fit in the registers that rounding the sums sets free.
+/// all such fit, with what it stores, in the registers that rounding the sums
+/// sets free.
 static bool shouldLoadAhead(PhaseOp phase) {
-  constexpr int64_t kMaxBytes = 4;
-  int64_t bytes = Traffic(phase).streamed;
-  return bytes > 0 && bytes <= kMaxBytes;
+  constexpr int64_t kMaxLoaded = 4, kMaxMoved = 8;
+  Traffic traffic(phase);
+  return traffic.streamed > 0 && traffic.streamed <= kMaxLoaded &&
+         traffic.streamed + traffic.stored <= kMaxMoved;
 }
 
 void pkb::emitEpilogue(KernelEmitter &b, ArrayRef<GemmOp> gemms,

@@ -13,13 +13,15 @@
 //
 // If data decides a tile's bands, the load role finds them, and tells the
 // compute role of each in a note. That role then waits for flags of its own,
-// since it may get no stage at all.
+// since it may get no stage at all. So it does where padding is skipped, as the
+// protocol's proof does not count stages whose number is data.
 //
 //===----------------------------------------------------------------------===//
 
 #include "Epilogue.h"
 #include "Expression.h"
 #include "Operands.h"
+#include "Padding.h"
 #include "Ring.h"
 #include "Scales.h"
 
@@ -100,9 +102,13 @@ private:
   Shared getStages(const InnerLoop &loop, const Factor &factor,
                    int64_t block = 0);
   /// The first loop always takes a step, which starts the accumulators.
-  Int countSteps(const InnerLoop &loop, const Band &band) const {
-    return max(loop.getSteps(band), &loop == loops.begin() ? 1 : 0);
+  int64_t getLeastSteps(const InnerLoop &loop) const {
+    return &loop == loops.begin() ? 1 : 0;
   }
+  Int countSteps(const InnerLoop &loop, const Band &band) const {
+    return loop.countSteps(band, getLeastSteps(loop));
+  }
+  int64_t countLines(const Factor &factor) const;
   Int loadStages(const InnerLoop &loop, const Footprint &tile, const Band &band,
                  Int turn);
   Emitter::Values multiply(const Band &band, Int &turn);
@@ -165,8 +171,8 @@ GemmPhases::Pipeline::getStages(const InnerLoop &loop, const Factor &factor,
 /// TMA clips at the edges of a matrix alone. So each run of a slot's worth of
 /// rows counts as a matrix, and the box hangs over the edge of one that starts
 /// or ends with the rows. Both factors are shifted alike, which keeps the sum.
-static void copyRows(Emitter &b, Storage from, const Footprint &at, Value into,
-                     Value slot, Value barriers) {
+static tile::CopyAsyncOp copyRows(Emitter &b, Storage from, const Footprint &at,
+                                  Value into, Value slot, Value barriers) {
   constexpr int64_t kRows = kSwizzleElements;
   Span rows = at.front();
   int64_t runs = from.shape[0] - kRows + 1, pitch = from.strides[0];
@@ -174,10 +180,10 @@ static void copyRows(Emitter &b, Storage from, const Footprint &at, Value into,
   Value startsRun = b.less(rows.first, runs);
   Value run = b.i32(b.select(startsRun, rows.first, rows.getEnd() - kRows));
   Value row = b.i32(b.select(startsRun, rows.size - kRows, kRows - rows.size));
-  tile::CopyAsyncOp::create(b, from.buffer.getSymName(), row,
-                            b.i32(at.back().first), kRows, from.shape[1], pitch,
-                            into, slot, barriers, *from.offset.getConstant(),
-                            run, runs, pitch);
+  return tile::CopyAsyncOp::create(
+      b, from.buffer.getSymName(), row, b.i32(at.back().first), kRows,
+      from.shape[1], pitch, into, slot, barriers, *from.offset.getConstant(),
+      run, runs, pitch);
 }
 
 /// Has the factors of all terms count as a batch, whose matrices may overlap.
@@ -190,12 +196,22 @@ static void stackTerms(Emitter &b, const Factor::Shifts &shifts, Int term,
   at.insert(at.begin(), {shifts.of(b, term), 1, 1});
 }
 
+/// How many rows or columns of the product a stage of `factor` is loaded for.
+/// TMA would be slow to fill the rows that a short left operand lacks.
+int64_t GemmPhases::Pipeline::countLines(const Factor &factor) const {
+  if (factor.side == 1)
+    return columns;
+  ArrayRef<int64_t> shape = getShape(factor.value);
+  bool endsInK = factor.innerAxis + 1 == std::ssize(shape);
+  return endsInK ? std::min(rows, shape.end()[-2]) : rows;
+}
+
 Int GemmPhases::Pipeline::loadStages(const InnerLoop &loop,
                                      const Footprint &tile, const Band &band,
                                      Int turn) {
   int64_t bytes = 0;
   for (const Factor &factor : loop.getFactors())
-    bytes += hopper::kSwizzleBytes * (factor.side == 0 ? rows : columns);
+    bytes += hopper::kSwizzleBytes * countLines(factor);
 
   auto loadStage = [&](Int count, ValueRange carried) {
     Int turn = b.wrap(carried[0]);
@@ -210,9 +226,12 @@ Int GemmPhases::Pipeline::loadStages(const InnerLoop &loop,
         for (int64_t block : llvm::seq(countBlocks(factor))) {
           if (block > 0)
             at.end()[-2] = at.end()[-2].shift(getWidth());
-          (factor.isCutAlongK ? copyRows : copyTile)(
-              b, from, at, getStages(loop, factor, block), stages.getSlot(turn),
-              stages.getFull());
+          tile::CopyAsyncOp started =
+              (factor.isCutAlongK ? copyRows : copyTile)(
+                  b, from, at, getStages(loop, factor, block),
+                  stages.getSlot(turn), stages.getFull());
+          if (factor.side == 0 && countLines(factor) < rows)
+            started.setHeight(countLines(factor));
         }
       };
       Footprint footprint = factor.getFootprint(tile, step);
@@ -223,7 +242,7 @@ Int GemmPhases::Pipeline::loadStages(const InnerLoop &loop,
     return Emitter::Values{b.i32(stages.next(turn))};
   };
   return b.wrap(
-      b.forRange(0, countSteps(loop, band), b.i32(turn), loadStage)[0]);
+      loop.forEachStep(band, getLeastSteps(loop), b.i32(turn), loadStage)[0]);
 }
 
 /// The main loop. A stage is given back once the products of the next one are
@@ -251,8 +270,8 @@ Emitter::Values GemmPhases::Pipeline::multiply(const Band &band, Int &turn) {
       stages.markEmpty(previous);
       return next;
     };
-    last = b.forRange(&loop == loops.begin() ? 1 : 0, countSteps(loop, band),
-                      last, advance);
+    last =
+        b.forRange(getLeastSteps(loop), countSteps(loop, band), last, advance);
   }
 
   auto tileType = RankedTensorType::get(
@@ -337,7 +356,8 @@ void GemmPhases::Pipeline::finish(const Footprint &tile, const Band &band,
   if (!scratch)
     scratch = b.declare<tile::SharedOp>(
         MemRefType::get({1, rows, kSwizzleElements}, element), IntegerAttr());
-  emitEpilogue(b, gemms, tile, band, products, scratch);
+  unlessPadding(b, phase, tile,
+                [&] { emitEpilogue(b, gemms, tile, band, products, scratch); });
 }
 
 void GemmPhases::Pipeline::unlessEmpty(const Band &band, Int &turn,
@@ -356,9 +376,10 @@ void GemmPhases::Pipeline::load(const Footprint &tile,
   if (!notes) {
     Sinks(b, phase, tile).awaitRoom();
     awaitSources(b, phase, tile);
+    Band band = getWholeBand(b, phase, [&] { return tile; });
     for (const InnerLoop &loop : loops) {
       loop.start(tile);
-      turns[0] = loadStages(loop, tile, Band(), turns[0]);
+      turns[0] = loadStages(loop, tile, band, turns[0]);
     }
     return;
   }
@@ -377,8 +398,6 @@ void GemmPhases::Pipeline::load(const Footprint &tile,
 
 void GemmPhases::Pipeline::computeBands(const Footprint &tile,
                                         MutableArrayRef<Int> turns) {
-  Sinks(b, phase, tile).awaitRoom();
-  awaitSources(b, phase, tile);
   b.repeatWhile(turns, [&] {
     auto [band, hasNext] = notes->read(turns.back());
     unlessEmpty(band, turns[0], [&] {
@@ -412,15 +431,25 @@ void GemmPhases::Pipeline::emit(PhaseOp next) {
          });
   loadTurn = counters.front();
 
+  bool waitsItself =
+      llvm::any_of(phase->getBlock()->getOps<PhaseOp>(), [&](PhaseOp other) {
+        return serves(other) && hasUnevenLoops(other);
+      });
   counters = {computeTurn};
   counters.resize(1 + (courier ? 1 : 0) + (notes ? 1 : 0));
   b.work(Job::Compute, warps, queue, counters,
          [&](Int item, MutableArrayRef<Int> turns) {
            auto locate = [&] { return locateItem(b, phase, item); };
+           if (waitsItself) {
+             Footprint tile = locate();
+             Sinks(b, phase, tile).awaitRoom();
+             awaitSources(b, phase, tile);
+           }
            if (notes)
              computeBands(locate(), turns);
            else
-             multiplyAndFinish(locate, Band(), turns[0]);
+             multiplyAndFinish(locate, getWholeBand(b, phase, locate),
+                               turns[0]);
            if (courier)
              courier->handOver(turns[1]);
          });

@@ -14,7 +14,7 @@ using namespace mlir;
 using namespace mlir::pkb;
 
 static bool hasUnevenItems(PhaseOp phase) {
-  return hasBands(phase) ||
+  return hasUnevenLoops(phase) || phase.getPaddedAxis() ||
          llvm::any_of(phase.getOps<AttendOp>(), [](AttendOp attend) {
            return attend.getDiagonal() || attend.getLengths();
          });

@@ -92,18 +92,23 @@ private:
 };
 
 /// For each element of a box, the line through it along one axis of an operand
-/// in memory. No position makes it read outside that line.
+/// in memory. No position reaches outside that line.
 class Lines {
 public:
-  Lines(KernelEmitter &b, Value operand, int64_t axis, const Box &box);
+  Lines(KernelEmitter &b, Storage tensor, int64_t axis, const Box &box);
+  Lines(KernelEmitter &b, Value operand, int64_t axis, const Box &box)
+      : Lines(b, locateOperand(b.memory, operand), axis, box) {}
 
   /// The elements at `positions`, or zeros where there are none.
   Tile operator[](Tile positions) const;
+  /// Sets those that there are, and that are in the box's window.
+  void set(Tile positions, Value values) const;
   /// Which elements of the box have a line. It varies where the lines do.
   Tile getMask() const { return mask; }
 
 private:
-  int64_t getVector() const;
+  int64_t getVector(Tile positions) const;
+  Tile getOffsets(Tile positions) const;
 
   KernelEmitter &b;
   const Box &box;
@@ -123,6 +128,23 @@ static Tile spread(Emitter &b, const Box &box, Value scalar) {
                  RankedTensorType::get({1, 1}, scalar.getType(), box.layout))};
 }
 
+/// Which elements of a tile as large as `like` stand for some in the window.
+static Tile getWindow(Emitter &b, const Box &box, Tile like) {
+  Tile mask = spread(b, box, box.isOccupied(b));
+  for (int side : {0, 1}) {
+    int64_t size = like.getType().getDimSize(side);
+    if (size == 1)
+      continue;
+    Tile at(b, tile::IotaOp::create(
+                   b, side == 0 ? tile::Lines::Rows : tile::Lines::Columns,
+                   size, box.layout));
+    auto [first, last] = box.window[side];
+    mask = mask & (at.fill(b.i32(first)) <= at);
+    mask = mask & (at < at.fill(b.i32(last)));
+  }
+  return mask;
+}
+
 //===----------------------------------------------------------------------===//
 // Lines
 //===----------------------------------------------------------------------===//
@@ -134,8 +156,8 @@ static int64_t getEnd(const Storage &storage) {
   return end;
 }
 
-Lines::Lines(KernelEmitter &b, Value operand, int64_t axis, const Box &box)
-    : b(b), box(box), storage(locateOperand(b.memory, operand)), axis(axis),
+Lines::Lines(KernelEmitter &b, Storage tensor, int64_t axis, const Box &box)
+    : b(b), box(box), storage(std::move(tensor)), axis(axis),
       begin(*storage.offset.getConstant()), end(getEnd(storage)),
       starts(
           spread(b, box, llvm::isInt<32>(end) ? b.i32(begin) : b.i64(begin))),
@@ -151,10 +173,11 @@ Lines::Lines(KernelEmitter &b, Value operand, int64_t axis, const Box &box)
   }
 }
 
-/// How many neighbouring columns lie side by side if they share a position.
-int64_t Lines::getVector() const {
+/// How many neighbouring columns lie side by side.
+int64_t Lines::getVector(Tile positions) const {
   std::optional<int64_t> along = box.axes[1];
-  if (starts.getType().getDimSize(1) == 1 || box.axes[0] == along ||
+  if (positions.getType().getDimSize(1) > 1 ||
+      starts.getType().getDimSize(1) == 1 || box.axes[0] == along ||
       storage.strides[*along] * box.steps[1] != 1)
     return 1;
   int64_t vector = std::gcd(box.layout.getVector(), begin);
@@ -166,15 +189,31 @@ int64_t Lines::getVector() const {
   return vector;
 }
 
+Tile Lines::getOffsets(Tile positions) const {
+  return starts + positions.convert(starts.getType().getElementType()) *
+                      (storage.shape[axis] == 1 ? 0 : storage.strides[axis]);
+}
+
 Tile Lines::operator[](Tile positions) const {
-  int64_t size = storage.shape[axis];
-  Tile exists = mask & positions.isBelow(size);
-  Tile offsets = starts + positions.convert(starts.getType().getElementType()) *
-                              (size == 1 ? 0 : storage.strides[axis]);
-  int64_t vector = positions.getType().getDimSize(1) == 1 ? getVector() : 1;
+  Tile exists = mask & positions.isBelow(storage.shape[axis]);
+  Tile offsets = getOffsets(positions);
   Value first = b.i64(begin), last = b.i64(end);
   return {b, tile::GatherOp::create(b, storage.buffer, offsets, first, last,
-                                    vector, exists)};
+                                    getVector(positions), exists)};
+}
+
+void Lines::set(Tile positions, Value values) const {
+  Tile whole(b,
+             widenTile(b, values, box.getType(getElementTypeOrSelf(values))));
+  Tile exists =
+      getWindow(b, box, whole) & positions.isBelow(storage.shape[axis]);
+  auto [from, to] = box.window[1];
+  int64_t vector = std::gcd(getVector(positions),
+                            std::gcd(from.getDivisor(), to.getDivisor()));
+  Value offsets = getOffsets(positions).widen(whole), due = exists.widen(whole);
+  Value first = b.i64(begin), last = b.i64(end);
+  tile::ScatterOp::create(b, whole, tile::BufferOp(storage.buffer).getSymName(),
+                          offsets, first, last, vector, due);
 }
 
 /// The first position from `low` on of which `isBefore` is false, or `high`.
@@ -206,23 +245,6 @@ static void check(Emitter &b, Operation *op, Tile isBad, StringRef cause) {
 
 static void checkIndices(Emitter &b, Operation *op, Tile isBad) {
   check(b, op, isBad, "index out of range");
-}
-
-/// Which elements of a tile as large as `like` stand for some in the window.
-static Tile getWindow(Emitter &b, const Box &box, Tile like) {
-  Tile mask = spread(b, box, box.isOccupied(b));
-  for (int side : {0, 1}) {
-    int64_t size = like.getType().getDimSize(side);
-    if (size == 1)
-      continue;
-    Tile at(b, tile::IotaOp::create(
-                   b, side == 0 ? tile::Lines::Rows : tile::Lines::Columns,
-                   size, box.layout));
-    auto [first, last] = box.window[side];
-    mask = mask & (at.fill(b.i32(first)) <= at);
-    mask = mask & (at < at.fill(b.i32(last)));
-  }
-  return mask;
 }
 
 static Value emitTake(Expression &expression, TakeOp take, const Box &box) {
@@ -316,6 +338,20 @@ Value pkb::emitIndexed(Expression &expression, Operation *op, const Box &box) {
   if (auto merge = dyn_cast<MergeRunsOp>(op))
     return emitMerge(expression.getEmitter(), merge, box);
   return emitPut(expression, cast<PutSortedOp>(op), box);
+}
+
+void pkb::emitOverwrite(KernelEmitter &b, OverwriteOp op, Value updates,
+                        const Box &box, tile::BufferOp result) {
+  // The indices stay compact where they repeat.
+  Storage indices = locateOperand(b.memory, op.getIndices());
+  Box compact = box;
+  for (std::optional<int64_t> &axis : compact.axes)
+    if (axis && indices.strides[*axis] == 0)
+      axis.reset();
+  Storage target{result, op.getIndexedShape(), llvm::to_vector(op.getStrides()),
+                 0};
+  Lines(b, target, op.getAxisAttr().getInt(), box)
+      .set({b, indices.load(b, compact)}, updates);
 }
 
 Value pkb::emitRequire(Expression &expression, RequireOp require) {

@@ -15,6 +15,11 @@ Value emitIndexed(Expression &expression, Operation *op, const Box &box);
 /// a power of two of columns.
 Value emitArgsort(Expression &expression, ArgsortOp sort, const Box &box);
 
+/// Writes the `updates` in a box to their places in `result`. The base of the
+/// indices must have arrived whole.
+void emitOverwrite(KernelEmitter &b, OverwriteOp op, Value updates,
+                   const Box &box, tile::BufferOp result);
+
 /// Checks the condition in the box, and gives the input.
 Value emitRequire(Expression &expression, RequireOp require);
 

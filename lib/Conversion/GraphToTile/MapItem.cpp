@@ -20,6 +20,7 @@
 #include "Expression.h"
 #include "Indexing.h"
 #include "MapPhase.h"
+#include "Padding.h"
 #include "Sweeps.h"
 
 #include "pkb/Access.h"
@@ -202,17 +203,27 @@ void Item::emitLongStrip(Int strip) {
 
 void Item::emit() {
   LimitOp limit = findLimit(phase);
-  if (!limit && countSteps(0).getConstant() == 1 &&
+  DenseI64ArrayAttr padded = phase.getPaddedAxisAttr();
+  if (!limit && !padded && countSteps(0).getConstant() == 1 &&
       countSteps(1).getConstant() == 1)
     sinks.awaitRoomLate();
   else
     sinks.awaitRoom();
   awaitSources(b, phase, footprint);
-  if (!limit)
+  if (!limit && !padded)
     return emitStrips();
-  footprint = clipToLimit(b, phase, footprint,
-                          layout.getWarpRows() * layout.getWarpColumns());
-  b.when(b.less(0, footprint[limit.getAxis()].size), [&] { emitStrips(); });
+
+  int64_t axis = limit ? limit.getAxis() : padded[0];
+  footprint = limit
+                  ? clipToLimit(b, phase, footprint,
+                                layout.getWarpRows() * layout.getWarpColumns())
+                  : clipToCount(b, phase, footprint);
+  // An item of padding alone must still give its sums along that axis.
+  if (llvm::any_of(llvm::seq(phase.getNumResults()), [&](unsigned result) {
+        return !findInRoot(phase, result, axis);
+      }))
+    footprint[axis].size = max(footprint[axis].size, 1);
+  b.when(b.less(0, footprint[axis].size), [&] { emitStrips(); });
 }
 
 void Item::emitStrips() {

@@ -38,19 +38,26 @@ void Memory::declareSignature(func::FuncOp function,
     auto result = cast<OpResult>(yield.getOperand(outer.getResultNumber()));
     Value root =
         cast<PhaseOp>(result.getOwner()).getRoot(result.getResultNumber());
+    auto overwrite = getYieldedValue(result).getDefiningOp<OverwriteOp>();
     unsigned index = use.getOperandNumber();
-    results[result].push_back(declare(root, tile::Space::Result, index,
-                                      getResultRanks(function, index)));
+    Storage &storage = results[result].emplace_back(
+        declare(overwrite ? overwrite : root, tile::Space::Result, index,
+                getResultRanks(function, index)));
+    if (overwrite)
+      storage.buffer.setUpdates(
+          tile::BufferOp(getStorage(overwrite.getTarget()).buffer)
+              .getSymName());
   }
 }
 
 void Memory::openChannel(SendOp send, Declarations &declarations,
                          bool isPaced) {
   SmallVector<ReceiveOp> receivers = send.getReceivers();
-  Channel &channel =
-      channels.emplace_back(receivers.empty() ? SmallVector<SendOp, 1>{send}
-                                              : receivers.front().getSenders(),
-                            declarations);
+  Value holder = send.getInPlace() ? findHoldingResult(send) : nullptr;
+  Channel &channel = channels.emplace_back(
+      receivers.empty() ? SmallVector<SendOp, 1>{send}
+                        : receivers.front().getSenders(),
+      holder ? getResults(holder).data() : nullptr, declarations);
   for (const Channel::Feed &feed : channel.getFeeds()) {
     channelOfSend[feed.links.getSend()] = &channel;
     senders.try_emplace(feed.links.getSend(), channel, feed,
@@ -60,7 +67,7 @@ void Memory::openChannel(SendOp send, Declarations &declarations,
                         isPaced);
   }
 
-  if (send.getInPlace())
+  if (send.getInPlace() && !holder)
     getSender(send).deliverOwnPartTo(
         getResults(findReturningPhase(send).getResult(0)));
   if (send.getSkipSelf() && send.sums())

@@ -2,6 +2,8 @@
 
 #include "Operands.h"
 
+#include "Padding.h"
+
 #include "pkb/GraphBuilder.h"
 
 #include <numeric>
@@ -94,8 +96,8 @@ void pkb::enterParts(Emitter &b, Int count, Span span, int64_t part,
 
 /// A tensor map has one axis for batches. All batch axes become that one, in
 /// units that divide each of their strides.
-void pkb::copyTile(Emitter &b, Storage from, const Footprint &at, Value into,
-                   Value slot, Value barriers) {
+tile::CopyAsyncOp pkb::copyTile(Emitter &b, Storage from, const Footprint &at,
+                                Value into, Value slot, Value barriers) {
   size_t rowAxis = at.size() - 2;
   auto batchAxes =
       llvm::make_filter_range(llvm::seq(rowAxis), [&](size_t axis) {
@@ -117,7 +119,7 @@ void pkb::copyTile(Emitter &b, Storage from, const Footprint &at, Value into,
           ? from.strides[rowAxis]
           : llvm::alignTo(columns, tile::countElements(into.getType(), 16));
   Value row = b.i32(at[rowAxis].first), column = b.i32(at.back().first);
-  tile::CopyAsyncOp::create(
+  return tile::CopyAsyncOp::create(
       b, from.buffer.getSymName(), row, column, rows, columns, pitch, into,
       slot, barriers, *from.offset.getConstant(),
       batches > 1 ? b.i32(batch) : Value(), batches, batchPitch);
@@ -176,14 +178,16 @@ void Factor::forSource(
 InnerLoop::InnerLoop(KernelEmitter &b, ArrayRef<GemmOp> sharing)
     : b(b), gemms(sharing), k(gemms.front().getK()),
       length(getStepAlongK(gemms.front())) {
+  auto phase = gemms.front()->getParentOfType<PhaseOp>();
+  if (IntegerAttr unit = phase.getPaddedStepsAttr())
+    runs = k / getRunLength(phase, unit.getInt());
   for (GemmOp gemm : gemms) {
     for (int64_t side : {0, 1}) {
       if (llvm::is_contained(factors, Factor(gemm, side)))
         continue;
       factors.emplace_back(gemm, side);
-      parts.push_back(hasBands(gemm->getParentOfType<PhaseOp>())
-                          ? 0
-                          : getPartSize(b.memory, {gemm, side}));
+      parts.push_back(
+          hasUnevenLoops(phase) ? 0 : getPartSize(b.memory, {gemm, side}));
     }
   }
   for (int32_t start : gemms.front().getStarts().value_or(ArrayRef<int32_t>()))
@@ -226,7 +230,8 @@ std::optional<InnerLoop> InnerLoop::roll(KernelEmitter &b,
   // A few loops are little code, and wait only for what their tile reads.
   constexpr size_t kFewTerms = 4;
   if (terms.size() <= kFewTerms || llvm::any_of(terms, [](GemmOp term) {
-        return term.getEnds() || term.getStarts();
+        return term.getEnds() || term.getStarts() ||
+               term->getParentOfType<PhaseOp>().getPaddedSteps();
       }))
     return std::nullopt;
   InnerLoop loop(b, terms.back());
@@ -237,6 +242,17 @@ std::optional<InnerLoop> InnerLoop::roll(KernelEmitter &b,
       return std::nullopt;
   }
   return loop;
+}
+
+Emitter::Values InnerLoop::forEachStep(
+    const Band &band, int64_t least, ValueRange inits,
+    function_ref<Emitter::Values(Int, ValueRange)> body) const {
+  Int steps = countStepsOfRun(band, least);
+  return b.forRange(0, runs, inits, [&](Int run, ValueRange outer) {
+    return b.forRange(0, steps, outer, [&](Int step, ValueRange inner) {
+      return body(run * (getSteps() / runs) + step, inner);
+    });
+  });
 }
 
 bool InnerLoop::await(const Factor &factor, const Footprint &tile,

@@ -34,8 +34,8 @@ void enterParts(Emitter &b, Int count, Span span, int64_t part, int64_t size,
                 function_ref<void(Span)> await);
 
 /// Starts to copy the tile at the start of `at` into a slot of shared memory.
-void copyTile(Emitter &b, Storage from, const Footprint &at, Value into,
-              Value slot, Value barriers);
+tile::CopyAsyncOp copyTile(Emitter &b, Storage from, const Footprint &at,
+                           Value into, Value slot, Value barriers);
 
 /// The left or right operand of a GEMM.
 struct Factor {
@@ -95,10 +95,14 @@ public:
   ArrayRef<Factor> getFactors() const { return factors; }
   /// How far along K a step goes.
   int64_t getStep() const { return length; }
-  int64_t getSteps() const { return terms * getStepsOfTerm(); }
-  Int getSteps(const Band &band) const {
-    return min(getSteps(), ceilDiv(band.depth, length));
+  /// How many steps the `band` takes, if each run takes the `least` or more.
+  Int countSteps(const Band &band, int64_t least) const {
+    return countStepsOfRun(band, least) * runs;
   }
+  /// Runs `body` on those, each with its place among all steps.
+  Emitter::Values
+  forEachStep(const Band &band, int64_t least, ValueRange inits,
+              function_ref<Emitter::Values(Int, ValueRange)> body) const;
 
   /// The term that the step after `count` others belongs to.
   Int getTerm(Int count) const { return count / getStepsOfTerm(); }
@@ -111,13 +115,17 @@ public:
 
 private:
   int64_t getStepsOfTerm() const { return llvm::divideCeilSigned(k, length); }
+  int64_t getSteps() const { return terms * getStepsOfTerm(); }
+  Int countStepsOfRun(const Band &band, int64_t least) const {
+    return max(min(getSteps() / runs, ceilDiv(band.depth, length)), least);
+  }
   /// Returns whether there was anything to wait for.
   bool await(const Factor &factor, const Footprint &tile, Span span) const;
   void fenceCopies() const;
 
   KernelEmitter &b;
   SmallVector<GemmOp, 2> gemms;
-  int64_t k, length, terms = 1;
+  int64_t k, length, terms = 1, runs = 1;
   SmallVector<Factor, 0> factors;
   /// For each factor, the size along K of the parts that it arrives in, or 0.
   SmallVector<int64_t> parts;

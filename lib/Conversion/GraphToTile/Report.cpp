@@ -134,10 +134,10 @@ static StringRef describeWaits(ReceiveOp receive, PhaseOp phase) {
   };
   for (GemmOp gemm : phase.getOps<GemmOp>())
     for (int64_t side : {0, 1})
-      if (!hasBands(phase) && arrivesAlong({gemm, side}))
+      if (!hasUnevenLoops(phase) && arrivesAlong({gemm, side}))
         return ", which waits for each part inside its loop along K";
   for (AttendOp attend : phase.getOps<AttendOp>())
-    if (!attend.getLengths() &&
+    if (!attend.getLengths() && !hasUnevenLoops(phase) &&
         (arrivesAlong({attend, 0}) || arrivesAlong({attend, 1})))
       return ", which waits for each part inside its loop over the tokens";
   return ", each tile waiting for all the parts that it reads";

@@ -4,6 +4,7 @@
 
 #include "Expression.h"
 #include "Operands.h"
+#include "Padding.h"
 
 #include "pkb/GraphBuilder.h"
 
@@ -26,7 +27,7 @@ constexpr int64_t kRowAxis = 2, kColumnAxis = 3;
 
 Scores::Scores(KernelEmitter &b, PhaseOp phase, const Footprint &item,
                std::optional<Int> count)
-    : b(b), attend(getAttend(phase)), item(item),
+    : b(b), phase(phase), attend(getAttend(phase)), item(item),
       shape{phase.getStepAttr()[0], phase.getStepAttr()[1]},
       layout(
           tile::LayoutAttr::getAccumulator(b.getContext(), getWarps(phase))) {
@@ -59,6 +60,12 @@ Scores::Scores(KernelEmitter &b, PhaseOp phase, const Footprint &item,
 
 Int Scores::countSteps() const {
   Int most = stepsOfHead * heads.bound;
+  if (IntegerAttr unit = phase.getPaddedStepsAttr()) {
+    Int end = ceilDiv(loadRunDepth(b, phase, unit.getInt()), shape[1]);
+    most = min(most, max(end - firstStep, 1) * heads.bound);
+  }
+  if (phase.getPaddedAxis())
+    most = min(most, b.select(hasTokens(b, phase, item), most, 1));
   if (!keys)
     return most;
   return min(most, attend.holdsKeys()
@@ -68,7 +75,11 @@ Int Scores::countSteps() const {
 
 Scores::Step Scores::getStep(Int count) const {
   Int head = heads.first;
-  if (heads.bound > 1) {
+  if (phase.getPaddedSteps()) {
+    // The padding's steps then come last.
+    head = head + count % heads.bound;
+    count = count / heads.bound;
+  } else if (heads.bound > 1) {
     head = head + count / stepsOfHead;
     count = count % stepsOfHead;
   }

@@ -83,6 +83,7 @@ private:
   Value getShifts(Value peaks) const;
 
   KernelEmitter &b;
+  mutable PhaseOp phase;
   mutable AttendOp attend;
   Footprint item;
   std::optional<Int> keys;

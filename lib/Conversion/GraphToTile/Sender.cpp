@@ -62,6 +62,8 @@ void Sender::deliver(Emitter &b, Value tile, Box part, Int target, Value peer) {
 }
 
 void Sender::write(Emitter &b, Value tile, const Box &box, Span targets) {
+  if (send.isLocal() && send.getInPlace())
+    return;
   Peers peers = getPeers(b);
   Int me = peers.getMember();
   if (channel.isPulled()) {

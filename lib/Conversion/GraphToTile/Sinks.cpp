@@ -3,6 +3,7 @@
 #include "Sinks.h"
 
 #include "Expression.h"
+#include "Indexing.h"
 
 using namespace mlir;
 using namespace mlir::pkb;
@@ -58,8 +59,13 @@ void Sinks::write(unsigned result, Value tile, const Box &box) {
       index = sink.chunk[axis].first;
   if (sink.sender)
     sink.sender->write(b, tile, placed, sink.targets);
-  for (const Storage &storage : sink.results)
-    storage.store(b, tile, placed);
+  Value yielded = getYieldedValue(phase.getResult(result));
+  for (const Storage &storage : sink.results) {
+    if (auto overwrite = yielded.getDefiningOp<OverwriteOp>())
+      emitOverwrite(b, overwrite, tile, placed, storage.buffer);
+    else
+      storage.store(b, tile, placed);
+  }
 }
 
 void Sinks::publish() {

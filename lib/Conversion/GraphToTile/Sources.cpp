@@ -95,6 +95,8 @@ void pkb::awaitSources(KernelEmitter &b, Value value,
 void pkb::awaitSources(KernelEmitter &b, PhaseOp phase, const Footprint &item) {
   if (phase.getOps<ReceiveOp>().empty())
     return;
+  for (OverwriteOp overwrite : phase.getOps<OverwriteOp>())
+    awaitBase(b, overwrite.getIndices());
   SourceFinder finder(b, item);
   for (unsigned result : llvm::seq(phase.getNumResults()))
     finder.await(phase.getRoot(result), IndexMap::toRoot(phase, result));

@@ -2,6 +2,8 @@
 
 #include "Sweeps.h"
 
+#include "pkb/Access.h"
+
 using namespace mlir;
 using namespace mlir::pkb;
 
@@ -10,13 +12,7 @@ using namespace mlir::pkb;
 static bool spansSide(PhaseOp phase, unsigned result, int side) {
   ArrayRef<int64_t> domain = phase.getShape();
   int64_t axis = std::ssize(domain) - 2 + side;
-  if (axis < 0 || domain[axis] == 1)
-    return true;
-  for (auto [along, size] : llvm::zip_equal(
-           phase.getFrame(result), phase.getRoot(result).getType().getShape()))
-    if (along == axis)
-      return size == domain[axis];
-  return false;
+  return axis < 0 || domain[axis] == 1 || findInRoot(phase, result, axis);
 }
 
 Sweeps::Sweeps(PhaseOp phase) {

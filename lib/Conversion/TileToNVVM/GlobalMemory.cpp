@@ -1,4 +1,4 @@
-//===- GlobalMemory.cpp - Loads, gathers and stores -----------------------===//
+//===- GlobalMemory.cpp - Loads, stores, gathers and scatters -------------===//
 //
 // Accesses are assembly, for two reasons. LLVM has no predicated access: a
 // branch around each would keep loads from being in flight together, and a
@@ -214,32 +214,49 @@ void KernelLowering::lower(LoadOp op) {
                          op.getVectorAttr().getInt()));
 }
 
-void KernelLowering::lower(GatherOp op) {
+template <typename IndexedOp>
+SmallVector<KernelLowering::Piece>
+KernelLowering::getIndexedPieces(IndexedOp op, Value condition) {
   auto buffer = members.lookup<BufferOp>(op.getBufferAttr());
   Value first = getBuffer(op, buffer, getRank());
   int64_t vector = op.getVectorAttr().getInt();
   int64_t bytes = buffer.getElementBytes();
   SmallVector<Piece> pieces;
-  for (int64_t run = 0; run < ThreadElements(op.getType()).count;
+  for (int64_t run = 0; run < ThreadElements(op.getTile().getType()).count;
        run += vector) {
     Int offset = wrap(extract(get(op.getOffsets()), run)).widen();
     Value pointer = advance(first, getI8Type(), offset * bytes);
-    Value mask = extract(get(op.getMask()), run);
+    Value mask = both(condition, extract(get(op.getMask()), run));
     for (int64_t at = 0; at < vector; at += getPieceElements(buffer, vector))
       pieces.push_back({pointer, at * bytes, mask});
   }
-  mapping.map(op.getTile(), loadPieces(pieces, buffer, vector));
+  return pieces;
+}
+
+void KernelLowering::lower(GatherOp op) {
+  mapping.map(op.getTile(),
+              loadPieces(getIndexedPieces(op, equal(0, 0)),
+                         members.lookup<BufferOp>(op.getBufferAttr()),
+                         op.getVectorAttr().getInt()));
+}
+
+Value KernelLowering::isFirstHolder(RankedTensorType tile) {
+  Place place = getPlace(LayoutAttr::of(tile));
+  Value isFirst = equal(0, 0);
+  if (tile.getDimSize(0) == 1)
+    isFirst = equal(place.warpRow + place.laneRow, 0);
+  if (tile.getDimSize(1) == 1)
+    isFirst = both(isFirst, equal(place.warpColumn + place.laneColumn, 0));
+  return isFirst;
+}
+
+void KernelLowering::lower(ScatterOp op) {
+  storePieces(getIndexedPieces(op, isFirstHolder(op.getTile().getType())),
+              get(op.getTile()));
 }
 
 void KernelLowering::lower(StoreOp op) {
-  // Of the threads that hold an element of a compact tile, the first stores it.
-  RankedTensorType tile = op.getTile().getType();
-  Place place = getPlace(LayoutAttr::of(tile));
-  Value stores = equal(0, 0);
-  if (tile.getDimSize(0) == 1)
-    stores = equal(place.warpRow + place.laneRow, 0);
-  if (tile.getDimSize(1) == 1)
-    stores = both(stores, equal(place.warpColumn + place.laneColumn, 0));
+  Value stores = isFirstHolder(op.getTile().getType());
   Int rank = op.getPeer() ? getInt(op.getPeer()) : getRank();
   SmallVector<Piece> pieces = getPieces(op, rank, stores);
   auto store = [&] { storePieces(pieces, get(op.getTile())); };

@@ -262,9 +262,15 @@ private:
   Value getBuffer(Operation *op, BufferOp buffer, Int rank);
   template <typename AccessOp>
   SmallVector<Piece> getPieces(AccessOp op, Int rank, Value condition);
+  template <typename IndexedOp>
+  SmallVector<Piece> getIndexedPieces(IndexedOp op, Value condition);
+  /// Of the threads that hold an element of a compact tile, the first stores
+  /// it.
+  Value isFirstHolder(RankedTensorType tile);
   Value loadPieces(ArrayRef<Piece> pieces, BufferOp buffer, int64_t vector);
   void storePieces(ArrayRef<Piece> pieces, Value tile);
   void lower(GatherOp op);
+  void lower(ScatterOp op);
   void lower(LoadOp op);
   void lower(StoreOp op);
 
@@ -274,7 +280,8 @@ private:
 
   void lowerPointwise(Operation &op);
   Value getFilled(Type type, TypedAttr element);
-  Value approximateExp2(Value vector);
+  /// Computes `op` on f32 tiles with one instruction for each element.
+  Value approximate(StringRef instruction, Operation &op);
   Value computeInF64(Operation *op);
   Value convertFloats(Value vector, Type from, Type to);
   Value widenBF16(Value vector);

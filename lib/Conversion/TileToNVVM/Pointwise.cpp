@@ -39,7 +39,10 @@ void KernelLowering::lowerPointwise(Operation &op) {
     return mapping.map(result, getFilled(type, value));
   }
   if (isHardwareExp2(&op))
-    return mapping.map(result, approximateExp2(get(op.getOperand(0))));
+    return mapping.map(result, approximate("ex2.approx.ftz", op));
+  if (isa<arith::DivFOp>(op) && op.hasAttr(kApproximateAttrName) &&
+      isa<VectorType>(type) && getElementTypeOrSelf(type).isF32())
+    return mapping.map(result, approximate("div.full", op));
   if (!isa<arith::ExtFOp, arith::FPToSIOp, arith::TruncFOp>(op)) {
     Operation *clone = lowerUpstream(op);
     if (clone->removeAttr(kPreciseAttrName))
@@ -75,13 +78,18 @@ Value KernelLowering::getFilled(Type type, TypedAttr element) {
   return arith::ConstantOp::create(*this, element);
 }
 
-Value KernelLowering::approximateExp2(Value vector) {
-  return pack(llvm::map_to_vector(unpack(vector), [&](Value element) {
-    return LLVM::CallIntrinsicOp::create(
-               *this, getF32Type(), getStringAttr("llvm.nvvm.ex2.approx.ftz"),
-               ValueRange(element))
-        .getResult(0);
-  }));
+Value KernelLowering::approximate(StringRef instruction, Operation &op) {
+  auto operands = llvm::map_to_vector<2>(
+      op.getOperands(), [&](Value tile) { return unpack(get(tile)); });
+  Values results;
+  for (size_t at : llvm::seq(operands.front().size()))
+    results.push_back(
+        LLVM::CallIntrinsicOp::create(
+            *this, getF32Type(), getStringAttr("llvm.nvvm." + instruction),
+            llvm::map_to_vector(operands,
+                                [&](const Values &all) { return all[at]; }))
+            .getResult(0));
+  return pack(results);
 }
 
 Value KernelLowering::computeInF64(Operation *op) {

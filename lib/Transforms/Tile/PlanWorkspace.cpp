@@ -14,8 +14,6 @@
 
 #include "llvm/ADT/TypeSwitch.h"
 
-#include <map>
-
 namespace mlir::pkb {
 #define GEN_PASS_DEF_PLANWORKSPACEPASS
 #include "pkb/Passes.h.inc"
@@ -51,6 +49,10 @@ namespace {
 
 /// Both ends are included.
 struct Lifetime {
+  bool meets(Lifetime other) const {
+    return first <= other.last && other.first <= last;
+  }
+
   int64_t first, last;
 };
 
@@ -127,50 +129,9 @@ private:
   bool isInOrder = true;
 };
 
-/// Hands out the smallest gap that is large enough, or else grows.
-class Arena {
-public:
-  int64_t take(int64_t bytes) {
-    auto best = gaps.end();
-    for (auto gap = gaps.begin(); gap != gaps.end(); ++gap)
-      if (gap->second >= bytes &&
-          (best == gaps.end() || gap->second < best->second))
-        best = gap;
-    if (best == gaps.end()) {
-      peak = std::max(peak, end + bytes);
-      return std::exchange(end, end + bytes);
-    }
-    auto [position, size] = *best;
-    gaps.erase(best);
-    if (size > bytes)
-      gaps[position + bytes] = size - bytes;
-    return position;
-  }
-
-  void release(int64_t position, int64_t bytes) {
-    if (auto next = gaps.find(position + bytes); next != gaps.end()) {
-      bytes += next->second;
-      gaps.erase(next);
-    }
-    if (auto before = gaps.lower_bound(position); before != gaps.begin()) {
-      if (--before; before->first + before->second == position) {
-        position = before->first;
-        bytes += before->second;
-        gaps.erase(before);
-      }
-    }
-    if (position + bytes == end)
-      end = position;
-    else
-      gaps[position] = bytes;
-  }
-
-  int64_t getPeak() const { return peak; }
-
-private:
-  /// The size of each free run below `end`, by its position.
-  std::map<int64_t, int64_t> gaps;
-  int64_t end = 0, peak = 0;
+struct Place {
+  Lifetime life;
+  int64_t begin, end;
 };
 
 struct PlanWorkspace : pkb::impl::PlanWorkspacePassBase<PlanWorkspace> {
@@ -179,30 +140,28 @@ struct PlanWorkspace : pkb::impl::PlanWorkspacePassBase<PlanWorkspace> {
     auto buffers = llvm::filter_to_vector(
         getOperation().getOps<BufferOp>(),
         [](BufferOp buffer) { return buffer.getSpace() == Space::Workspace; });
-    DenseMap<Operation *, size_t> places;
-    for (auto [place, buffer] : llvm::enumerate(buffers))
-      places[buffer] = place;
-    // Those that live longest go lowest, so that the others leave one gap.
-    std::ranges::sort(buffers, {}, [&](BufferOp buffer) {
-      auto [first, last] = liveness.get(buffer);
-      return std::tuple(first, -last, places.lookup(buffer));
+    // Small buffers fill the gaps that large ones leave.
+    std::ranges::sort(buffers, [](BufferOp a, BufferOp b) {
+      return a.getBytes() != b.getBytes() ? a.getBytes() > b.getBytes()
+                                          : a->isBeforeInBlock(b);
     });
 
-    Arena arena;
-    // The position and size of each live buffer, by the end of its life.
-    std::multimap<int64_t, std::pair<int64_t, int64_t>> live;
+    // In the order of their beginnings.
+    std::vector<Place> places;
+    int64_t peak = 0;
     for (BufferOp buffer : buffers) {
-      auto [first, last] = liveness.get(buffer);
-      for (; !live.empty() && live.begin()->first < first;
-           live.erase(live.begin()))
-        arena.release(live.begin()->second.first, live.begin()->second.second);
+      Lifetime life = liveness.get(buffer);
       int64_t bytes = llvm::alignToPowerOf2(buffer.getBytes(), kAlignment);
-      int64_t position = arena.take(bytes);
-      buffer.setPosition(position);
-      if (bytes > 0)
-        live.emplace(last, std::pair(position, bytes));
+      int64_t begin = 0;
+      for (const Place &taken : places)
+        if (taken.life.meets(life) && taken.begin < begin + bytes)
+          begin = std::max(begin, taken.end);
+      places.insert(std::ranges::upper_bound(places, begin, {}, &Place::begin),
+                    {life, begin, begin + bytes});
+      buffer.setPosition(begin);
+      peak = std::max(peak, begin + bytes);
     }
-    getOperation().setWorkspaceBytes(arena.getPeak());
+    getOperation().setWorkspaceBytes(peak);
   }
 };
 

@@ -28,7 +28,7 @@ _in_dynamo = contextlib.ExitStack()
 @dataclass(frozen=True)
 class _Options:
     strict: bool = False
-    gather_again: bool = False
+    gather_again: bool | None = None
     capacity: int | None = None
 
 
@@ -42,7 +42,8 @@ def backend(
 ) -> Callable[..., Any]:
     """What `torch.compile(backend="pkb")` finds, through the package's entry point."""
     given = _read_options(options or {}, mode)
-    strict, capacity = given.strict, Capacity(given.capacity) if given.capacity else None
+    strict, capacity = given.strict, Capacity(given.capacity)
+    may_pad = given.capacity or any(isinstance(x, torch.SymInt) for x in inputs)
     _watch_dynamo()
     title = name or InstructionTranslator.current_tx().f_code.co_name
     compile_graphs = aot_autograd(
@@ -51,8 +52,10 @@ def backend(
             graph, f"the backward pass of {title}", strict, capacity
         ),
         partition_fn=functools.partial(partition, given.gather_again),
+        # A cache can then be updated in place. A padded input could not.
+        keep_inference_input_mutations=not (given.capacity or torch.is_grad_enabled()),
         decompositions={
-            **(find_decompositions() if capacity else {}),
+            **(find_decompositions() if may_pad else {}),
             torch.ops.aten.native_dropout.default: dropout,
         },
     )
@@ -81,14 +84,12 @@ def _read_options(options: Mapping[str, Any], mode: str | None) -> _Options:
 class _Graph:
     """A forward, backward or inference graph, as AOTAutograd calls it."""
 
-    def __init__(
-        self, graph: fx.GraphModule, name: str, strict: bool, capacity: Capacity | None
-    ) -> None:
+    def __init__(self, graph: fx.GraphModule, name: str, strict: bool, capacity: Capacity) -> None:
         self._groups = find_groups(graph)
         self._host, self._body = split(graph, name)
         self._strict = strict
         self._exact: Compiled | None = None
-        self._padding = capacity and Padding(graph, self._body, capacity, self._compile)
+        self._padding = Padding(graph, self._body, capacity, self._compile)
         # It is called with a list. PyTorch's wrappers copy this mark only from the instance.
         self._boxed_call = True
 
@@ -103,7 +104,7 @@ class _Graph:
     def __call__(self, arguments: list[Any]) -> Any:
         if self._exact is None:
             self._exact = self._compile(self._body)
-        padded = self._padding and self._padding.find_call(Team.of(self._ranks), arguments)
+        padded = self._padding.find_call(Team.of(self._ranks), arguments)
         # Taking the arguments lets the tensors that were saved for a backward pass go with it.
         taken, arguments[:] = arguments[:], []
         return self._host(padded or self._exact, *taken)

@@ -20,7 +20,7 @@ _MOVES = (
 )
 
 
-def partition(gathers_again: bool, joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+def partition(gathers_again: bool | None, joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
     """A checkpoint saves what is random, which for dropout is only its seed.
 
     PyTorch would instead save the generator's state and draw again, even for attention that has no
@@ -28,10 +28,27 @@ def partition(gathers_again: bool, joint: fx.GraphModule, *args: Any, **kwargs: 
     """
     for node in filter(_draws, joint.graph.nodes):
         node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    # A backward pass without collectives may be run by only some of the ranks.
+    if gathers_again is None:
+        gathers_again = any(
+            _communicates(node) and _is_backward(node) for node in joint.graph.nodes
+        )
     for node in _find_gathered(joint.graph) if gathers_again else ():
         node.meta.update(recompute=CheckpointPolicy.MUST_RECOMPUTE, ac_graph_id=0)
-    with mock.patch.object(partitioners, "has_recomputable_rng_ops", lambda _: False):
+    with (
+        mock.patch.object(partitioners, "has_recomputable_rng_ops", lambda _: False),
+        # What is recomputed for a GEMM goes in the workspace, which all layers share.
+        torch._functorch.config.patch(ban_recompute_materialized_backward=False),
+    ):
         return partitioners.min_cut_rematerialization_partition(joint, *args, **kwargs)
+
+
+def _is_backward(node: fx.Node) -> bool:
+    return bool(node.meta.get("partitioner_tag") == "is_backward")
+
+
+def _communicates(node: fx.Node) -> bool:
+    return node.target is _functional.wait_tensor.default
 
 
 def _draws(node: fx.Node) -> bool:
@@ -48,7 +65,7 @@ def _find_gathered(graph: fx.Graph) -> set[fx.Node]:
     found: set[fx.Node] = set()
     for node in graph.nodes:
         moves = node.target in _MOVES or getattr(node.target, "is_view", False)
-        if node.meta.get("partitioner_tag") != "is_backward" and (
+        if not _is_backward(node) and (
             node.target is _functional.all_gather_into_tensor.default
             or (moves and not found.isdisjoint(node.all_input_nodes))
         ):

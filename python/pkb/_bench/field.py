@@ -180,7 +180,7 @@ class Field:
         group = cuda.TeamGroup.of(Team.of(tuple(range(self._case.world))), self._group.device)
         reports = pkb.reports()[earlier:]
         workspace = max(report["workspace_bytes"] for report in reports)
-        self._weigh(OURS, step, workspace)
+        self._weigh(OURS, step, group.runtime.workspace_bytes)
 
         with capture(run) as replay:
             model.draw(self.arguments)

@@ -7,7 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
+from torch.distributed._symmetric_memory import enable_symm_mem_for_group, get_symm_mem_workspace
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor.parallel import parallelize_module
@@ -40,7 +42,7 @@ class Model(Workload):
     def __init__(self, case: Case, skipped_peers: Sequence[str]) -> None:
         super().__init__(case, skipped_peers)
         torch.compiler.reset()
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.device = torch.device("cuda" if "nccl" in dist.get_backend_config() else "cpu")
         with self.device:
             self._block = self._make_block().bfloat16()
 
@@ -97,6 +99,12 @@ class Train(Model):
             torch.manual_seed(0)
             block = _llama.Block(_llama.Sizes(*self.case.sizes[2:], *self.case.heads()))
         mesh = init_device_mesh(self.device.type, (self.case.world,))
+        if self.device.type == "cuda":
+            # Without this, Inductor silently leaves async TP off.
+            enable_symm_mem_for_group(name := mesh.get_group().group_name)
+            # It would grow in the middle of a step, and free what other ranks still read.
+            batch, tokens, width, _ = self.case.sizes
+            get_symm_mem_workspace(name, min_size=2 * batch * tokens * width * 2)
         return parallelize_module(block, mesh, _llama.BLOCK_PLAN, src_data_rank=None)
 
     def make_arguments(self) -> list[Tensor]:

@@ -5,7 +5,7 @@ things to Python, the graph has the results of each such *ending*, and a number 
 which one holds. A path with other collectives is left out, and the graph tells if the data took it.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -55,7 +55,7 @@ def assemble(paths: Sequence[Path], history: History) -> Assembly:
 def _assemble_one(path: Path, device: torch.device) -> Assembly:
     code, outputs = path.code, path.outputs
     backward = path.joint and split_backward(code, path.joint, path.graph, path.gradients, outputs)
-    graph, run = _extract_forward(path.graph, outputs.nodes)
+    graph, run = _extract_forward(path.graph, outputs.nodes, outputs.write_backs)
     graph.meta["guess"] = outputs.names.index(path.guess) if path.guess else None
     # Nothing may change before the run, which the ranks can still call off.
     code.call += [f"[{listed(outputs.names)}] = {run}", *path.ending]
@@ -83,16 +83,22 @@ def _assemble_several(paths: Sequence[Path], device: torch.device) -> Assembly:
     nodes += [tree.side.results[_HOLDS]] * (guess is not None)
     nodes += [tree.side.results[_ENDING]] * (len(endings) > 1)
 
-    graph, run = _extract_forward(joined, nodes)
+    graph, run = _extract_forward(joined, nodes, {})
     graph.meta.update(guess=guess, guard=tree.guard)
     code.call += [f"results = {run}", *lines]
     return Assembly(code, graph, device, backward)
 
 
-def _extract_forward(joined: fx.Graph, results: Sequence[fx.Node]) -> tuple[fx.GraphModule, str]:
+def _extract_forward(
+    joined: fx.Graph, results: Sequence[fx.Node], write_backs: Mapping[int, fx.Node]
+) -> tuple[fx.GraphModule, str]:
     """Also returns the expression that runs it."""
     effects = [n for n in joined.nodes if is_collective(n) and not n.meta.get("is_backward")]
     graph, given = extract(joined, results, effects, lambda n: n.op == "placeholder")
+    inputs = dict(zip(given, graph.graph.find_nodes(op="placeholder"), strict=True))
+    outputs = graph.graph.output_node().args[0]
+    for index, node in write_backs.items():
+        outputs[index].meta["replaces"] = inputs.get(node)
     graph.meta["checks_peers"] = _checks_peers(graph.graph)
     return graph, f"run({listed(node.meta['source'] for node in given)})"
 

@@ -16,12 +16,18 @@ from pkb._capture.results import Results, Wanted
 from pkb._capture.tracer import Tracer
 from pkb._errors import Unsupported
 
+aten = torch.ops.aten
+
+_PUTS = (aten.index_put, aten.index_copy, aten.index_fill, aten.scatter)
+
 
 class Outputs:
     def __init__(self, code: Code, tracer: Tracer, replay: Replay, results: Results) -> None:
         # The graph's results, with the variable for each.
         self.nodes: list[fx.Node] = []
         self.names: list[str] = []
+        # For the results that a call may write straight into an input, that input's placeholder.
+        self.write_backs: dict[int, fx.Node] = {}
         # What follows the run of the program.
         self.lines: list[str] = []
         self._code = code
@@ -38,7 +44,7 @@ class Outputs:
         self, operands: Sequence[Operand], written: Sequence[Input], versioned: Sequence[Input]
     ) -> None:
         """Gives the inputs that were changed in place their new values."""
-        targets, values, touched = [], [], []
+        alone, together, touched = dict[str, str](), dict[str, str](), []
         for operand in operands:
             first = operand.inputs[0]
             changed = [tensor for tensor in operand.inputs if tensor in written]
@@ -55,17 +61,22 @@ class Outputs:
             else:
                 target, node = first.name, self._replay.result(self._tracer.nodes[first.layout])
             is_plain = seen == [target] and not (first.fake.requires_grad or first.leaf is not None)
-            targets.append(target if is_plain else f"{target}.data")
-            values.append(self.add(node))
+            is_cache = _is_put(node) and operand.source == target
+            if is_cache:
+                self.write_backs[len(self.nodes)] = self._replay.placeholders[operand]
+            pairs = alone if is_cache else together
+            pairs[target if is_plain else f"{target}.data"] = self.add(node)
             touched += [] if is_plain else seen
 
-        if len(targets) > 1:
+        # Only a copy of its own costs nothing if the value is already in place.
+        if len(together) == 1:
+            alone, together = alone | together, {}
+        lines = [f"{target}.copy_({value})" for target, value in alone.items()]
+        if together:
             copy = self._code.constant(torch._foreach_copy_)
-            lines = [f"{copy}([{listed(targets)}], [{listed(values)}])"]
-        else:
-            lines = [f"{to}.copy_({value})" for to, value in zip(targets, values, strict=True)]
+            lines.append(f"{copy}([{listed(together)}], [{listed(together.values())}])")
         if lines and self._tracer.writes_in_inference_mode:
-            lines = [f"with {self._code.constant(torch.inference_mode)}(): {lines[0]}"]
+            lines = [f"with {self._code.constant(torch.inference_mode)}(): {'; '.join(lines)}"]
         self.lines += lines
         if touched:
             touch = self._code.constant(torch.autograd.graph.increment_version)
@@ -117,6 +128,15 @@ class Outputs:
             offset = f"{base}.storage_offset() + {layout.offset - whole.offset}"
             view = f".as_strided({layout.shape}, {layout.strides}, {offset})"
             self.lines.append(f"{each.name} = {base}{'' if layout == whole else view}.detach()")
+
+
+def _is_put(node: fx.Node) -> bool:
+    """Whether it is some tensor with new values at some indices."""
+    if node.target is aten.copy.default:
+        return _is_put(node.args[1])
+    if getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default:
+        return _is_put(node.args[0])
+    return getattr(node.target, "overloadpacket", None) in _PUTS
 
 
 def _overlap(layouts: Sequence[Layout]) -> bool:

@@ -7,13 +7,13 @@ import os
 import struct
 import sys
 import threading
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from pkb import _runtime
 from pkb._errors import CompileError, Error
-from pkb._execution.compiler import Compilation
 from pkb._execution.executable import Call, Shape, operands
 from pkb._execution.team import Disagreement, Team
 from pkb._execution.waiting import timeout_seconds
@@ -152,10 +152,14 @@ def call({arguments}):
 """
 
 
-def make_call(group: TeamGroup, compilation: Compilation) -> Call:
-    """Loads the code. A call has only microseconds, so its caller must check the arguments."""
-    manifest, place = compilation.manifest, group.team.place
-    program = group.load(compilation.code)
+def make_call(
+    group: TeamGroup,
+    program: _runtime.Program,
+    manifest: dict[str, Any],
+    in_place: Mapping[int, int],
+) -> Call:
+    """A call has only microseconds, so its caller must check the arguments."""
+    place = group.team.place
     types = operands(manifest, place, "results")
     arguments = [f"x{index}" for index in range(len(operands(manifest, place, "arguments")))]
     results = [f"y{index}" for index in range(len(types))]
@@ -187,7 +191,10 @@ def make_call(group: TeamGroup, compilation: Compilation) -> Call:
     }
     source = _CALL.format(
         arguments=", ".join(arguments),
-        allocations="; ".join(f"{y} = allocate(*layouts[{i}])" for i, y in enumerate(results)),
+        allocations="; ".join(
+            f"{y} = {arguments[in_place[i]] if i in in_place else f'allocate(*layouts[{i}])'}"
+            for i, y in enumerate(results)
+        ),
         addresses=", ".join(f"{name}.data_ptr()" for name in arguments + results),
         results=", ".join(results),
     )

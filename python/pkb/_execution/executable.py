@@ -1,7 +1,7 @@
 """What the programs of both devices have in common."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,8 @@ from pkb._runtime import DTYPES
 
 Shape = tuple[int, ...]
 Call = Callable[..., list[torch.Tensor]]
+#: Makes a call that writes some results, by their places, over the arguments at other places.
+MakeCall = Callable[[Mapping[int, int]], Call]
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Operand:
 
     element: str
     shape: Shape
+    #: For a result that a call may write over an argument, the place of that argument.
+    updates: int | None = None
 
     @property
     def dtype(self) -> torch.dtype:
@@ -36,7 +40,10 @@ class Operand:
 
 def operands(manifest: dict[str, Any], place: int, role: str) -> list[Operand]:
     """The "arguments" or the "results" of a member."""
-    return [Operand(each["dtype"], tuple(each["shape"])) for each in manifest["ranks"][place][role]]
+    return [
+        Operand(each["dtype"], tuple(each["shape"]), each.get("updates"))
+        for each in manifest["ranks"][place][role]
+    ]
 
 
 class Executable:
@@ -45,7 +52,9 @@ class Executable:
     A call concludes the team's open offer, if there is one, and may then raise Disagreement.
     """
 
-    def __init__(self, manifest: dict[str, Any], place: int, compiled: bool, call: Call) -> None:
+    def __init__(
+        self, manifest: dict[str, Any], place: int, compiled: bool, make_call: MakeCall
+    ) -> None:
         #: As pkb-compile's --report, but with this member's kernels.
         self.report: dict[str, Any] = manifest["report"] | {
             "compiles": int(compiled),
@@ -54,7 +63,13 @@ class Executable:
         #: False if the code came from the cache.
         self.compiled = compiled
         #: The same as calling this object, for those who count microseconds.
-        self.call = call
+        self.call = make_call({})
+        self._make_call, self._results = make_call, operands(manifest, place, "results")
+
+    def overwriting(self, wishes: Mapping[int, int]) -> Call:
+        """As `call`, but each of these results lies in the given argument if the code allows it."""
+        granted = {y: x for y, x in wishes.items() if self._results[y].updates == x}
+        return self._make_call(granted) if granted else self.call
 
     def __call__(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
         """Takes the contiguous arguments of this member's function, and gives its results."""

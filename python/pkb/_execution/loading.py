@@ -1,6 +1,7 @@
 """Gets the same code to every member of a team, with at most one compile."""
 
 import base64
+import functools
 import hashlib
 from collections.abc import Sequence
 
@@ -9,7 +10,7 @@ import torch
 from pkb._errors import CompileError, Error
 from pkb._execution import cache, compiler, cuda, simulator
 from pkb._execution.compiler import Compilation
-from pkb._execution.executable import Call, Executable
+from pkb._execution.executable import Executable, MakeCall
 from pkb._execution.team import Team
 
 _WHAT = "the compile of a function"
@@ -62,14 +63,15 @@ def load(team: Team, module: str, device: torch.device | str) -> Executable:
         if device.type == "cpu":
             simulator.check_team(team)
             compilation, compiled = _obtain(team, module, simulator.FLAGS)
-            call: Call = simulator.Simulator(team, compilation).call
+            make_call: MakeCall = simulator.Simulator(team, compilation).make_call
         elif device.type == "cuda":
             group = cuda.TeamGroup.of(team, device)
             compilation, compiled = _obtain(team, module, group.flags)
-            call = cuda.make_call(group, compilation)
+            program = group.load(compilation.code)
+            make_call = functools.partial(cuda.make_call, group, program, compilation.manifest)
         else:
             raise CompileError(f"pkb runs CPU and CUDA tensors, but these are on {device.type}")
-    return Executable(compilation.manifest, team.place, compiled, call)
+    return Executable(compilation.manifest, team.place, compiled, make_call)
 
 
 def precompile(module: str, device: str = "cuda", *, shared_gpu: bool = False) -> bool:

@@ -3,7 +3,7 @@
 import ctypes
 import datetime
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ import torch.distributed as dist
 from pkb._errors import CompileError, Error
 from pkb._execution import compiler
 from pkb._execution.compiler import Compilation, StringCallback
-from pkb._execution.executable import Operand, operands
+from pkb._execution.executable import Call, Operand, operands
 from pkb._execution.team import Disagreement, Team
 from pkb._execution.waiting import timeout_seconds
 
@@ -114,7 +114,17 @@ class Simulator:
         destroy.atexit = False  # Another thread may still be simulating.
         return handle
 
-    def call(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
+    def make_call(self, in_place: Mapping[int, int]) -> Call:
+        def call(*tensors: torch.Tensor) -> list[torch.Tensor]:
+            results = self._call(tensors)
+            for index, x in ((index, tensors[place]) for index, place in in_place.items()):
+                ctypes.memmove(x.data_ptr(), results[index].data_ptr(), x.nbytes)
+                results[index] = x
+            return results
+
+        return call
+
+    def _call(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         team, place = self._team, self._team.place
         if not team.conclude():
             raise Disagreement

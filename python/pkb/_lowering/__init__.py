@@ -17,6 +17,7 @@ from pkb._lowering import (  # noqa: F401
     layouts,
     norms,
     ordering,
+    padding,
     products,
     recurrences,
     reductions,

@@ -46,8 +46,9 @@ def build(team: Team, graph: fx.GraphModule | Unsupported, device: torch.device)
     except (Unsupported, CompileError) as reason:
         return replace(eager, complaint=str(reason))
     complaint = _find_complaint(team, [view["complaints"] for view in views])
-    run = connect(cutter.graph, stages, team, device)
-    if any(view["guess"] is not None for view in views):
+    guesses = any(view["guess"] is not None for view in views)
+    run = connect(cutter.graph, stages, team, device, is_final=not guesses)
+    if guesses:
         run = verifying(run, views[team.place]["guess"], team, _find_guard(views))
     return replace(
         eager,

@@ -60,12 +60,14 @@ class Program:
 
 
 def connect(
-    source: fx.Graph, stages: Sequence[Stage], team: Team, device: torch.device
+    source: fx.Graph, stages: Sequence[Stage], team: Team, device: torch.device, is_final: bool
 ) -> Callable[..., list[Tensor]]:
     """Returns straight-line code that runs the stages, and frees each value after its last use.
 
     Each launch concludes an offer, so that no rank waits on the GPU for one that has run out of
     memory. All ranks have the same stages, and so the same rounds.
+
+    Unless it `is_final`, a call may be repeated in PyTorch, and must change no input.
     """
     graph = fx.Graph()
     values = {
@@ -105,7 +107,11 @@ def connect(
                 for dtype, nodes in stage.segment.numbers.items()
             ]
             tensors = map(as_dense, stage.segment.tensors)
-            results = graph.call_function(stage.executable.call, (*vectors, *tensors))
+            may_overwrite = is_final and len(stages) == 1 and not theirs
+            call = stage.executable.overwriting(
+                stage.segment.find_write_backs() if may_overwrite else {}
+            )
+            results = graph.call_function(call, (*vectors, *tensors))
             if stage is not stages[-1]:
                 graph.call_function(team.expect)
             for index, node in enumerate(stage.segment.results):

@@ -16,6 +16,7 @@ from torch import Tensor, fx
 from pkb._builder import Value
 from pkb._errors import Unsupported
 from pkb._lowering import Number, element_type, is_bare_transform, lower, stored_type
+from pkb._lowering.padding import describe_result, note_argument
 from pkb._program.calls import is_collective
 from pkb._program.functions import Function, Sketch
 
@@ -49,6 +50,16 @@ class Segment:
                 segment.tensors.append(node)
         return segment
 
+    def find_write_backs(self) -> dict[int, int]:
+        """The places of results, and of the arguments that they replace and nothing else needs."""
+        places = {node: len(self.numbers) + n for n, node in enumerate(self.tensors)}
+        return {
+            index: places[old]
+            for index, node in enumerate(self.results)
+            if (old := node.meta.get("replaces")) in places
+            and all(user.op != "output" for user in old.users)
+        }
+
     def write(self, g: Function, with_lines: bool) -> None:
         values: dict[fx.Node, Any] = {}
         for dtype, numbers in self.numbers.items():
@@ -60,9 +71,10 @@ class Segment:
         for node in self.nodes:
             g.line = node.meta.get("line") if with_lines else None
             values[node] = _write(g, node, *fx.map_arg((node.args, node.kwargs), values.get))
+            note_argument(g, node, values)
         for node in self.results:
-            value = values[node]
-            g.result(value.value if isinstance(value, Number) else value)
+            value = values[node].value if isinstance(values[node], Number) else values[node]
+            g.result(value, attributes=describe_result(node, value))
 
 
 def _write(g: Function, node: fx.Node, args: Any, kwargs: Any) -> Any:

@@ -19,7 +19,7 @@
 
 namespace pkb::artifact {
 
-inline constexpr uint32_t kFormatVersion = 2;
+inline constexpr uint32_t kFormatVersion = 3;
 
 struct Artifact {
   ProgramT program;

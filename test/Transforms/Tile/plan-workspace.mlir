@@ -2,14 +2,15 @@
 
 !tile = tensor<1x1xf32, #pkb_tile.layout<warps = [1, 1], lanes = [1, 32], vector = 1>>
 
-// Buffers start on multiples of 1 KiB. Arguments and results keep their numbers.
+// Buffers start on multiples of 1 KiB, the largest first. Arguments and results
+// keep their numbers.
 // CHECK-LABEL: @buffers
 // CHECK-SAME: workspace_bytes = 4096
-// CHECK-NEXT: @small workspace at 0 :
+// CHECK-NEXT: @small workspace at 3072 :
 // CHECK-NEXT: @x argument at 0 :
-// CHECK-NEXT: @exact workspace at 1024 :
+// CHECK-NEXT: @exact workspace at 2048 :
 // CHECK-NEXT: @y result at 0 :
-// CHECK-NEXT: @over workspace at 2048 :
+// CHECK-NEXT: @over workspace at 0 :
 pkb_tile.program @buffers world 1 transport peer : (tensor<8xf32>) -> tensor<8xf32> {
   pkb_tile.buffer @small workspace : memref<1xf16>
   pkb_tile.buffer @x argument at 0 : memref<8xf32>
@@ -33,11 +34,11 @@ pkb_tile.program @beyond_32_bits world 1 transport peer : () -> () {
 // @c takes the place of @a, and @wide that of both @b and @c.
 // CHECK-LABEL: @chain
 // CHECK-SAME: workspace_bytes = 3072
-// CHECK-NEXT: @kept workspace at 0 :
-// CHECK-NEXT: @a workspace at 1024 :
-// CHECK-NEXT: @b workspace at 2048 :
-// CHECK-NEXT: @c workspace at 1024 :
-// CHECK-NEXT: @wide workspace at 1024 :
+// CHECK-NEXT: @kept workspace at 2048 :
+// CHECK-NEXT: @a workspace at 0 :
+// CHECK-NEXT: @b workspace at 1024 :
+// CHECK-NEXT: @c workspace at 0 :
+// CHECK-NEXT: @wide workspace at 0 :
 pkb_tile.program @chain world 1 transport peer : () -> () {
   pkb_tile.buffer @kept workspace : memref<256xf32>
   pkb_tile.buffer @a workspace : memref<256xf32>
@@ -95,8 +96,8 @@ pkb_tile.program @chain world 1 transport peer : () -> () {
 // Rank 0 may still send @a during @second. Rank 1 may receive @c from then on.
 // CHECK-LABEL: @transfers
 // CHECK-NEXT: @a workspace at 0 :
-// CHECK-NEXT: @b workspace at 2048 :
-// CHECK-NEXT: @c workspace at 1024 :
+// CHECK-NEXT: @b workspace at 1024 :
+// CHECK-NEXT: @c workspace at 2048 :
 // CHECK-NEXT: @d workspace at 0 :
 pkb_tile.program @transfers world 2 transport nccl : () -> () {
   pkb_tile.buffer @a workspace : memref<256xf32>

@@ -1,4 +1,6 @@
 pkb_sources(
   ChooseAttentionTiles.cpp
   DecomposeAttention.cpp
-  RecognizeAttention.cpp)
+  Masks.cpp
+  RecognizeAttention.cpp
+  SpreadAttention.cpp)

@@ -1,5 +1,7 @@
 //===- RecognizeAttention.cpp - Finds attention that is written out -------===//
 
+#include "Masks.h"
+
 #include "../Simplify/Cuts.h"
 #include "../Simplify/Simplify.h"
 
@@ -105,7 +107,6 @@ std::optional<Scores> Scores::match(Operation *op, unsigned side) {
 /// weights.
 static bool suitsKernel(Scores scores, GemmOp last) {
   constexpr int64_t kLeastTokens = 64;
-  constexpr double kHiding = -6e4;
   auto isPlain = [](GemmOp gemm) {
     return usesTensorCores(gemm) && !gemm.isScaled() && !gemm.getEnds() &&
            gemm.getLhs().getType().getRank() ==
@@ -118,7 +119,7 @@ static bool suitsKernel(Scores scores, GemmOp last) {
          AttentionOp::isHeadSize(first.getK()) && first.getK() == last.getN() &&
          std::min(first.getM(), first.getN()) >= kLeastTokens &&
          std::isnormal(static_cast<float>(scores.scale)) &&
-         scores.filler <= kHiding &&
+         scores.filler <= kHidingScore &&
          !(mask && getElementTypeOrSelf(mask).isF64());
 }
 

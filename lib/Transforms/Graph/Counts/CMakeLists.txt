@@ -2,8 +2,10 @@ pkb_sources(
   ComposeTakes.cpp
   LimitRows.cpp
   LowerCounts.cpp
+  Padding.cpp
   Rows.cpp
   Runs.cpp
+  SkipPadding.cpp
 
   LINK
   MLIRTransformUtils)

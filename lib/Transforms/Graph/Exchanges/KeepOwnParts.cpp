@@ -25,7 +25,7 @@ static bool readsWholeParts(ReceiveOp receive, SendOp send) {
     std::optional<int64_t> axis = getProductAxis(gemm, use.getOperandNumber(),
                                                  send.getConcatAttr().getInt());
     // Where data decides what a tile does, it waits for all of K at once.
-    if (!axis && hasBands(phase))
+    if (!axis && hasUnevenLoops(phase))
       return false;
     int64_t box = axis ? TileGrid(phase).tile[*axis] : getStepAlongK(gemm);
     return send.getPartSize() % box == 0;
@@ -62,6 +62,16 @@ static bool canAddOwnPart(SendOp send) {
          llvm::none_of(send.getReceivers(), isReadFlat);
 }
 
+/// Whether the receivers of a local send should read a result that holds it.
+static bool canReadResult(SendOp send) {
+  // A small copy costs nothing, and a result has no room to pad its rows.
+  constexpr int64_t kFewElements = 1 << 16;
+  RankedTensorType type = send.getInput().getType();
+  return type.getNumElements() > kFewElements &&
+         type.getShape().back() % getRowAlignment(send.getInput()) == 0 &&
+         findHoldingResult(send);
+}
+
 static void skipSelf(SendOp send) {
   send.setSkipSelf(true);
   Operation *local = send.getInput().getDefiningOp();
@@ -83,7 +93,7 @@ struct KeepOwnParts : pkb::impl::KeepOwnPartsPassBase<KeepOwnParts> {
           skipSelf(send);
       } else if (canAddOwnPart(send)) {
         skipSelf(send);
-      } else if (findReturningPhase(send)) {
+      } else if (findReturningPhase(send) || canReadResult(send)) {
         send.setInPlace(true);
       }
     });

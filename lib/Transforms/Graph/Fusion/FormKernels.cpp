@@ -27,10 +27,19 @@ static SmallVector<SendOp> getSources(PhaseOp phase) {
   return sends;
 }
 
-/// Whether `to` reads what `from` moves between ranks, with no sum on the way.
+/// Whether `from` moves something between ranks, with no sum on the way, that
+/// `to` reads. Or that only later products read, so that `to` can hide it.
 static bool movesTo(PhaseOp from, PhaseOp to) {
-  return llvm::any_of(getSources(to), [&](SendOp send) {
-    return send->getParentOp() == from && !send.isLocal() && !send.sums();
+  auto isLaterProduct = [&](ReceiveOp receive) {
+    auto phase = receive->getParentOfType<PhaseOp>();
+    return multiplies(phase) && phase->getBlock() == to->getBlock() &&
+           to->isBeforeInBlock(phase);
+  };
+  return llvm::any_of(from.getOps<SendOp>(), [&](SendOp send) {
+    return !send.isLocal() && !send.sums() &&
+           (llvm::is_contained(getSources(to), send) ||
+            (multiplies(to) && send.gathers() && !send.getReceivers().empty() &&
+             llvm::all_of(send.getReceivers(), isLaterProduct)));
   });
 }
 
@@ -50,6 +59,15 @@ static bool indexesLargeTensor(ArrayRef<PhaseOp> open, PhaseOp next) {
     return send && send.isLocal() &&
            llvm::is_contained(open, send->getParentOp()) &&
            receive.getType().getNumElements() > kLargeElements;
+  });
+}
+
+/// Whether `next` reads what one of `open` writes to places that data decides.
+/// No flag says which item writes what.
+static bool readsOverwritten(ArrayRef<PhaseOp> open, PhaseOp next) {
+  return llvm::any_of(getSources(next), [&](SendOp send) {
+    return send.getInput().getDefiningOp<OverwriteOp>() &&
+           llvm::is_contained(open, send->getParentOp());
   });
 }
 
@@ -77,12 +95,33 @@ static bool isBetterLaunched(ArrayRef<PhaseOp> open, PhaseOp next) {
   });
 }
 
+/// Whether both phases multiply the same few rows by weights of their own. Each
+/// alone would leave SMs idle while it reads those.
+static bool streamWeightsPastSameRows(PhaseOp one, PhaseOp other) {
+  constexpr int64_t kFewRows = 128;
+  auto findRows = [](PhaseOp phase) -> Value {
+    auto gemms = phase.getOps<GemmOp>();
+    if (phase.getAnchor() != Anchor::Gemm || !llvm::hasSingleElement(gemms) ||
+        hasBands(phase))
+      return nullptr;
+    GemmOp gemm = *gemms.begin();
+    if (gemm.isScaled() || gemm.getTransposeLhs() ||
+        gemm.getNumBatches() * gemm.getM() > kFewRows)
+      return nullptr;
+    Value base = getBase(gemm.getLhs());
+    auto receive = base.getDefiningOp<ReceiveOp>();
+    return receive ? receive.getChannels().front() : base;
+  };
+  return findRows(one) && findRows(one) == findRows(other);
+}
+
 /// Whether two phases that multiply can use the same warps and shared memory.
 static bool canShareKernel(PhaseOp one, PhaseOp other) {
   auto getElement = [](PhaseOp phase) {
     return (*phase.getOps<GemmOp>().begin()).getType().getElementType();
   };
-  return hasSmallProduct(one) && hasSmallProduct(other) &&
+  return ((hasSmallProduct(one) && hasSmallProduct(other)) ||
+          streamWeightsPastSameRows(one, other)) &&
          getElement(one) == getElement(other);
 }
 
@@ -112,16 +151,35 @@ static std::optional<Phases::iterator> findSplit(Phases &open, PhaseOp next,
                                                  bool fuse) {
   if (!fuse && Origin(open.back()).identity != Origin(next).identity)
     return open.end();
-  if (isBetterLaunched(open, next) || indexesLargeTensor(open, next))
+  if (isBetterLaunched(open, next) || indexesLargeTensor(open, next) ||
+      readsOverwritten(open, next))
     return open.end();
 
   auto product = llvm::find_if(llvm::reverse(open), multiplies);
-  bool clashes = multiplies(next) && product != open.rend() &&
-                 !canShareKernel(*product, next);
+  bool clashes = multiplies(next) && llvm::any_of(open, [&](PhaseOp phase) {
+                   return multiplies(phase) && !canShareKernel(phase, next);
+                 });
   if (!clashes && hasRoom(open, next))
     return std::nullopt;
   return std::find_if(clashes ? product.base() : open.end() - 1, open.end(),
                       [&](PhaseOp phase) { return movesTo(phase, next); });
+}
+
+/// Puts the products of the same few rows side by side. A block that waited for
+/// one of them in a phase between could not start on the next.
+static void gatherSiblings(func::FuncOp function) {
+  PhaseOp latest;
+  for (PhaseOp phase : llvm::to_vector(function.getOps<PhaseOp>())) {
+    if (!multiplies(phase))
+      continue;
+    auto isReady = [&](SendOp send) {
+      return send->getParentOp()->isBeforeInBlock(latest);
+    };
+    if (latest && streamWeightsPastSameRows(latest, phase) &&
+        llvm::all_of(getSources(phase), isReady))
+      phase->moveAfter(latest);
+    latest = phase;
+  }
 }
 
 static void formKernel(ArrayRef<PhaseOp> phases) {
@@ -151,6 +209,8 @@ struct FormKernels : pkb::impl::FormKernelsPassBase<FormKernels> {
   using Base::Base;
 
   void runOnOperation() override {
+    if (fuse)
+      gatherSiblings(getOperation());
     Phases open;
     for (PhaseOp phase : llvm::to_vector(getOperation().getOps<PhaseOp>())) {
       if (auto split =

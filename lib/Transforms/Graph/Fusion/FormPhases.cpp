@@ -51,6 +51,27 @@ static void lengthenRows(Group &group) {
         axis = rows + longest - axis;
 }
 
+/// What is only returned comes last, but a large leaf would keep its factors
+/// alive until then. So it follows the first product after it that others wait
+/// for. In a backward pass, a weight's gradient then comes after the input's,
+/// which hides the gathers of both.
+static void advanceLeaves(SmallVectorImpl<Group> &groups) {
+  auto isLeaf = [](const Group &group) {
+    return group.loop.gemm && !group.loop.isSealed &&
+           isLargeLeaf(group.loop.gemm);
+  };
+  for (Group *leaf = groups.begin(); leaf != groups.end(); ++leaf) {
+    if (!isLeaf(*leaf))
+      continue;
+    Group *place = std::find_if(groups.begin(), leaf, [&](const Group &group) {
+      return group.loop.gemm && group.loop.isSealed &&
+             leaf->loop.gemm->isBeforeInBlock(group.loop.gemm);
+    });
+    if (place != leaf)
+      std::rotate(std::find_if_not(place + 1, leaf, isLeaf), leaf, leaf + 1);
+  }
+}
+
 /// Writes down what the phase's defaults do not say already.
 static void setLoop(PhaseOp phase, const Group &group) {
   const Loop &loop = group.loop;
@@ -115,6 +136,7 @@ struct FormPhases : pkb::impl::FormPhasesPassBase<FormPhases> {
     auto ops =
         llvm::to_vector(llvm::make_pointer_range(body.without_terminator()));
     llvm::for_each(groups, lengthenRows);
+    advanceLeaves(groups);
     for (const Group &group : groups)
       formPhase(OpBuilder(body.getTerminator()), group);
     for (Operation *op : llvm::reverse(ops))

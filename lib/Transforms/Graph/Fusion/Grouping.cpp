@@ -48,6 +48,12 @@ private:
   void visitAnchor(Operation *op, const Loop &loop);
   /// `sink` is the use of a send or the return, and `use` that of the root.
   void visitSink(OpOperand &sink, OpOperand &use);
+  /// Its uses are all sinks, of which one phase writes the updates for both.
+  void visitOverwrite(OverwriteOp overwrite);
+  /// The group and the frame for the root of a sink, and the `uses` that follow
+  /// it in memory.
+  Pin placeRoot(ArrayRef<OpOperand *> uses, const Ranks &ranks, bool isSent);
+  void addSink(OpOperand &sink, const Pin &root);
 
   /// Expects an op whose operands all float.
   Recipe describe(Operation *op) const;
@@ -413,25 +419,44 @@ void Grouper::visitAnchor(Operation *op, const Loop &loop) {
       store(*use, "a long reduction has two stages");
 }
 
-void Grouper::visitSink(OpOperand &sink, OpOperand &use) {
-  auto send = dyn_cast<SendOp>(sink.getOwner());
-  Group *group = nullptr;
-  Frame frame;
-  while (!group) {
-    const Pin *pin = getPin(use.get());
-    Loop loop(pin ? pin->group->loop.domain : getShape(use.get()),
-              demand.of(sink));
-    frame = pin ? pin->frame : getWholeFrame(loop.domain);
+Pin Grouper::placeRoot(ArrayRef<OpOperand *> uses, const Ranks &ranks,
+                       bool isSent) {
+  while (true) {
+    Value root = uses.front()->get();
+    const Pin *pin = getPin(root);
+    Loop loop(pin ? pin->group->loop.domain : getShape(root), ranks);
+    Frame frame = pin ? pin->frame : getWholeFrame(loop.domain);
     loop.roots = 1;
     // Sharing a load is no reason to send later.
-    loop.isSealed = send && !pin;
-    group = tryToPlace(loop, &use, frame);
+    loop.isSealed = isSent && !pin;
+    if (Group *group = tryToPlace(loop, uses, frame))
+      return {group, frame};
   }
-  group->sinks.push_back({&sink, frame, time++});
-  if (send) {
-    group->loop.isSealed = true;
-    arrivals[send.getChannel()] = group->loop.level + 1;
+}
+
+void Grouper::addSink(OpOperand &sink, const Pin &root) {
+  root.group->sinks.push_back({&sink, root.frame, time++});
+  if (auto send = dyn_cast<SendOp>(sink.getOwner())) {
+    root.group->loop.isSealed = true;
+    arrivals[send.getChannel()] = root.group->loop.level + 1;
   }
+}
+
+void Grouper::visitSink(OpOperand &sink, OpOperand &use) {
+  addSink(sink, placeRoot(&use, demand.of(sink), isa<SendOp>(sink.getOwner())));
+}
+
+void Grouper::visitOverwrite(OverwriteOp overwrite) {
+  Pin root = placeRoot(
+      {&overwrite.getUpdatesMutable(), &overwrite.getIndicesMutable()},
+      demand.of(overwrite), !overwrite->hasOneUse());
+  for (OpOperand &sink : overwrite->getUses())
+    addSink(sink, root);
+}
+
+/// Whether `sink` takes what visitOverwrite has dealt with.
+static bool isOverwritten(OpOperand &sink) {
+  return sink.get().getDefiningOp<OverwriteOp>();
 }
 
 void Grouper::visit(Operation *op) {
@@ -439,6 +464,8 @@ void Grouper::visit(Operation *op) {
     floating[op->getResult(0)] = describe(op);
     return;
   }
+  if (isa<SendOp>(op) && isOverwritten(op->getOpOperand(0)))
+    return;
   origin = fuse ? nullptr : Origin(op).identity;
   for (OpOperand &use : op->getOpOperands())
     if (staysApart(use))
@@ -447,6 +474,8 @@ void Grouper::visit(Operation *op) {
 
   if (auto send = dyn_cast<SendOp>(op))
     visitSink(send.getInputMutable(), send.getInputMutable());
+  else if (auto overwrite = dyn_cast<OverwriteOp>(op))
+    visitOverwrite(overwrite);
   else if (std::optional<Loop> loop = Loop::ofAnchor(op, demand.of(op)))
     visitAnchor(op, *loop);
   else if (isPointwise(op))
@@ -480,16 +509,53 @@ static bool renamesResult(Operation *op) {
          llvm::all_of(op->getUsers(), llvm::IsaPred<func::ReturnOp>);
 }
 
+bool pkb::isLargeLeaf(GemmOp gemm) {
+  constexpr int64_t kLargeBytes = 4 << 20;
+  return llvm::all_of(gemm->getUsers(),
+                      [](Operation *user) {
+                        return isa<func::ReturnOp>(user) || renamesResult(user);
+                      }) &&
+         llvm::any_of(gemm->getOperands().take_front(2), [](Value factor) {
+           Value base = getBase(factor);
+           return base.getDefiningOp<ReceiveOp>() &&
+                  countBytes(base) >= kLargeBytes;
+         });
+}
+
+/// Large leaves come last, with the ops that only they need. Those can then
+/// join the phases of later ops, as a recomputed activation does its
+/// gradient's.
+static SmallVector<Operation *> orderVisits(Block &body) {
+  SetVector<Operation *> late;
+  for (Operation &op : llvm::reverse(body)) {
+    auto gemm = dyn_cast<GemmOp>(op);
+    bool prepares = isPointwise(&op) || isLocalSend(&op) ||
+                    isa<ViewOp, ReshapeOp, ReceiveOp>(op);
+    if (gemm ? isLargeLeaf(gemm) && !gemm.getPlus() && !gemm.getEnds()
+             : prepares && !op.use_empty() &&
+                   llvm::all_of(op.getUsers(), [&](Operation *user) {
+                     return late.contains(user);
+                   }))
+      late.insert(&op);
+  }
+  SmallVector<Operation *> ops;
+  for (Operation &op : body.without_terminator())
+    if (!late.contains(&op))
+      ops.push_back(&op);
+  llvm::append_range(ops, llvm::reverse(late));
+  return ops;
+}
+
 SmallVector<Group, 0> Grouper::run() {
   Block &body = function.front();
-  for (Operation *op :
-       llvm::to_vector(llvm::make_pointer_range(body.without_terminator())))
+  for (Operation *op : orderVisits(body))
     if (demand.of(op).any() && !renamesResult(op))
       visit(op);
   for (OpOperand &sink : body.getTerminator()->getOpOperands()) {
     Operation *op = sink.get().getDefiningOp();
     origin = fuse ? nullptr : &sink;
-    visitSink(sink, renamesResult(op) ? op->getOpOperand(0) : sink);
+    if (!isOverwritten(sink))
+      visitSink(sink, renamesResult(op) ? op->getOpOperand(0) : sink);
   }
 
   SmallVector<Group, 0> result;

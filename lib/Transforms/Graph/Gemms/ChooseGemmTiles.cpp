@@ -5,6 +5,7 @@
 #include "pkb/Access.h"
 #include "pkb/GraphBuilder.h"
 #include "pkb/Passes.h"
+#include "pkb/SmallProducts.h"
 #include "pkb/TileGrid.h"
 
 namespace mlir::pkb {
@@ -24,6 +25,16 @@ static int64_t countWaves(PhaseOp phase, int64_t rows, int64_t columns,
   int64_t tiles = llvm::product_of(phase.getShape().drop_back(2)) *
                   divideCeilSigned(m, rows) * divideCeilSigned(n, columns);
   return divideCeilSigned(tiles, sms);
+}
+
+/// Whether a few rows meet weights that take all the time to read. That is
+/// fastest in narrow tiles on all SMs, with many loads on their way.
+static bool streamsWeights(PhaseOp phase) {
+  constexpr int64_t kFewRows = 128, kLargeBytes = 4 << 20;
+  GemmOp gemm = *phase.getOps<GemmOp>().begin();
+  return !hasBands(phase) && !gemm.isScaled() && gemm.getM() <= kFewRows &&
+         gemm.getNumBatches() == 1 &&
+         gemm.getN() * gemm.getK() * 2 >= kLargeBytes;
 }
 
 namespace {
@@ -55,9 +66,9 @@ struct GemmLoop {
   }
 
   int64_t countStages(int64_t rows, int64_t columns) const {
-    constexpr int64_t kMaxStages = 8;
-    return std::min(kMaxStages, getRoomForOperands(phase, rows) /
-                                    getStageBytes(rows, columns));
+    int64_t most = streamsWeights(phase) ? 14 : 8;
+    return std::min(most, getRoomForOperands(phase, rows) /
+                              getStageBytes(rows, columns));
   }
 
   /// A step along K is bound by the tensor cores or by loads from L2, and then
@@ -106,6 +117,9 @@ static void chooseGemmTile(PhaseOp phase, int64_t sms) {
   int64_t leastCycles = INT64_MAX;
   for (int64_t rows : {128, 64}) {
     for (int64_t columns : {256, 128, 64}) {
+      if (streamsWeights(phase) &&
+          (columns > 64 || rows < phase.getShape().end()[-2]))
+        continue;
       int64_t cycles = countWaves(phase, rows, columns, sms) *
                        loop.estimateCycles(rows, columns);
       if (columns * loop.products <= limitColumns(phase) &&
@@ -120,8 +134,8 @@ static void chooseGemmTile(PhaseOp phase, int64_t sms) {
   phase.setStages(loop.countStages(best[0], best[1]));
 }
 
-/// Small GEMMs take turns in one ring of stages, so all have the same tile. Its
-/// rows also set the warps of the kernel's other phases.
+/// The GEMMs of a kernel take turns in one ring of stages, so all have the same
+/// tile. Its rows also set the warps of the kernel's other phases.
 static void chooseSharedTile(KernelOp kernel, ArrayRef<PhaseOp> gemms,
                              int64_t sms) {
   constexpr int64_t kSide = kSwizzleElements;
@@ -131,10 +145,15 @@ static void chooseSharedTile(KernelOp kernel, ArrayRef<PhaseOp> gemms,
     return !multiplies(phase) &&
            llvm::product_of(phase.getShape()) > 2 * sms * kElementsOfFewWarps;
   });
-  int64_t rows = wantsWarps ? 2 * kSide : kSide;
+  // Long products are bound by their loads, and two tiles would each load the
+  // weights.
+  bool wantsRows = llvm::any_of(gemms, [](PhaseOp phase) {
+    return !hasSmallProduct(phase) && phase.getShape().end()[-2] > kSide;
+  });
+  int64_t rows = wantsWarps || wantsRows ? 2 * kSide : kSide;
   GemmLoop loop(gemms.front());
   // A tile that is not square lies in another buffer if it is transposed.
-  loop.lhsCount = wantsWarps ? 2 : 1;
+  loop.lhsCount = wantsWarps && llvm::all_of(gemms, hasSmallProduct) ? 2 : 1;
   loop.rhsCount = 1;
   for (PhaseOp phase : gemms) {
     phase.setTile(ArrayRef{rows, kSide});

@@ -145,7 +145,8 @@ void Stager::stage(OpOperand &use) {
   auto receive = base.getDefiningOp<ReceiveOp>();
   bool isInMemory =
       receive ? !receive.getSender().sums() : isa<BlockArgument>(base);
-  if (isInMemory && canRead(operand, base, byTMA, receive != nullptr))
+  bool isInWorkspace = receive && !receive.getSender().getInPlace();
+  if (isInMemory && canRead(operand, base, byTMA, isInWorkspace))
     return;
 
   // Storing the base lets all its views share one copy, which whatever computes

@@ -1,4 +1,7 @@
 pkb_sources(
   DecomposeIndexing.cpp
+  Lines.cpp
+  OverwriteArguments.cpp
   ResolveIndices.cpp
-  TakeEarlier.cpp)
+  TakeEarlier.cpp
+  UnrollPuts.cpp)

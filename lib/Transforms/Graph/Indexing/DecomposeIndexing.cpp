@@ -1,10 +1,10 @@
 //===- DecomposeIndexing.cpp - Sorts and puts, with static writes ---------===//
 
 #include "../Simplify/Simplify.h"
+#include "Lines.h"
 
 #include "pkb/Passes.h"
 
-#include "mlir/IR/IRMapping.h"
 #include "mlir/IR/TypeUtilities.h"
 
 namespace mlir::pkb {
@@ -28,12 +28,6 @@ static SmallVector<int64_t> withRows(Value tensor, ArrayRef<int64_t> sizes) {
   SmallVector<int64_t> shape(getShape(tensor).drop_back());
   llvm::append_range(shape, sizes);
   return shape;
-}
-
-static Value swapWithLast(GraphBuilder &b, Value tensor, int64_t axis) {
-  auto axes = llvm::to_vector(llvm::seq(getLastAxis(tensor) + 1));
-  std::swap(axes[axis], axes.back());
-  return b.transpose(tensor, axes);
 }
 
 static Value take(GraphBuilder &b, Value table, Value indices, int64_t axis) {
@@ -161,43 +155,10 @@ static void decomposeSort(Operation *op, int64_t axis, bool descending) {
   op->erase();
 }
 
-/// The first slice of `tensor` along `axis`, if it is pointwise ops on tensors
-/// that repeat along it. Those ops then run on that slice alone.
-static Value dropRepeats(GraphBuilder &b, Value tensor, int64_t axis) {
-  SetVector<Value> needed;
-  SmallVector<Operation *> ops;
-  IRMapping slices;
-  needed.insert(tensor);
-  for (size_t next = 0; next < needed.size(); ++next) {
-    Value value = needed[next];
-    Operation *op = value.getDefiningOp();
-    if (!variesAlong(value, axis)) {
-      slices.map(value, b.slice(value, axis, 0, 1));
-    } else if (op && isPointwise(op) &&
-               llvm::all_of(op->getOperands(), isTensor)) {
-      ops.push_back(op);
-      needed.insert_range(op->getOperands());
-    } else {
-      return nullptr;
-    }
-  }
-  llvm::sort(ops, std::mem_fn(&Operation::isBeforeInBlock));
-  for (Operation *op : ops)
-    slices.map(
-        op->getResult(0),
-        b.repeat(op, llvm::map_to_vector(op->getOperands(), [&](Value in) {
-                   return slices.lookup(in);
-                 })));
-  return slices.lookup(tensor);
-}
-
 static void decomposePut(PutOp put) {
   auto b = GraphBuilder::decomposing(put);
   int64_t axis = put.getAxisAttr().getInt();
-  Value indices = put.getIndices();
-  for (int64_t other : llvm::seq(put.getType().getRank()))
-    if (Value slice = other == axis ? nullptr : dropRepeats(b, indices, other))
-      indices = slice;
+  Value indices = getDistinctIndices(b, put);
 
   // Narrow keys sort faster. An index that is out of range stays so.
   auto size = static_cast<double>(put.getType().getDimSize(axis));

@@ -12,5 +12,4 @@ pkb_sources(
   ShareExchanges.cpp
   Simplify.cpp
   SimplifyLayouts.cpp
-  SinkTransposes.cpp
-  UnrollPuts.cpp)
+  SinkTransposes.cpp)

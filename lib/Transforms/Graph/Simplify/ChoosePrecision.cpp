@@ -21,6 +21,16 @@ static bool isApproximate(Operation *op) {
               SqrtOp, TruncOp>(op);
 }
 
+/// Whether the divisor is off by as much as a quick division would be, as that
+/// of a sigmoid is.
+static bool hasApproximateDivisor(arith::DivFOp division) {
+  auto sum = division.getRhs().getDefiningOp<arith::AddFOp>();
+  return sum && llvm::any_of(sum->getOperands(), [](Value term) {
+           auto power = term.getDefiningOp<math::ExpOp>();
+           return power && isApproximate(power);
+         });
+}
+
 /// Whether `value` can hold the last bits of an f32.
 static bool isWide(Value value) {
   return isa<Float32Type, Float64Type>(getElementTypeOrSelf(value));
@@ -42,6 +52,9 @@ struct ChoosePrecision : pkb::impl::ChoosePrecisionPassBase<ChoosePrecision> {
 
     for (Operation *op : llvm::make_filter_range(visible, isApproximate))
       op->setAttr(kPreciseAttrName, UnitAttr::get(&getContext()));
+    for (auto division : body.getOps<arith::DivFOp>())
+      if (!visible.contains(division) && hasApproximateDivisor(division))
+        division->setAttr(kApproximateAttrName, UnitAttr::get(&getContext()));
   }
 };
 } // namespace

@@ -1,5 +1,6 @@
 //===- FoldViews.cpp - Views that their neighbours can absorb -------------===//
 
+#include "../Gemms/Transpose.h"
 #include "Shapes.h"
 #include "Simplify.h"
 
@@ -258,7 +259,18 @@ static void absorbBatches(GemmOp last) {
   last.replaceAllUsesWith(b.reshape(sum, {rows, columns}));
 }
 
+/// A weight's gradient transposes the rows of all batches. Left as a view, that
+/// would fold into the views under the reshape, and need a copy of its own.
+static void absorbTransposedReshapes(GemmOp gemm) {
+  for (int64_t side : {0, 1})
+    if (Value source = getUntransposed(gemm->getOperand(side)))
+      if (source.getDefiningOp<ReshapeOp>() && usesTensorCores(gemm) &&
+          !gemm.isScaled() && !gemm.getEnds())
+        transposeOperand(gemm, side);
+}
+
 void pkb::foldViews(Block &body) {
+  llvm::for_each(body.getOps<GemmOp>(), absorbTransposedReshapes);
   for (Operation &op : llvm::make_early_inc_range(body)) {
     GraphBuilder b(op.getLoc(), &op);
     if (auto view = dyn_cast<ViewOp>(op))

@@ -384,7 +384,6 @@ static Value lowerOp(Operation *op) {
             math::IsNaNOp, tensor::ExtractSliceOp, tensor::InsertSliceOp,
             tensor::PadOp, tensor::SplatOp>(
           by([](GraphBuilder &b, auto op) { return lower(b, op); }))
-      .Case<PutOp>(by(unrollPut))
       .Case<arith::ShLIOp, arith::ShRSIOp, arith::ShRUIOp>(
           by([](GraphBuilder &b, auto op) { return lowerShift(b, op); }))
       .Case<tensor::CollapseShapeOp, tensor::ExpandShapeOp, tensor::ReshapeOp>(

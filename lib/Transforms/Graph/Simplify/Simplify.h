@@ -48,9 +48,6 @@ Value widen(GraphBuilder &b, Value tensor);
 /// One step of a reduction.
 Value combine(GraphBuilder &b, Reduction kind, Value lhs, Value rhs);
 
-/// Returns `put` without a sort, or null if it has too many updates and places.
-Value unrollPut(GraphBuilder &b, PutOp put);
-
 /// Folds views into the views, concats and collectives next to them, and erases
 /// dead ops.
 void foldViews(Block &body);

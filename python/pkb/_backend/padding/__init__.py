@@ -1,14 +1,13 @@
-"""One program for all lengths up to a capacity, which the back end's option `capacity` asks for.
+"""One program for all lengths up to a capacity, which grows unless the user has set it.
 
 lengths.py shows the layout. A call whose sizes or ops do not fit it takes the exact program.
 """
 
 import functools
 import hashlib
-import math
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import sympy
@@ -16,6 +15,7 @@ import torch
 from torch import fx
 
 from pkb._backend.padding.calls import PaddedCall, find_results
+from pkb._backend.padding.growth import align, grow, may_grow
 from pkb._backend.padding.lengths import Lengths, evaluate, symbols_of, tensors_in
 from pkb._backend.padding.rewrite import find_sizes, rewrite, traced
 from pkb._errors import Error, Unsupported
@@ -23,8 +23,6 @@ from pkb._execution import Team
 
 Function = Callable[..., Any]
 
-# Runs of this length keep rows aligned for every element type.
-_ALIGNMENT = 16
 _REMEMBERED_CALLS = 1024
 _SENDS_NO_PADDING = 1
 
@@ -33,7 +31,7 @@ _SENDS_NO_PADDING = 1
 class Capacity:
     """A bound on the `sizes` of a forward graph's inputs, which its backward graph shares."""
 
-    limit: int
+    limit: int | None
     sizes: list[torch.SymInt] = field(default_factory=list)
 
 
@@ -66,15 +64,26 @@ class Padding:
         self._programs: dict[Any, Function | Unsupported] = {}
         self._choose = functools.lru_cache(_REMEMBERED_CALLS)(self._choose_anew)
         self._has_warned = False
+        # Without a limit: the capacity so far, or None if this graph is not to be padded.
+        self._room = 0 if may_grow(body) else None
 
     def find_call(self, team: Team, arguments: Sequence[Any]) -> Function | None:
         """What stands for the body in this call, if it is padded. All members call this."""
         choice = self._choose(team, *(arguments[index] for index in self._symbols.values()))
         if team.agree(choice.word, f"a call of {self._name}"):
             return choice.call
-        if error := next(filter(None, team.gather(choice.error)), None):
+        errors, rooms = zip(*team.gather([choice.error, self._room or 0]), strict=True)
+        if error := next(filter(None, errors), None):
             raise Error(error)
+        # A rank that has compiled anew does not know how far the others have grown.
+        if self._room is not None:
+            self._make_room(max(rooms))
         return None
+
+    def _make_room(self, room: int) -> None:
+        if room != self._room:
+            self._room = room
+            self._choose.cache_clear()
 
     def _knows(self, size: Any) -> bool:
         return symbols_of(size) <= self._symbols.keys()
@@ -82,7 +91,9 @@ class Padding:
     def _choose_anew(self, team: Team, *numbers: int) -> _Choice:
         values = dict(zip(self._symbols, map(sympy.Integer, numbers), strict=True))
         longest = max((evaluate(size, values) for size in self._bounded), default=0)
-        if longest > self._limit:
+        if not self._limit and self._room is None:
+            return _Choice()
+        if self._limit and longest > self._limit:
             call = f"rank {team.ranks[team.place]} calls {self._name} with a length of {longest}"
             return _Choice(word=0, error=f"{call}, above the capacity of {self._limit}")
 
@@ -95,7 +106,7 @@ class Padding:
                     return self._pad(team, values, frozenset(symbols[:number]))
             except Unsupported as refusal:
                 refusals.append(refusal)
-        if refusals and not self._has_warned:
+        if refusals and self._limit and not self._has_warned:
             self._has_warned = True
             warnings.warn(f"pkb compiles {self._name} for each size: {refusals[0]}", stacklevel=1)
         return _Choice()
@@ -112,9 +123,15 @@ class Padding:
             return _Choice()
         if any(size % count for size in sizes):
             raise Unsupported(f"the sizes {sorted(set(sizes))} are not multiples of one count")
-        room = max(self._limit * count // max(measure(self._bounded), default=count), count)
-        lengths = Lengths(values, varying, count, math.ceil(room / _ALIGNMENT) * _ALIGNMENT)
+        lengths = Lengths(values, varying, count, self._room or 0)
+        if self._limit:
+            room = self._limit * count // max(measure(self._bounded), default=count)
+            lengths = replace(lengths, capacity=align(max(room, count)))
+        elif count > lengths.capacity:
+            lengths = grow(self._body, lengths)
         call = PaddedCall(self._body, lengths, self._find_program(lengths), team)
+        if not self._limit:
+            self._make_room(lengths.capacity)
         return _Choice(call, _find_word(self._body, lengths))
 
     def _find_program(self, lengths: Lengths) -> Function:

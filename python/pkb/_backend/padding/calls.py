@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from pkb._backend.padding.lengths import Lengths, Place
+from pkb._backend.padding.lengths import Lengths, Place, find_device
 from pkb._backend.padding.rewrite import traced
 from pkb._execution import Team
 
@@ -42,7 +42,8 @@ class PaddedCall:
     def __init__(
         self, body: fx.GraphModule, lengths: Lengths, padded: Callable[..., Any], team: Team
     ) -> None:
-        self._padded, self._count, self._team = padded, float(lengths.count), team
+        self._padded, self._lengths, self._team = padded, lengths, team
+        self._device = find_device([*map(traced, body.graph.nodes)])
         self._inputs = [node for node in body.graph.nodes if node.op == "placeholder"]
         self._results, self._outputs = find_results(body, lengths), _outputs(body)
         self._bases = {node: _base(node) for node in self._outputs}
@@ -55,6 +56,7 @@ class PaddedCall:
     def __call__(self, *arguments: Any) -> list[Any]:
         values = dict(zip(self._inputs, arguments, strict=True))
         try:
+            counts = self._lengths.as_arguments(self._device)
             padded = [
                 self._places[node].pad(x) if node in self._places else x
                 for node, x in values.items()
@@ -63,7 +65,7 @@ class PaddedCall:
         except torch.OutOfMemoryError as error:
             self._team.expect()
             self._team.withdraw(error)
-        for node, x in zip(self._results, self._padded(self._count, *padded), strict=True):
+        for node, x in zip(self._results, self._padded(*counts, *padded), strict=True):
             values[node] = self._places[node].unpad(x) if node in self._places else x
         values |= self._sizes
         return [

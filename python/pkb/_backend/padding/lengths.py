@@ -58,6 +58,9 @@ class Lengths:
     def axes(self, x: Tensor) -> list[int]:
         return [axis for axis, size in enumerate(x.shape) if self.varies(size)]
 
+    def as_arguments(self, device: torch.device) -> tuple[float, Tensor]:
+        return float(self.count), torch.full((), self.count, dtype=torch.int32, device=device)
+
     def describe(self, sizes: Sequence[Size]) -> tuple[tuple[bool, int], ...]:
         """All that a padded program knows of these sizes."""
         return tuple((self.varies(size), self.padded(size)) for size in sizes)
@@ -102,3 +105,8 @@ class Place:
 def tensors_in(value: Any) -> Iterator[Tensor]:
     items = value if isinstance(value, list | tuple) else [value]
     return (item for item in items if isinstance(item, Tensor))
+
+
+def find_device(values: Sequence[Any]) -> torch.device:
+    devices = (x.device for x in tensors_in(values) if not x.is_cpu)
+    return next(devices, torch.device("cpu"))

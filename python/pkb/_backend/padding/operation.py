@@ -71,6 +71,17 @@ class Operation:
             args.append(given.pop(name))
         return self.writer.call(self.target, *args, **given)
 
+    def zeroed(self) -> dict[str, Any]:
+        """The padded operands, with their zeros written anew.
+
+        This is for an op that reads padding. What computes its operands can then skip theirs.
+        """
+        return {
+            name: self.writer.fill(self.given[name], x)
+            for name, x in self.traced.items()
+            if isinstance(x, Tensor) and self.lengths.axes(x)
+        }
+
     def clear(self, result: Any) -> Any:
         """Makes the padding of the op's results zero."""
 

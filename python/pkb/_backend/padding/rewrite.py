@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, fx
 from torch._subclasses import FakeTensorMode
 
-from pkb._backend.padding.lengths import Lengths, tensors_in
+from pkb._backend.padding.lengths import Lengths, find_device, tensors_in
 from pkb._backend.padding.operation import Operation
 from pkb._backend.padding.rules import find_rule
 from pkb._backend.padding.writer import Writer
 from pkb._errors import Unsupported
+from pkb._lowering import padding
 
 
 def traced(node: fx.Node) -> Any:
@@ -28,11 +29,13 @@ def find_sizes(body: fx.GraphModule) -> Iterator[Any]:
 
 
 def rewrite(body: fx.GraphModule, lengths: Lengths, results: Sequence[fx.Node]) -> fx.GraphModule:
-    """The new graph takes the count, and then the arguments that are not sizes.
+    """The new graph takes what `Writer` says, and then the arguments that are not sizes.
 
     Raises Unsupported if the padding could change a result.
     """
     writer = Writer(lengths)
+    placeholders = body.graph.find_nodes(op="placeholder")
+    inputs = {x: writer.add_input(x.name) for x in placeholders if not lengths.knows(traced(x))}
     new: dict[fx.Node, Any] = {}
 
     def look_up(node: fx.Node) -> Any:
@@ -44,7 +47,7 @@ def rewrite(body: fx.GraphModule, lengths: Lengths, results: Sequence[fx.Node]) 
         last = next(reversed(writer.graph.nodes))
         try:
             if node.op == "placeholder":
-                new[node] = writer.add_input(node.name)
+                new[node] = writer.mark(padding.enter, inputs[node], traced(node))
             elif node.target is operator.getitem:
                 new[node] = look_up(node.args[0])[node.args[1]]
             elif not _has_padding(node, lengths):
@@ -59,7 +62,7 @@ def rewrite(body: fx.GraphModule, lengths: Lengths, results: Sequence[fx.Node]) 
         while (last := last.next).op != "root":
             last.meta["line"] = node.meta.get("line")
 
-    writer.graph.output(tuple(new[node].node for node in results))
+    writer.graph.output(tuple(writer.mark(padding.leave, new[x], traced(x)).node for x in results))
     padded = fx.GraphModule(body, writer.graph, type(body).__name__)
     _check_shapes(padded, lengths, new)
     return padded
@@ -84,8 +87,9 @@ def _check_shapes(padded: fx.GraphModule, lengths: Lengths, new: dict[fx.Node, A
     interpreter.extra_traceback = False
     with FakeTensorMode(allow_non_fake_inputs=True):
         inputs = [make_example(traced(node)) for node in new if node.op == "placeholder"]
+        counts = lengths.as_arguments(find_device([*map(traced, new)]))
         try:
-            interpreter.run(float(lengths.count), *inputs)
+            interpreter.run(*counts, *inputs)
         except (RuntimeError, IndexError, ValueError) as error:
             raise Unsupported(f"its sizes do not fit once they are padded: {error}") from None
     for node, result in new.items():

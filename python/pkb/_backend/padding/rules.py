@@ -12,12 +12,12 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from pkb._backend.padding.lengths import Size, tensors_in
+from pkb._backend.padding.lengths import Lengths, Size, tensors_in
 from pkb._backend.padding.operation import Operation
 from pkb._backend.padding.writer import along
 from pkb._errors import Unsupported
 from pkb._lowering import dropout
-from pkb._lowering.attention import kernels
+from pkb._lowering.attention import kernels, written_out
 from pkb._lowering.decompositions import FROM_PYTORCH
 
 aten = torch.ops.aten
@@ -60,7 +60,7 @@ def _require(holds: object, cause: str = "it works along an axis whose size vari
 
 @_rule(aten.alias, aten.detach, aten.clone, aten._to_copy, aten.neg, aten.zeros_like)
 @_rule(aten.t, aten.transpose, aten.permute, aten.unsqueeze, aten.squeeze, aten.stack, aten.cat)
-@_rule(aten.mm.default, aten.bmm.default, aten.sum, aten.any, aten.zeros, aten.new_zeros)
+@_rule(aten.mm.default, aten.bmm.default, aten.zeros, aten.new_zeros)
 @_rule(aten.mv.default, aten.dot.default, aten._assert_tensor_metadata)
 @_rule(_functional.all_gather_into_tensor, _functional.reduce_scatter_tensor)
 @_rule(_functional.all_reduce, _functional.wait_tensor)
@@ -179,13 +179,18 @@ def _triangle(op: Operation) -> Any:
 # Reductions.
 
 
+@_rule(aten.sum, aten.any)
+def _sum(op: Operation) -> Any:
+    return op.run(**op.zeroed()) if op.varies_along(op.first, "dim") else op.run()
+
+
 @_rule(aten.mean.default, aten.mean.dim)
 def _mean(op: Operation) -> Any:
     if not op.varies_along(op.first, "dim"):
         return op.run()
     axes, dtype = op.axes(op.first, "dim"), op.result.dtype
     wide = torch.promote_types(dtype, torch.float32)
-    total = op.given["self"].sum(axes, op.traced.get("keepdim", False), dtype=wide)
+    total = op.zeroed()["self"].sum(axes, op.traced.get("keepdim", False), dtype=wide)
     return (total / op.writer.extent([op.first.shape[axis] for axis in axes])).to(dtype)
 
 
@@ -216,7 +221,7 @@ def _top(op: Operation) -> Any:
 @_rule(aten._fused_rms_norm, aten._fused_rms_norm_backward)
 def _norm(op: Operation) -> Any:
     _require(not any(map(op.lengths.varies, op.traced["normalized_shape"])))
-    return _pointwise(op)
+    return op.clear(op.run(**op.zeroed())) if "grad_out" in op.traced else _pointwise(op)
 
 
 @_rule(aten.nll_loss_forward, aten.nll_loss_backward)
@@ -224,7 +229,8 @@ def _loss(op: Operation) -> Any:
     ignored = op.traced["ignore_index"]
     _require(not op.lengths.varies(op.traced["self"].shape[-1]) and isinstance(ignored, int))
     _require(op.traced["target"].dtype == torch.int64, "its targets are not int64")
-    return op.clear(op.run(target=op.writer.fill(op.given["target"], op.traced["target"], ignored)))
+    target = op.writer.fill(op.given["target"], op.traced["target"], ignored)
+    return op.clear(op.run(**op.zeroed() | {"target": target}))
 
 
 # Indices. Those in the padding are 0, and so in range.
@@ -248,14 +254,15 @@ def _embedding(op: Operation) -> Any:
 def _embedding_backward(op: Operation) -> Any:
     _require(not any(op.lengths.varies(op.traced[x]) for x in ("num_weights", "padding_idx")))
     _require(not op.traced["scale_grad_by_freq"], "it counts its indices")
-    return op.run()
+    return op.run(**op.zeroed())
 
 
 @_rule(aten.gather.default, aten.scatter.src, aten.scatter.value, aten.scatter_add.default)
 def _gather_or_scatter(op: Operation) -> Any:
     operands = tensors_in([op.traced.get(name) for name in ("self", "index", "src")])
     _require(len({tuple(op.lengths.axes(x)) for x in operands}) == 1)
-    return _along_fixed_axes(op)
+    _require(not op.varies_along(op.first, "dim"))
+    return op.clear(op.run(**op.zeroed()))
 
 
 @_rule(aten.index.Tensor, aten.index_put.default)
@@ -275,10 +282,10 @@ def _subscript(op: Operation) -> Any:
         if node.target is aten.arange.default and op.lengths.axes(index):
             slots[axis] = op.writer.slots(index.shape[0], index.device)
         else:
-            found = op.writer.find_slots(slots[axis], size, index.device)
+            found = op.writer.find_slots(slots[axis], size)
             slots[axis] = op.writer.fill(found, index, op.lengths.capacity - 1)
     _require("values" not in op.traced or varying <= harmless, "its padding would overwrite data")
-    return op.clear(op.run(indices=slots))
+    return op.clear(op.run(**op.zeroed(), indices=slots))
 
 
 @_rule(dropout.keeps)
@@ -296,26 +303,34 @@ def _keeps(op: Operation) -> Any:
 # Attention. Its tensors have the tokens along axis 2.
 
 
+def can_attend(lengths: Lengths, query: Tensor, value: Tensor) -> bool:
+    scores = math.prod(lengths.padded_shape(query)[:-1]) * lengths.padded(value.shape[-2])
+    return written_out.can_compile(query, value, scores)
+
+
 @_rule(*kernels.FORWARD, *kernels.BACKWARD)
 def _attention(op: Operation) -> Any:
     query, key, is_causal = (op.traced[name] for name in ("query", "key", "is_causal"))
     queries, keys = query.shape[-2], key.shape[-2]
     _require(not op.traced["dropout_p"], "it has dropout")
+    _require(can_attend(op.lengths, query, op.traced["value"]), "padding makes it too large")
     _require(all(set(op.lengths.axes(x)) <= {0, 2} for x in (query, key, op.traced["value"])))
     if not any(map(op.lengths.varies, (queries, keys) if is_causal else [keys])):
-        return _pointwise(op)
+        return op.clear(op.run(**op.zeroed()))
 
     name = next((name for name in ("attn_mask", "attn_bias") if name in op.traced), None)
     if is_causal:
         _require(op.lengths.describe([queries]) == op.lengths.describe([keys]), "it is not square")
         if op.given.get(name or "") is None:
-            return _pointwise(op) if op.lengths.runs(keys) == 1 else _attend_packed(op, keys)
+            if op.lengths.runs(keys) > 1:
+                return _attend_packed(op, keys)
+            return op.clear(op.run(**op.zeroed()))
     if name is None:
         raise Unsupported("this kernel has no mask to hide the padding with")
-    is_padding = op.writer.is_padding(keys, key.device).view(1, 1, 1, -1)
+    is_padding = op.writer.is_padding(keys).view(1, 1, 1, -1)
     mask = op.given[name]
     mask = op.given["query"].new_zeros(()) if mask is None else mask
-    return op.clear(op.run(**{name: torch.where(is_padding, -math.inf, mask)}))
+    return op.clear(op.run(**op.zeroed() | {name: torch.where(is_padding, -math.inf, mask)}))
 
 
 def _attend_packed(op: Operation, tokens: Size) -> Any:
@@ -324,13 +339,20 @@ def _attend_packed(op: Operation, tokens: Size) -> Any:
     def has_tokens(x: Any) -> bool:
         return isinstance(x, Tensor) and 2 in op.lengths.axes(x)
 
+    def clear(x: fx.Proxy, traced: Tensor) -> fx.Proxy:
+        return x.masked_fill(along(op.writer.is_padding(tokens, is_packed=True), 2, traced.ndim), 0)
+
     device = op.first.device
     sources, places = op.writer.packing(tokens, device), op.writer.indices(tokens, device)
-    names = (name for name, x in op.traced.items() if has_tokens(x))
-    results = op.run(**{name: op.given[name].index_select(2, sources) for name in names})
+    packed = {
+        name: clear(x.index_select(2, sources), op.traced[name])
+        for name, x in op.zeroed().items()
+        if has_tokens(op.traced[name])
+    }
+    results = op.run(**packed)
     return op.clear(
         [
-            results[index].index_select(2, places) if has_tokens(x) else results[index]
+            clear(results[index], x).index_select(2, places) if has_tokens(x) else results[index]
             for index, x in enumerate(op.result)
         ]
     )

@@ -9,19 +9,21 @@ import torch
 from torch import Tensor, fx
 
 from pkb._backend.padding.lengths import Lengths, Size
+from pkb._lowering import padding
 
 aten = torch.ops.aten
 
 
 class Writer:
-    """The graph's first argument is the count: a float, since a new one costs no compile."""
+    """The graph first takes the count twice: as a float, and as a tensor."""
 
     def __init__(self, lengths: Lengths) -> None:
         self.lengths = lengths
         self.graph = fx.Graph()
         self.tracer = fx.proxy.GraphAppendingTracer(self.graph)
         self.count = self.add_input("count")
-        self._shared: Callable[..., fx.Proxy] = functools.cache(self._call_on)
+        self._tokens = self.add_input("tokens")
+        self._shared: Callable[..., fx.Proxy] = functools.cache(self.call)
 
     def add_input(self, name: str) -> fx.Proxy:
         return fx.Proxy(self.graph.placeholder(name), self.tracer)
@@ -29,8 +31,10 @@ class Writer:
     def call(self, op: Any, *args: Any, **kwargs: Any) -> fx.Proxy:
         return self.tracer.create_proxy("call_function", op, args, kwargs)
 
-    def _call_on(self, device: torch.device, op: Any, number: Any) -> fx.Proxy:
-        return self.call(op, number, dtype=torch.int32, device=device)
+    def mark(self, op: Any, x: fx.Proxy, traced: Any) -> fx.Proxy:
+        """Tells the compiler of the padding of an argument or a result."""
+        axes = self.lengths.axes(traced) if isinstance(traced, Tensor) else []
+        return self.call(op, self._tokens, self.lengths.capacity, x, axes) if axes else x
 
     def number(self, size: Size) -> fx.Proxy:
         """The actual value of a size that varies, as a float."""
@@ -38,45 +42,46 @@ class Writer:
 
     def slots(self, size: Size, device: torch.device) -> fx.Proxy:
         """Counts the elements of a padded axis."""
-        return self._shared(device, aten.arange.default, self.lengths.padded(size))
+        end = self.lengths.padded(size)
+        return self._shared(aten.arange.default, end, dtype=torch.int32, device=device)
 
     def positions(self, size: Size, device: torch.device) -> fx.Proxy:
         """The index that each element of an axis has without padding. The padding's is any."""
         slots = self.slots(size, device)
         if self.lengths.varies(size) and self.lengths.runs(size) > 1:
             capacity = self.lengths.capacity
-            slots = slots // capacity * self._count_on(device) + slots % capacity
+            slots = slots // capacity * self._tokens + slots % capacity
         return slots.long()
 
     def indices(self, size: Size, device: torch.device) -> fx.Proxy:
         """`positions`, with 0 for the padding."""
-        return self.positions(size, device).masked_fill(self.is_padding(size, device), 0)
+        return self.positions(size, device).masked_fill(self.is_padding(size), 0)
 
     def packing(self, size: Size, device: torch.device) -> fx.Proxy:
         """The slots of all runs in order, and then one of the padding, if there is any."""
-        slots = self.find_slots(self.slots(size, device).long(), size, device)
+        slots = self.find_slots(self.slots(size, device).long(), size)
         return slots.masked_fill(slots >= self.lengths.padded(size), self.lengths.capacity - 1)
 
-    def find_slots(self, positions: fx.Proxy, size: Size, device: torch.device) -> fx.Proxy:
+    def find_slots(self, positions: fx.Proxy, size: Size) -> fx.Proxy:
         """The inverse of `positions`. What was out of range still is."""
-        count, end = self._count_on(device), self.lengths.padded(size)
+        count, end = self._tokens, self.lengths.padded(size)
         positions = torch.where(
             positions < 0, positions + count * self.lengths.runs(size), positions
         )
         slots = positions // count * self.lengths.capacity + positions % count
         return slots.masked_fill((positions < 0) | (positions >= end), end)
 
-    def is_padding(self, size: Size, device: torch.device) -> fx.Proxy:
-        return self.slots(size, device) % self.lengths.capacity >= self._count_on(device)
-
-    def _count_on(self, device: torch.device) -> fx.Proxy:
-        return self._shared(device, aten.scalar_tensor.default, self.count)
+    def is_padding(self, size: Size, is_packed: bool = False) -> fx.Proxy:
+        lengths = self.lengths
+        unit = lengths.runs(size) if is_packed else 1
+        return self._shared(
+            padding.mask, self._tokens, lengths.capacity, lengths.padded(size), unit
+        )
 
     def fill(self, x: fx.Proxy, traced: Tensor, value: float = 0) -> fx.Proxy:
         """Overwrites the padding of `x`, whatever it holds."""
         for axis in self.lengths.axes(traced):
-            is_padding = self.is_padding(traced.shape[axis], traced.device)
-            x = x.masked_fill(along(is_padding, axis, traced.ndim), value)
+            x = x.masked_fill(along(self.is_padding(traced.shape[axis]), axis, traced.ndim), value)
         return x
 
     def extent(self, sizes: list[Size]) -> Any:

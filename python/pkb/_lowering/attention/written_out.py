@@ -1,7 +1,8 @@
 """Writes small attention out in f32, in place of PyTorch's fused kernels for it.
 
 This form takes every type and head size, but it stores the scores. So beyond the size at which
-launches are the main cost, the op stays whole.
+launches are the main cost, the op stays whole. It also does in decoding, where this form would
+spend its time on copies of the cache.
 """
 
 import math
@@ -14,10 +15,22 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
+from pkb._lowering.attention.fused import find_obstacle
 from pkb._lowering.attention.kernels import BACKWARD, FORWARD, is_plain, name_arguments
 from pkb._lowering.dtypes import math_type
 
 _MAX_SCORES = 2**22
+_FEW_QUERIES, _MANY_KEYS = 32, 256
+
+
+def _decodes(given: SimpleNamespace) -> bool:
+    is_long = given.query.shape[-2] <= _FEW_QUERIES and given.key.shape[-2] >= _MANY_KEYS
+    return is_long and not find_obstacle(given.query, given.value, given.scale)
+
+
+def can_compile(query: Tensor, value: Tensor, scores: int) -> bool:
+    """Whether attention with such types and heads has a form for so many scores."""
+    return scores <= _MAX_SCORES or not find_obstacle(query, value, scale=1)
 
 
 def _decompose(
@@ -25,7 +38,7 @@ def _decompose(
 ) -> Any:
     given = name_arguments(op, args, kwargs)
     scores = given.query.shape[:-1].numel() * given.key.shape[-2]
-    if not (is_plain(given) and 0 < scores <= _MAX_SCORES):
+    if not (is_plain(given) and 0 < scores <= _MAX_SCORES) or (op in FORWARD and _decodes(given)):
         return NotImplemented
     with _disable_current_modes():
         expected = op(*args, **kwargs)

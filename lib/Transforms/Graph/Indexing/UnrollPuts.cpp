@@ -7,10 +7,17 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Simplify.h"
+#include "../Simplify/Simplify.h"
+
+#include "pkb/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/TypeUtilities.h"
+
+namespace mlir::pkb {
+#define GEN_PASS_DEF_UNROLLPUTSPASS
+#include "pkb/Passes.h.inc"
+} // namespace mlir::pkb
 
 using namespace mlir;
 using namespace mlir::pkb;
@@ -42,7 +49,8 @@ static Value countIntoBins(GraphBuilder &b, PutOp put) {
   return arith::AddIOp::create(b, input, b.convert(sums, element));
 }
 
-Value pkb::unrollPut(GraphBuilder &b, PutOp put) {
+/// Returns null if `put` has too many updates and places.
+static Value unroll(GraphBuilder &b, PutOp put) {
   int64_t axis = put.getAxisAttr().getInt();
   int64_t count = getShape(put.getUpdates())[axis];
   if (count > kFewUpdates)
@@ -70,3 +78,17 @@ Value pkb::unrollPut(GraphBuilder &b, PutOp put) {
   }
   return b.convert(result, put.getType().getElementType());
 }
+
+namespace {
+struct UnrollPuts : pkb::impl::UnrollPutsPassBase<UnrollPuts> {
+  void runOnOperation() override {
+    for (PutOp put : llvm::to_vector(getOperation().getOps<PutOp>())) {
+      auto b = GraphBuilder::decomposing(put);
+      if (Value unrolled = unroll(b, put)) {
+        put.replaceAllUsesWith(unrolled);
+        put.erase();
+      }
+    }
+  }
+};
+} // namespace
