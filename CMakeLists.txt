@@ -36,6 +36,7 @@ add_compile_options(-Wall -Wextra -Wno-unused-parameter
 add_link_options(-fuse-ld=lld)
 
 include(Ccache)
+include(Sanitizers)
 include(StaticMLIR)
 include(CudaToolkit)
 include(AddPkb)

@@ -5,7 +5,7 @@
 export MLIR_DIR
 PYTHON := .venv/bin/python
 
-.PHONY: build dependencies demo test lint docs bundle wheel clean
+.PHONY: build dependencies demo test lint sanitize fuzzers docs bundle wheel clean
 
 build: dependencies
 	@test -f build/build.ninja -a -z "$$MLIR_DIR" || cmake -G Ninja -B build \
@@ -25,6 +25,12 @@ test: build
 lint: build
 	@tools/scripts/lint
 
+sanitize: dependencies
+	@tools/scripts/sanitize tests
+
+fuzzers: dependencies
+	@tools/scripts/sanitize fuzzers
+
 docs: build
 	cp build/docs/reference/*.md docs/reference/
 
@@ -35,4 +41,4 @@ wheel: dependencies
 	$(PYTHON) -m pip wheel --no-deps --wheel-dir dist .
 
 clean:
-	rm -rf build build-wheel dist
+	rm -rf build build-asan build-tsan build-wheel dist

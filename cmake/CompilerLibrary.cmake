@@ -21,8 +21,11 @@ if(NOT LLVM_ENABLE_RTTI)
 endif()
 target_link_options(pkb-compiler PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map
-  LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:--as-needed
-  LINKER:--no-undefined)
+  LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:--as-needed)
+# A sanitizer's functions come with the executable.
+if(NOT PKB_SANITIZE)
+  target_link_options(pkb-compiler PRIVATE LINKER:--no-undefined)
+endif()
 
 # Upstream headers that most sources need. None is ours, so that editing the
 # project never rebuilds the precompiled header.

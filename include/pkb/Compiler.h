@@ -59,6 +59,9 @@ private:
   bool hasFailed = false;
 };
 
+/// Has a failed allocation end the process with an error, and no crash report.
+void refuseWhenOutOfMemory(StringLiteral toolName);
+
 //===----------------------------------------------------------------------===//
 // Options
 //===----------------------------------------------------------------------===//

@@ -46,8 +46,9 @@ struct SimulatorOptions {
   uint64_t seed = 0;
   /// A rank that moves only while no other rank can.
   std::optional<int> lateRank;
-  /// A rank that never starts a call.
+  /// A rank that moves only so many times, and by default never starts a call.
   std::optional<int> stoppedRank;
+  int64_t movesBeforeStop = 0;
   /// The most blocks that a launch runs at once.
   int residentBlocks = 3;
   /// What flags hold at the start. Calls count up from it, and wrap.
@@ -55,6 +56,10 @@ struct SimulatorOptions {
   /// If set, hears of each event as it happens.
   std::function<void(const SimulatorEvent &)> observer;
 };
+
+/// Fails if this process cannot hold so many bytes. Linux would grant them, and
+/// end some process once they are touched.
+llvm::Error checkSimulatorMemory(double bytes);
 
 /// Loads the one pkb_tile.program of `module`, whose workspace is planned. The
 /// module must outlive the device.

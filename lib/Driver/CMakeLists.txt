@@ -1,6 +1,7 @@
 pkb_sources(
   Compile.cpp
   Describe.cpp
+  Limits.cpp
   Options.cpp
   Report.cpp
   ToolContext.cpp

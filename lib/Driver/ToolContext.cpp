@@ -1,11 +1,13 @@
 //===- ToolContext.cpp - Reads graphs and prints diagnostics --------------===//
 
 #include "Graph/GraphOps.h"
+#include "Limits.h"
 #include "pkb/Compiler.h"
 #include "pkb/Registration.h"
 
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/WithColor.h"
 
@@ -38,6 +40,14 @@ ToolContext::ToolContext(StringRef toolName)
   });
 }
 
+void mlir::pkb::refuseWhenOutOfMemory(StringLiteral toolName) {
+  static StringRef name = toolName;
+  llvm::install_bad_alloc_error_handler([](void *, const char *, bool) {
+    llvm::errs() << name << ": error: out of host memory\n";
+    std::_Exit(EXIT_FAILURE);
+  });
+}
+
 InFlightDiagnostic ToolContext::emitError() {
   return mlir::emitError(UnknownLoc::get(&context));
 }
@@ -60,6 +70,9 @@ ToolContext::parseGraph(std::unique_ptr<llvm::MemoryBuffer> buffer) {
     emitError() << "'" << name << "' is a compiled artifact, not a graph";
     return nullptr;
   }
+  Location file = FileLineColLoc::get(&context, name, 0, 0);
+  if (failed(checkLimits(*buffer, file)))
+    return nullptr;
   if (contents.consume_front("\xEF\xBB\xBF"))
     buffer = llvm::MemoryBuffer::getMemBufferCopy(contents, name);
   if (!isBytecode(*buffer) && buffer->getBuffer().contains('\0')) {
@@ -71,12 +84,15 @@ ToolContext::parseGraph(std::unique_ptr<llvm::MemoryBuffer> buffer) {
   llvm::SourceMgr parsed;
   parsed.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(*buffer), SMLoc());
   sources.AddNewSourceBuffer(std::move(buffer), SMLoc());
-  OwningOpRef<ModuleOp> graph = parseSourceFile<ModuleOp>(parsed, &context);
+  OwningOpRef<ModuleOp> graph = parseSourceFile<ModuleOp>(
+      parsed, ParserConfig(&context, /*verifyAfterParse=*/false));
   if (!graph) {
     // Printed only if the bytecode reader gave up without a word.
     emitError() << "'" << name << "' is damaged";
     return nullptr;
   }
+  if (failed(checkLimits(*graph, file)) || failed(verify(*graph)))
+    return nullptr;
 
   auto functions = llvm::to_vector(graph->getOps<func::FuncOp>());
   if (functions.empty()) {

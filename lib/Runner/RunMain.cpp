@@ -11,13 +11,11 @@
 #include "Safetensors.h"
 #include "pkb/Accuracy.h"
 
-#include "llvm/Support/ErrorHandling.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/InitLLVM.h"
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 using namespace mlir;
 using namespace mlir::pkb;
@@ -216,6 +214,15 @@ void Run::describePlace(const Twine &where, bool usesNccl) {
 }
 
 LogicalResult Run::openSimulator(const Program &source, Loaded &loaded) {
+  // A graph that is far too large would take long to lower.
+  double bytes = 0;
+  for (ArrayRef<NamedSpec> own : llvm::concat<const WorldSpecs::value_type>(
+           signature.arguments, signature.results))
+    for (const NamedSpec &named : own)
+      bytes += static_cast<double>(named.spec.getNumBytes());
+  if (failed(report(checkSimulatorMemory(bytes))))
+    return failure();
+
   ArtifactTransport transport =
       program.getTransport().value_or(ArtifactTransport::Peer);
   loaded.tile = source.lowerToTile(transport);
@@ -378,11 +385,7 @@ static LogicalResult runSeveral(const RunFlags &flags, SharedGroup &group) {
 
 int pkbRunMain(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
-  // A graph that is too large for this host is no bug to report.
-  llvm::install_bad_alloc_error_handler([](void *, const char *, bool) {
-    llvm::errs() << "pkb-run: error: out of host memory\n";
-    std::_Exit(EXIT_FAILURE);
-  });
+  refuseWhenOutOfMemory("pkb-run");
   RunFlags flags;
   cl::HideUnrelatedOptions(
       {&flags.category, &flags.compileCategory, &flags.testCategory});

@@ -8,8 +8,10 @@
 
 #include "Safetensors.h"
 
+#include "pkb/Files.h"
+
 #include "llvm/ADT/STLExtras.h"
-#include "llvm/ADT/ScopeExit.h"
+#include "llvm/ADT/Sequence.h"
 #include "llvm/ADT/SmallString.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/EndianStream.h"
@@ -80,15 +82,8 @@ static Expected<HostTensor> readTensor(const json::Value &entry, StringRef data,
   return tensor;
 }
 
-static Expected<RankTensors> readFile(StringRef path,
-                                      ArrayRef<NamedSpec> wanted) {
-  if (wanted.empty())
-    return RankTensors();
-  auto buffer = MemoryBuffer::getFile(path, /*IsText=*/false,
-                                      /*RequiresNullTerminator=*/false);
-  if (!buffer)
-    return errorCodeToError(buffer.getError());
-  StringRef bytes = (*buffer)->getBuffer();
+Expected<RankTensors> mlir::pkb::parseTensors(StringRef bytes,
+                                              ArrayRef<NamedSpec> wanted) {
   StringRef body = bytes.substr(kLengthBytes);
   if (!body.starts_with("{"))
     return createStringError("not a safetensors file");
@@ -120,6 +115,17 @@ static Expected<RankTensors> readFile(StringRef path,
   return tensors;
 }
 
+static Expected<RankTensors> readFile(StringRef path,
+                                      ArrayRef<NamedSpec> wanted) {
+  if (wanted.empty())
+    return RankTensors();
+  auto buffer = MemoryBuffer::getFile(path, /*IsText=*/false,
+                                      /*RequiresNullTerminator=*/false);
+  if (!buffer)
+    return errorCodeToError(buffer.getError());
+  return parseTensors((*buffer)->getBuffer(), wanted);
+}
+
 Expected<CallTensors> mlir::pkb::readRankFiles(StringRef folder,
                                                ArrayRef<int> ranks,
                                                const WorldSpecs &wanted) {
@@ -133,8 +139,8 @@ Expected<CallTensors> mlir::pkb::readRankFiles(StringRef folder,
   return tensors;
 }
 
-static std::error_code writeFile(int descriptor, ArrayRef<NamedSpec> names,
-                                 const RankTensors &tensors) {
+static void printTensors(raw_ostream &os, ArrayRef<NamedSpec> names,
+                         const RankTensors &tensors) {
   json::Object entries;
   int64_t offset = 0;
   for (const auto &[name, spec] : names) {
@@ -147,15 +153,10 @@ static std::error_code writeFile(int descriptor, ArrayRef<NamedSpec> names,
   std::string header = formatv("{0}", json::Value(std::move(entries)));
   header.resize(alignTo(header.size(), kLengthBytes), ' ');
 
-  raw_fd_ostream os(descriptor, /*shouldClose=*/false);
   support::endian::write<uint64_t>(os, header.size(), endianness::little);
   os << header;
   for (const HostTensor &tensor : tensors)
     os << toStringRef(tensor.getBytes());
-  os.flush();
-  std::error_code code = os.error();
-  os.clear_error();
-  return code;
 }
 
 Error mlir::pkb::writeRankFiles(StringRef folder, ArrayRef<int> ranks,
@@ -168,27 +169,11 @@ Error mlir::pkb::writeRankFiles(StringRef folder, ArrayRef<int> ranks,
   if (std::error_code code = sys::fs::create_directories(folder))
     return createFileError(folder, code);
 
-  std::vector<sys::fs::TempFile> files;
-  scope_exit discardUnnamed([&] {
-    for (sys::fs::TempFile &file : files)
-      consumeError(file.discard());
-  });
-  for (auto [rank, rankTensors] : zip_equal(ranks, tensors)) {
-    SmallString<128> path = getRankPath(folder, rank);
-    if (sys::fs::is_directory(path))
-      return createFileError(path, make_error_code(std::errc::is_a_directory));
-    auto file = sys::fs::TempFile::create(path + ".%%%%%%");
-    if (!file)
-      return createFileError(path, file.takeError());
-    files.push_back(std::move(*file));
-    if (std::error_code code =
-            writeFile(files.back().FD, names[rank], rankTensors))
-      return createFileError(path, code);
-  }
-  for (auto [rank, file] : zip_equal(ranks, files)) {
-    SmallString<128> path = getRankPath(folder, rank);
-    if (Error error = file.keep(path))
-      return createFileError(path, std::move(error));
-  }
-  return Error::success();
+  SmallVector<OutputFile> files;
+  for (size_t place : seq(ranks.size()))
+    files.push_back({getRankPath(folder, ranks[place]).str().str(),
+                     [&, place](raw_ostream &os) {
+                       printTensors(os, names[ranks[place]], tensors[place]);
+                     }});
+  return writeFiles(files);
 }

@@ -14,6 +14,10 @@
 
 namespace mlir::pkb {
 
+/// Finds the `wanted` tensors in the contents of one file.
+llvm::Expected<RankTensors> parseTensors(llvm::StringRef bytes,
+                                         llvm::ArrayRef<NamedSpec> wanted);
+
 /// Reads the `wanted` tensors of each of `ranks`, and ignores any others. A
 /// rank that wants none needs no file.
 llvm::Expected<CallTensors> readRankFiles(llvm::StringRef folder,

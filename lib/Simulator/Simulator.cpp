@@ -7,6 +7,8 @@
 
 #include <cstring>
 #include <deque>
+#include <sys/resource.h>
+#include <unistd.h>
 
 using namespace mlir;
 using namespace mlir::pkb;
@@ -19,6 +21,7 @@ struct Rank {
   /// The calls that have not ended, of which the first may have started.
   std::deque<Call *> calls;
   bool hasStarted = false;
+  int64_t moves = 0;
   /// How many steps of each stream have ended.
   std::array<size_t, kNumStreams> ended = {};
 
@@ -58,6 +61,7 @@ public:
 
 private:
   bool stepRank(int index);
+  bool stepCall(int index);
   bool stepLaunch(int index, const Launch &launch);
   bool stepTransfer(int index, Operation *op, const Transfer &transfer);
   bool stepCopy(int index, const Copy &copy);
@@ -144,8 +148,16 @@ bool Group::stepCopy(int index, const Copy &copy) {
 
 bool Group::stepRank(int index) {
   Rank &rank = ranks[index];
-  if (rank.calls.empty() || machine.options.stoppedRank == index)
+  bool hasStopped = machine.options.stoppedRank == index &&
+                    rank.moves >= machine.options.movesBeforeStop;
+  if (rank.calls.empty() || hasStopped || !stepCall(index))
     return false;
+  ++rank.moves;
+  return true;
+}
+
+bool Group::stepCall(int index) {
+  Rank &rank = ranks[index];
   if (!rank.hasStarted) {
     // Nothing in the workspace outlives a call, not even a put that came early.
     llvm::fill(machine.workspaces[index], HostTensor::kNaNByte);
@@ -177,9 +189,10 @@ bool Group::stepRank(int index) {
 Error Group::explainStall() const {
   std::optional<int> stopped = machine.options.stoppedRank;
   std::vector<Stall> stalls;
-  for (const Rank &rank : ranks)
-    for (const std::unique_ptr<ThreadBlock> &block : rank.blocks)
-      block->addStalls(stalls);
+  for (int index : llvm::seq<int>(static_cast<int>(ranks.size())))
+    if (index != stopped)
+      for (const std::unique_ptr<ThreadBlock> &block : ranks[index].blocks)
+        block->addStalls(stalls);
   transfers.addStalls(stalls);
 
   // A wait for a rank that will do no more is the cause of the other waits.
@@ -291,6 +304,30 @@ static Error checkOptions(const SimulatorOptions &options, int worldSize) {
   return Error::success();
 }
 
+Error pkb::checkSimulatorMemory(double bytes) {
+  rlimit limit{RLIM_INFINITY};
+  getrlimit(RLIMIT_AS, &limit);
+  auto most = static_cast<double>(std::min<rlim_t>(
+      limit.rlim_cur, sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)));
+  if (bytes <= most)
+    return Error::success();
+  return llvm::createStringError(
+      "out of host memory: the simulator needs at least %.1f GB for all ranks, "
+      "and this process can have %.1f GB",
+      bytes / 1e9, most / 1e9);
+}
+
+static double countBytes(const Program &program) {
+  double bytes = 0;
+  for (int rank : llvm::seq(program.worldSize)) {
+    bytes += static_cast<double>(program.workspaceBytes);
+    for (const TensorSpec &spec : llvm::concat<const TensorSpec>(
+             program.argumentSpecs[rank], program.resultSpecs[rank]))
+      bytes += static_cast<double>(spec.getNumBytes());
+  }
+  return bytes;
+}
+
 llvm::Expected<std::vector<std::unique_ptr<Device>>>
 pkb::createSimulators(ArrayRef<ModuleOp> modules,
                       const SimulatorOptions &options) {
@@ -305,6 +342,8 @@ pkb::createSimulators(ArrayRef<ModuleOp> modules,
       return makeError(module, "expected to hold one pkb_tile.program");
     Program &program = programs.emplace_back();
     if (Error error = Program::decode(*ops.begin()).moveInto(program))
+      return error;
+    if (Error error = checkSimulatorMemory(countBytes(program)))
       return error;
     if (program.worldSize != programs.front().worldSize)
       return makeError(program.op, "expected its group's {0} ranks, found {1}",

@@ -3,6 +3,8 @@
 #include "pkb/Target.h"
 
 #include "ToolkitPath.h"
+#include "pkb/Files.h"
+
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
@@ -122,8 +124,9 @@ llvm::Expected<Binary> pkb::assemble(std::string ptx, StringRef target,
   std::string input = (folder + "/kernels.ptx").str();
   std::string output = (folder + "/kernels.cubin").str();
   std::string logPath = (folder + "/log").str();
-  if (std::error_code error = llvm::sys::writeFileWithEncoding(input, ptx))
-    return llvm::createFileError(input, error);
+  if (llvm::Error error =
+          writeFiles(OutputFile{input, [&](raw_ostream &os) { os << ptx; }}))
+    return error;
 
   std::string failure;
   int status = llvm::sys::ExecuteAndWait(

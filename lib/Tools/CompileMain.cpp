@@ -1,6 +1,7 @@
 //===- CompileMain.cpp - pkb-compile, which writes an artifact or PTX -----===//
 
 #include "pkb/Compiler.h"
+#include "pkb/Files.h"
 #include "pkb/Report.h"
 #include "pkb/Tools.h"
 
@@ -9,7 +10,6 @@
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/Path.h"
-#include "llvm/Support/Program.h"
 
 using namespace mlir;
 using namespace mlir::pkb;
@@ -47,11 +47,6 @@ struct Flags {
   cl::opt<std::string> manifest{"manifest", cl::ReallyHidden,
                                 cl::desc("Describe each rank's call as JSON")};
 };
-
-struct Output {
-  std::string path;
-  std::string contents;
-};
 } // namespace
 
 static bool isSameFile(StringRef first, StringRef second) {
@@ -82,32 +77,6 @@ static FailureOr<std::string> getOutputPath(const Flags &flags,
     return context.emitError() << "the output and the report both go to '"
                                << path << "'; choose another with -o";
   return path;
-}
-
-/// Writes temporary files, and renames them only once all are written.
-static llvm::Error writeAll(ArrayRef<Output> outputs) {
-  if (outputs.empty())
-    return llvm::Error::success();
-  const Output &output = outputs.front();
-  auto write = [&](raw_ostream &os) {
-    llvm::Error error = writeAll(outputs.drop_front());
-    if (!error)
-      os << output.contents;
-    return error;
-  };
-
-  fs::file_status status;
-  if (fs::status(output.path, status, /*follow=*/false) ||
-      fs::is_regular_file(status))
-    return llvm::writeToOutput(output.path, write);
-
-  // Renaming would replace a link, a pipe or a device instead of writing to it.
-  if (llvm::Error error = writeAll(outputs.drop_front()))
-    return error;
-  std::error_code error =
-      llvm::sys::writeFileWithEncoding(output.path, output.contents);
-  return error ? llvm::createFileError(output.path, error)
-               : llvm::Error::success();
 }
 
 /// Sets `contents` to the output that `flags` ask for, and returns the tile
@@ -147,22 +116,20 @@ static LogicalResult run(const Flags &flags, ToolContext &context) {
   if (!graph)
     return failure();
 
-  SmallVector<Output, 3> outputs{{*path}};
-  FailureOr<TileModule> tile =
-      compileInto(outputs.back().contents, *graph, *options, flags);
+  std::string contents;
+  FailureOr<TileModule> tile = compileInto(contents, *graph, *options, flags);
   if (failed(tile))
     return failure();
-  if (!flags.report.empty()) {
-    outputs.push_back({flags.report});
-    llvm::raw_string_ostream os(outputs.back().contents);
-    printReport(*tile, os);
-  }
-  if (!flags.manifest.empty()) {
-    outputs.push_back({flags.manifest});
-    llvm::raw_string_ostream os(outputs.back().contents);
-    printManifest(*graph, *tile, os);
-  }
-  if (llvm::Error error = writeAll(outputs))
+  SmallVector<OutputFile, 3> outputs;
+  outputs.push_back({*path, [&](raw_ostream &os) { os << contents; }});
+  if (!flags.report.empty())
+    outputs.push_back(
+        {flags.report, [&](raw_ostream &os) { printReport(*tile, os); }});
+  if (!flags.manifest.empty())
+    outputs.push_back({flags.manifest, [&](raw_ostream &os) {
+                         printManifest(*graph, *tile, os);
+                       }});
+  if (llvm::Error error = writeFiles(outputs))
     return context.emitError()
            << "cannot write " << llvm::toString(std::move(error));
 
@@ -175,6 +142,7 @@ static LogicalResult run(const Flags &flags, ToolContext &context) {
 
 int pkbCompileMain(int argc, char **argv) {
   llvm::InitLLVM initialize(argc, argv);
+  refuseWhenOutOfMemory("pkb-compile");
   Flags flags;
   cl::HideUnrelatedOptions(flags.category);
   cl::ParseCommandLineOptions(

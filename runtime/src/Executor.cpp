@@ -351,7 +351,8 @@ void Executor::call(std::span<const void *const> argumentPointers,
   } catch (const std::exception &error) {
     if (!group.faults.hasFailed())
       group.faults.record(concat("a call of program '", program.name,
-                                 "' failed: ", error.what()));
+                                 "' failed on rank ", rank.index, ": ",
+                                 error.what()));
     group.faults.check();
   }
 }

@@ -248,6 +248,19 @@ void Group::connect(const artifact::PlanT &plan) {
 
 Symmetric Group::allocate(size_t bytes, uint8_t fill, const char *step) {
   Symmetric memory(worldSize);
+  try {
+    allocateAndMap(memory, bytes, fill, step);
+  } catch (const std::exception &) {
+    // The ranks that did get their part must not keep it.
+    if (!faults.hasFailed())
+      release(memory, step);
+    throw;
+  }
+  return memory;
+}
+
+void Group::allocateAndMap(Symmetric &memory, size_t bytes, uint8_t fill,
+                           const char *step) {
   bool exchange = imports && hasPeerMemory;
   std::vector<Vote> votes = vote(step, [&](Vote &own) {
     for (const auto &rank : ranks) {
@@ -258,7 +271,7 @@ Symmetric Group::allocate(size_t bytes, uint8_t fill, const char *step) {
     }
   });
   if (!exchange)
-    return memory;
+    return;
 
   vote(step, [&](Vote &) {
     ContextScope scope = ranks.front()->enter();
@@ -270,7 +283,6 @@ Symmetric Group::allocate(size_t bytes, uint8_t fill, const char *step) {
       imports->own(getDriver().cuIpcCloseMemHandle, memory[peer]);
     }
   });
-  return memory;
 }
 
 void Group::release(const Symmetric &memory, const char *step) {
@@ -281,7 +293,8 @@ void Group::release(const Symmetric &memory, const char *step) {
         imports->release(memory[peer]);
   });
   for (const auto &rank : ranks)
-    rank->resources.release(memory[rank->index]);
+    if (memory[rank->index])
+      rank->resources.release(memory[rank->index]);
 }
 
 Workspace &Group::getWorkspace(size_t bytes) {

@@ -137,6 +137,8 @@ private:
 
   /// Allocates on every rank, and maps the peers' if there is peer memory.
   Symmetric allocate(size_t bytes, uint8_t fill, const char *step);
+  void allocateAndMap(Symmetric &memory, size_t bytes, uint8_t fill,
+                      const char *step);
 
   /// Undoes that on every rank. All must be idle.
   void release(const Symmetric &memory, const char *step);

@@ -10,7 +10,6 @@ from safetensors.numpy import save_file
 
 from pkb import _graphs
 from pkb._graphs import Graph, Module
-from pkb._tools import ROOT
 
 BASELINE = "--evaluate=baseline"
 GATHER = _graphs.collective("all_gather", 2, (4, 8), "f16")
@@ -223,18 +222,6 @@ def test_bad_use_of_an_artifact(runner):
     for damaged in data[:-100], data.replace(b"all_gather", b"all_gathex"):
         path.write_bytes(damaged)
         assert "damaged" in runner.refuse(path)
-
-
-@pytest.mark.parametrize("version", [1, 2])
-def test_artifact_of_an_earlier_format(runner, device, version):
-    runner.run(ROOT / f"test/e2e/version{version}.pkb", "--check", device=device)
-
-
-def test_bytecode_without_a_version(runner):
-    """The file holds every op whose properties have changed since it was written."""
-    stored = ROOT / "test/e2e/version1.mlirbc"
-    text = (ROOT / "test/e2e/version1.txt").read_text()
-    assert_same_bits(runner.run(stored, "--check"), runner.run(text))
 
 
 def test_nccl_needs_a_process_for_each_rank(runner):

@@ -1,11 +1,13 @@
 """The cache on disk, and the runs of the compiler that fill it."""
 
+import errno
 import io
 import os
 import struct
 import sys
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -119,6 +121,31 @@ def test_a_folder_that_cannot_be_written_warns_once(folder):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert load_and_call()
+
+
+def test_entries_are_private_and_those_of_others_are_not_run(folder, monkeypatch):
+    folder.mkdir(mode=0o777)
+    assert load_and_call()
+    [entry] = folder.iterdir()
+    assert entry.stat().st_mode & 0o777 == 0o600
+    entry.chmod(0o666)
+    assert [load_and_call(), load_and_call()] == [True, False]
+
+    foreign = SimpleNamespace(st_uid=os.geteuid() + 1, st_mode=0o644)
+    monkeypatch.setattr(cache, "os", SimpleNamespace(**vars(os) | {"fstat": lambda _: foreign}))
+    assert cache.read(entry.name) is None
+
+
+def test_a_full_disk_leaves_no_part_of_an_entry(folder, monkeypatch):
+    def fill_up(path, data):
+        with path.open("wb") as file:
+            file.write(data[:10])
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(Path, "write_bytes", fill_up)
+    with pytest.warns(UserWarning, match="No space left"):
+        assert load_and_call()
+    assert not [*folder.iterdir()]
 
 
 def test_the_folder_follows_the_xdg_convention(monkeypatch):

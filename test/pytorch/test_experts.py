@@ -196,6 +196,31 @@ def test_the_layer_and_its_gradients(ranks, is_skewed):
     ranks(3).run(layer, is_skewed)
 
 
+def serve_without_tokens():
+    """Rank 0 has no tokens, and rank 1 sends it all of its own. A graph has no empty tensor."""
+
+    def exchange(rows, sent, received):
+        result = rows.new_empty(sum(received), rows.shape[1])
+        dist.all_to_all_single(result, rows, received, sent)
+        return result
+
+    def serve(x, owners):
+        sent = torch.bincount(owners, minlength=2)
+        dist.all_to_all_single(received := torch.empty_like(sent), sent)
+        sent, received = sent.tolist(), received.tolist()
+        return exchange(exchange(x, sent, received) * (dist.get_rank() + 2), received, sent)
+
+    x = torch.randn(24 * dist.get_rank(), 128, device=harness.device())
+    with pytest.warns(match="as it is written.*with no rows"):
+        y = pkb.compile(serve)(x, x.new_zeros(len(x), dtype=torch.int64))
+    assert torch.equal(y, 2 * x)
+    return y.shape
+
+
+def test_a_rank_with_no_tokens_serves_the_others(cpu_ranks):
+    assert cpu_ranks(2).run(serve_without_tokens) == [(0, 128), (24, 128)]
+
+
 def train(*flags):
     example = runpy.run_path(str(EXAMPLE))
     return [*example["train"](example["parse"](["--steps=20", *flags]), harness.device())]

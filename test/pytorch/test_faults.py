@@ -1,6 +1,8 @@
 """Ranks that die, lag or disagree get an error or the right result, and never hang."""
 
 import os
+import signal
+import threading
 import time
 import warnings
 from unittest import mock
@@ -57,6 +59,31 @@ def test_a_lost_rank_is_named_near_the_deadline(ranks, good_calls, exits):
     (message, seconds), _ = ranks(2, fresh=True).run(lose_rank_1, good_calls, exits, may_exit=[1])
     assert "timed out after 2 s waiting for rank 1 in a call of reduce" in message
     assert TIMEOUT <= seconds < 3 * TIMEOUT
+
+
+def interrupt_rank_0():
+    """It is waiting for rank 1, which comes later."""
+    fast = pkb.compile(reduce, strict=True)
+    call_well(fast)
+    shorten_timeout()
+    if dist.get_rank() == 0:
+        threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+        with pytest.raises(KeyboardInterrupt):
+            fast(ones())
+    else:
+        time.sleep(1)
+    start = time.monotonic()
+    with pytest.raises(pkb.Error) as raised:
+        fast(ones())
+        pkb.check()
+    return str(raised.value), time.monotonic() - start
+
+
+def test_ctrl_c_on_one_rank_ends_in_an_error_on_both(cpu_ranks):
+    (own, _), (other, seconds) = cpu_ranks(2, fresh=True).run(interrupt_rank_0)
+    assert "rank 0 left a call of reduce with KeyboardInterrupt" in own
+    assert "waiting for rank 0" in other
+    assert seconds < TIMEOUT + 2
 
 
 def disagree():

@@ -97,6 +97,7 @@ PADDED = {
     "halves": lambda x, w: torch.mul(*twice(x).chunk(2, 1)),
     "loss": lambda x, w: F.cross_entropy(x.flatten(0, 1) @ w.T, x.argmax(2).flatten()),
     "pick": pick,
+    "fill by a mask": lambda x, w: x.index_put([x[..., 0] <= 0], x.new_ones(())).sum(1),
     "index": lambda x, w: twice(x)[:, -1 - positions(x) * 2 // 3],
     "other losses": lambda x, w: F.mse_loss(x, x.cos()) + F.binary_cross_entropy_with_logits(x, x),
     "activations": lambda x, w: F.glu(F.softplus(x) + F.hardswish(x)).mean(1),
@@ -266,7 +267,7 @@ def test_a_length_above_the_capacity_is_an_error_on_all_ranks(cpu_ranks):
 
 def gather_unequal_parts():
     compiled = compile_for_all_lengths(
-        lambda x: functional.all_gather_tensor(x.transpose(0, 1), 0, dist.group.WORLD) + 1
+        lambda x: functional.all_gather_tensor(x[0], 0, dist.group.WORLD) + 1
     )
     compiled(draw(4)[0])
     with pytest.raises(pkb.Error, match="all_gather"):
@@ -312,7 +313,7 @@ def grow_apart():
     """Rank 1 forgets its graphs, and with them their capacity."""
 
     def gather(x, w):
-        return functional.all_gather_tensor(x.detach() @ w.detach().T, 1, dist.group.WORLD).sum(1)
+        return functional.all_gather_tensor((x[0] @ w.T).detach(), 0, dist.group.WORLD).sum(0)
 
     compiled = compile_for_all_lengths(gather, None)
     compare(gather, [129], compiled)

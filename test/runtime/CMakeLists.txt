@@ -26,7 +26,7 @@ add_executable(pkb-runtime-test
   ${runtime_sources}/Rendezvous.cpp)
 target_compile_options(pkb-runtime-test PRIVATE -O0)
 target_compile_definitions(pkb-runtime-test PRIVATE
-  PKB_OLD_ARTIFACT="${CMAKE_CURRENT_SOURCE_DIR}/../e2e/version1.pkb")
+  PKB_OLD_ARTIFACT="${CMAKE_CURRENT_SOURCE_DIR}/../compatibility/version1.pkb")
 target_link_libraries(pkb-runtime-test PRIVATE
   pkb_runtime pkb_artifact pkb-mock-cuda pkb-mock-nccl GTest::gmock GTest::gtest_main)
 # Unlike the default run path, this kind wins over LD_LIBRARY_PATH, which may
@@ -45,5 +45,12 @@ add_test(NAME NoDriver.SaysWhatIsMissing COMMAND pkb-no-driver-test)
 set_tests_properties(NoDriver.SaysWhatIsMissing PROPERTIES
   ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${hidden})
 
-set_target_properties(pkb-runtime-test pkb-no-driver-test PROPERTIES
+set(stored ${CMAKE_CURRENT_SOURCE_DIR}/../compatibility)
+add_executable(pkb-earlier-program ${stored}/program.c)
+target_link_libraries(pkb-earlier-program PRIVATE pkb_runtime pkb-mock-cuda pkb-mock-nccl)
+target_link_options(pkb-earlier-program PRIVATE LINKER:--disable-new-dtags LINKER:--no-as-needed)
+set_target_properties(pkb-earlier-program PROPERTIES LINKER_LANGUAGE CXX)
+add_test(NAME Compatibility.CProgram COMMAND pkb-earlier-program ${stored}/version3.pkb)
+
+set_target_properties(pkb-runtime-test pkb-no-driver-test pkb-earlier-program PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -189,6 +189,40 @@ TEST_F(JoinedGroup, MovesTheWorkspaceUnlessAnyRankHasCapturedIt) {
   EXPECT_EQ(grow(8 << 20), 12U << 20);
 }
 
+TEST_F(JoinedGroup, KeepsNothingOfAnAllocationThatFailsOnOneRank) {
+  ASSERT_NO_FATAL_FAILURE(start(3, PKB_TRANSPORT_PEER));
+  auto enlarge = [](int, ProgramT &source) {
+    source.variants[0]->workspace_bytes = 8 << 20;
+  };
+  for (int *fault : {&machine.fullGpu, &machine.ipcFailsOn}) {
+    programs = std::vector<ProgramPtr>(3);
+    int held = machine.created - machine.destroyed;
+    *fault = 1;
+    EXPECT_THAT(loadAll(enlarge), Each(HasSubstr("rank 1: ")));
+    *fault = -1;
+    EXPECT_EQ(machine.created - machine.destroyed, held);
+  }
+  EXPECT_EQ(machine.unsafeFrees, 0);
+  ASSERT_THAT(loadAll(enlarge), Each(""));
+  EXPECT_EQ(call(programs[1], 1), "");
+}
+
+TEST_F(JoinedGroup, IsReplacedAfterAnErrorOfNccl) {
+  ASSERT_NO_FATAL_FAILURE(start(2, PKB_TRANSPORT_NCCL));
+  machine.transfersFail = true;
+  for (int rank : {0, 1}) {
+    std::string error = call(programs[rank], rank);
+    EXPECT_THAT(error, HasSubstr("NCCL"));
+    EXPECT_THAT(error, HasSubstr("rank " + std::to_string(rank)));
+    EXPECT_EQ(check(groups[rank]), error);
+  }
+  machine.transfersFail = false;
+  destroyAll();
+  ASSERT_NO_FATAL_FAILURE(start(2, PKB_TRANSPORT_NCCL));
+  EXPECT_EQ(call(programs[0], 0), "");
+  EXPECT_EQ(check(groups[0]), "");
+}
+
 TEST_F(JoinedGroup, OrdersAnotherStreamAfterAnyRunOfCallsOnTheDefault) {
   ASSERT_NO_FATAL_FAILURE(start(1, PKB_TRANSPORT_AUTO));
   CUstream_st other;

@@ -72,7 +72,10 @@ struct Machine {
   bool peerAccess = true;
   /// The GPU on which IPC handles do not open, if any.
   int ipcFailsOn = -1;
+  /// The GPU that has no memory left, if any.
+  int fullGpu = -1;
   bool transfersHang = false;
+  bool transfersFail = false;
   bool launchesFail = false;
   bool hasPools = true;
   /// Plays the kernel of each launch, if set.

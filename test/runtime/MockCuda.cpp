@@ -315,6 +315,9 @@ CUresult cuMemFreeHost(void *pointer) {
 }
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+  CUcontext current = nullptr;
+  if (cuCtxGetCurrent(&current); current && current->device == machine.fullGpu)
+    return CUDA_ERROR_OUT_OF_MEMORY;
   void *pointer = nullptr;
   CUresult result = cuMemHostAlloc(&pointer, bytes, 0);
   *address = reinterpret_cast<CUdeviceptr>(pointer);

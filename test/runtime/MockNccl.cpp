@@ -144,6 +144,8 @@ int ncclRecv(void *, size_t bytes, int, int peer, NcclComm *comm,
 
 int ncclGroupEnd() {
   std::scoped_lock lock(mutex);
+  if (machine.transfersFail)
+    return 1;
   enqueue("transfer", openGroup.stream).messages = openGroup.messages;
   if (machine.transfersHang)
     block(openGroup.comm->hung = openGroup.stream);

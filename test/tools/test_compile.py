@@ -150,6 +150,15 @@ class TestOutputs:
         assert Path("link").is_symlink()
         assert Path("file").read_text() == ptx("small.mlir")
 
+    @pytest.mark.parametrize("folder", ["my models", "Größe 模型", "100%", "a'b\"c"])
+    def test_folders_are_only_text(self, folder):
+        Path(folder).mkdir()
+        Path(folder, "g.mlir").write_text(SMALL)
+        succeed(f"{folder}/g.mlir", "-o", f"{folder}/g.pkb")
+        succeed(f"{folder}/g.pkb", "--device=sim", f"--outputs={folder}", tool="pkb-run")
+        names = {"g.mlir", "g.pkb", "rank0.safetensors", "rank1.safetensors"}
+        assert {path.name for path in Path(folder).iterdir()} == names
+
     def test_names_are_only_text(self):
         name = "a b;$(touch x)'é.mlir"
         Path(name).write_text(SMALL.replace("@small", r'@"no \22name\FF"'))
@@ -205,6 +214,7 @@ class TestRefusals:
             (["-o", "out", "--report=./out"], "both go to"),
             (["-o", "missing/out", "--report=report"], "cannot write 'missing/out'"),
             (["-o", ".", "--report=report"], "cannot write '.'"),
+            (["-o", "/dev/full", "--report=report"], "'/dev/full': No space left on device"),
             (["--report=missing/report"], "cannot write 'missing/report'"),
         ],
     )

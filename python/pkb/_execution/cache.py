@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 import secrets
+import stat
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -41,9 +42,16 @@ def _checksum(key: str, data: bytes) -> bytes:
 
 
 def read(key: str) -> Compilation | None:
-    """Returns None for an entry that is missing or damaged."""
+    """Returns None for an entry that is missing or damaged, or that another user could have made.
+
+    An entry is code that will run. Root's are trusted, so that an image can bring them.
+    """
     try:
-        contents = (folder() / key).read_bytes()
+        with (folder() / key).open("rb") as file:
+            status = os.fstat(file.fileno())
+            if status.st_uid not in (0, os.geteuid()) or status.st_mode & stat.S_IWOTH:
+                return None
+            contents = file.read()
     except OSError:
         return None
     checksum, data = contents[:_CHECKSUM_BYTES], contents[_CHECKSUM_BYTES:]
@@ -56,6 +64,7 @@ def write(key: str, compilation: Compilation) -> None:
     try:
         parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft = parent / f"{key}.{secrets.token_hex(8)}.draft"
+        draft.touch(0o600, exist_ok=False)
         draft.write_bytes(_checksum(key, compilation.data) + compilation.data)
         draft.replace(parent / key)
     except OSError as error:

@@ -44,7 +44,7 @@ def rewrite(body: fx.GraphModule, lengths: Lengths, results: Sequence[fx.Node]) 
     for node in body.graph.nodes:
         if node.op == "output" or lengths.knows(traced(node)):
             continue
-        last = next(reversed(writer.graph.nodes))
+        last = next(iter(reversed(writer.graph.nodes)))
         try:
             if node.op == "placeholder":
                 new[node] = writer.mark(padding.enter, inputs[node], traced(node))

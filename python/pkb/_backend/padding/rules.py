@@ -268,6 +268,9 @@ def _gather_or_scatter(op: Operation) -> Any:
 @_rule(aten.index.Tensor, aten.index_put.default)
 def _subscript(op: Operation) -> Any:
     indices: Sequence[fx.Node | None] = op.nodes["indices"]
+    kinds = [node.meta["val"].dtype for node in indices if node]
+    if kinds == [torch.bool] and "values" in op.traced and op.traced["values"].ndim == 0:
+        return _pointwise(op)  # As in `x[mask] = 0`.
     slots, varying, harmless = [*op.given["indices"]], set[int](), set[int]()
     for axis, (node, size) in enumerate(zip(indices, op.first.shape, strict=False)):
         if node is None:

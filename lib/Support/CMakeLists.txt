@@ -1,0 +1,1 @@
+pkb_sources(Files.cpp)
