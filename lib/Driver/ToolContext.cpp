@@ -9,6 +9,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
+#include "llvm/Support/CrashRecoveryContext.h"
 #include "llvm/Support/WithColor.h"
 
 using namespace mlir;
@@ -61,6 +62,28 @@ std::unique_ptr<llvm::MemoryBuffer> ToolContext::readFile(StringRef path) {
   return nullptr;
 }
 
+/// Some of upstream's parsers report a typo, go on, and crash: linalg's do on
+/// `dimensions = [1 2]`. Such a crash is only the end of that error.
+static OwningOpRef<ModuleOp> parseUnverified(const llvm::SourceMgr &source,
+                                             MLIRContext *context) {
+  bool isRefused = false;
+  ScopedDiagnosticHandler listener(context, [&](Diagnostic &diagnostic) {
+    isRefused |= diagnostic.getSeverity() == DiagnosticSeverity::Error;
+    return failure();
+  });
+  OwningOpRef<ModuleOp> graph;
+  llvm::CrashRecoveryContext::Enable();
+  llvm::CrashRecoveryContext recovery;
+  bool hasEnded = recovery.RunSafely([&] {
+    graph = parseSourceFile<ModuleOp>(
+        source, ParserConfig(context, /*verifyAfterParse=*/false));
+  });
+  llvm::CrashRecoveryContext::Disable();
+  if (!hasEnded && !isRefused)
+    llvm::CrashRecoveryContext::throwIfCrash(recovery.RetCode);
+  return graph;
+}
+
 OwningOpRef<ModuleOp>
 ToolContext::parseGraph(std::unique_ptr<llvm::MemoryBuffer> buffer) {
   std::string name = buffer->getBufferIdentifier().str();
@@ -84,8 +107,7 @@ ToolContext::parseGraph(std::unique_ptr<llvm::MemoryBuffer> buffer) {
   llvm::SourceMgr parsed;
   parsed.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(*buffer), SMLoc());
   sources.AddNewSourceBuffer(std::move(buffer), SMLoc());
-  OwningOpRef<ModuleOp> graph = parseSourceFile<ModuleOp>(
-      parsed, ParserConfig(&context, /*verifyAfterParse=*/false));
+  OwningOpRef<ModuleOp> graph = parseUnverified(parsed, &context);
   if (!graph) {
     // Printed only if the bytecode reader gave up without a word.
     emitError() << "'" << name << "' is damaged";

@@ -115,7 +115,7 @@ constexpr std::array kMutations{
     swapLaunches, dropEvents,  swapMessages};
 
 /// The proof must accept just the mutants that no schedule breaks.
-TEST_P(Plans, HaveMutantsThatAreRefusedOrHarmless) {
+TEST_P(SmallPlans, HaveMutantsThatAreRefusedOrHarmless) {
   ModuleOp original = lower();
   ASSERT_EQ(searchSchedules(getProgram(original)), Finding::Nothing);
 

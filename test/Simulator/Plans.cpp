@@ -44,7 +44,7 @@ constexpr std::array<SmallGraph, 15> kGraphs{{
      "%y = pkb.all_reduce %part : !x"},
 }};
 
-ModuleOp Plans::lower() {
+ModuleOp SmallPlans::lower() {
   auto [graph, transport] = GetParam();
   std::string text = llvm::formatv(
       "!x = tensor<{0}> !y = tensor<{1}> module attributes {{pkb.world_size = "
@@ -54,7 +54,7 @@ ModuleOp Plans::lower() {
 }
 
 INSTANTIATE_TEST_SUITE_P(
-    Small, Plans,
+    Each, SmallPlans,
     testing::Combine(testing::ValuesIn(kGraphs),
                      testing::Values(ArtifactTransport::Peer,
                                      ArtifactTransport::Nccl)),

@@ -19,7 +19,7 @@ struct SmallGraph {
 using Plan = std::tuple<SmallGraph, ArtifactTransport>;
 
 /// A test of this suite runs on each graph, for each transport.
-class Plans : public IRTest, public testing::WithParamInterface<Plan> {
+class SmallPlans : public IRTest, public testing::WithParamInterface<Plan> {
 protected:
   ModuleOp lower();
 };

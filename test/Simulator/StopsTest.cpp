@@ -16,7 +16,7 @@ static std::vector<uint8_t> getBytes(ArrayRef<CallTensors> calls) {
 
 /// Each seed stops a rank somewhere in two calls. The run must then end, with
 /// an error that says who is missed, unless the rank had nothing left to do.
-TEST_P(Plans, EndInAnErrorWhereverARankStops) {
+TEST_P(SmallPlans, EndInAnErrorWhereverARankStops) {
   constexpr int kFaults = 40;
   ModuleOp module = lower();
   std::array calls{makeArguments(module, 0), makeArguments(module, 1)};

@@ -79,7 +79,7 @@ def attend_by_hand(x):
 
 def pick(x, w):
     logits = x.flatten(0, 1) @ w.T
-    return logits[torch.arange(len(logits)), logits.argmin(1)]
+    return logits[torch.arange(len(logits), device=x.device), logits.argmin(1)]
 
 
 PADDED = {
@@ -172,6 +172,19 @@ def test_the_attention_kernels_of_cuda(kernel):
         expected = run(lambda x, w: attend(twice(x), is_causal=True), *inputs)
         assert_close(run(compiled, *inputs), expected)
     assert len(pkb.reports()) == earlier + 2
+
+
+def index_from_the_host():
+    def function(x, w):
+        return x[:, torch.arange(x.shape[1])].detach()
+
+    with pytest.warns(match="several devices"):
+        compare(function, [4], compile_for_all_lengths(function, strict=False))
+
+
+@pytest.mark.gpu
+def test_tensors_on_two_devices_are_not_padded(cuda_ranks):
+    cuda_ranks(1).run(index_from_the_host)
 
 
 def test_a_size_that_depends_on_data_is_not_padded():

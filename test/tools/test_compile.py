@@ -23,6 +23,11 @@ module attributes {pkb.world_size = 2 : i32} {
 }
 """
 
+# MLIR 22's own parser crashes after it has reported this.
+TYPO = """func.func @f(%x: tensor<2xf32>, %y: tensor<2x2xf32>) {
+  %z = linalg.broadcast ins(%x : tensor<2xf32>) outs(%y : tensor<2x2xf32>) dimensions = [0 1]
+}"""
+
 
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
@@ -233,6 +238,7 @@ class TestRefusals:
             (SMALL.replace("axis 0", "axis 0 groups [[1], [1]]").encode(), "in two groups"),
             (SMALL.replace("f32", "f128").encode(), "f128"),
             (SMALL.replace("all_gather", "all_to_none").encode(), "'pkb.all_to_none' is unknown"),
+            (TYPO.encode(), "bad:2:"),
             (b"func.func @f(%x: i32) -> i32 { return %x : i32 }", "i32"),
         ],
         ids=lambda value: value if isinstance(value, str) else "",

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.distributed._symmetric_memory import enable_symm_mem_for_group, get_symm_mem_workspace
+from torch.distributed._symmetric_memory import enable_symm_mem_for_group
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor.parallel import parallelize_module
@@ -101,10 +101,7 @@ class Train(Model):
         mesh = init_device_mesh(self.device.type, (self.case.world,))
         if self.device.type == "cuda":
             # Without this, Inductor silently leaves async TP off.
-            enable_symm_mem_for_group(name := mesh.get_group().group_name)
-            # It would grow in the middle of a step, and free what other ranks still read.
-            batch, tokens, width, _ = self.case.sizes
-            get_symm_mem_workspace(name, min_size=2 * batch * tokens * width * 2)
+            enable_symm_mem_for_group(mesh.get_group().group_name)
         return parallelize_module(block, mesh, _llama.BLOCK_PLAN, src_data_rank=None)
 
     def make_arguments(self) -> list[Tensor]:

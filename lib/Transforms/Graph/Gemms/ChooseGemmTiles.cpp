@@ -28,13 +28,12 @@ static int64_t countWaves(PhaseOp phase, int64_t rows, int64_t columns,
 }
 
 /// Whether a few rows meet weights that take all the time to read. That is
-/// fastest in narrow tiles on all SMs, with many loads on their way, unless
-/// each must fill up a transposed left operand.
+/// fastest in narrow tiles on all SMs, with many loads on their way.
 static bool streamsWeights(PhaseOp phase) {
   constexpr int64_t kFewRows = 128, kLargeBytes = 4 << 20;
   GemmOp gemm = *phase.getOps<GemmOp>().begin();
   return !hasBands(phase) && !gemm.isScaled() && gemm.getM() <= kFewRows &&
-         !gemm.getTransposeLhs() && gemm.getNumBatches() == 1 &&
+         gemm.getNumBatches() == 1 &&
          gemm.getN() * gemm.getK() * 2 >= kLargeBytes;
 }
 

@@ -154,7 +154,8 @@ void Stager::stage(OpOperand &use) {
   SmallVector<Value> sources;
   if (!isInMemory)
     sources.push_back(base);
-  for (Operation *layout : llvm::reverse(getLayouts(operand, base)))
+  SmallVector<Operation *> layouts = getLayouts(operand, base);
+  for (Operation *layout : llvm::reverse(layouts))
     if (isa<ReshapeOp>(layout) && layout->getOperand(0) != base)
       sources.push_back(layout->getOperand(0));
   for (Value source : sources)

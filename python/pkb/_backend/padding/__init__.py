@@ -6,7 +6,7 @@ lengths.py shows the layout. A call whose sizes or ops do not fit it takes the e
 import functools
 import hashlib
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -117,6 +117,8 @@ class Padding:
 
         if not all(map(self._knows, self._sizes)):
             raise Unsupported("a size does not follow from the shapes of its inputs")
+        if len({x.device for x in _find_tensors(self._body) if x.ndim}) > 1:
+            raise Unsupported("its tensors lie on several devices")
         sizes = measure(self._sizes)
         count = min(sizes)
         if count < 2:  # A trace may rely on such a size, as in a broadcast.
@@ -151,10 +153,13 @@ def _distinct(sizes: Iterable[Any]) -> list[torch.SymInt]:
     return [*{size.node.expr: size for size in sizes if symbols_of(size)}.values()]
 
 
+def _find_tensors(graph: fx.GraphModule) -> Iterator[torch.Tensor]:
+    return (x for node in graph.graph.nodes for x in tensors_in(traced(node)))
+
+
 def _find_symbols(source: fx.GraphModule) -> dict[Any, int]:
     """For each symbol of a shape or a layout, the argument that gives it."""
-    tensors = (x for node in source.graph.nodes for x in tensors_in(traced(node)))
-    layouts = ((*x.shape, *x.stride(), x.storage_offset()) for x in tensors)
+    layouts = ((*x.shape, *x.stride(), x.storage_offset()) for x in _find_tensors(source))
     wanted = {symbol for layout in layouts for size in layout for symbol in symbols_of(size)}
     inputs = map(traced, source.graph.find_nodes(op="placeholder"))
     return {
