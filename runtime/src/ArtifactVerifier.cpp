@@ -36,6 +36,10 @@ static_assert(kDTypes.size() == static_cast<size_t>(DType::MAX) + 1);
 
 /// More than any GPU holds, and far from overflow.
 constexpr uint64_t kMaxBytes = uint64_t{1} << 48;
+/// The driver's limits, which a call would otherwise be the first to meet.
+constexpr uint64_t kMaxMapExtent = uint64_t{1} << 32;
+constexpr uint64_t kMapPitchLimit = uint64_t{1} << 40;
+constexpr uint32_t kMaxBlocks = INT32_MAX;
 
 /// Whether `height` rows of `width` bytes from `offset` end within `size`.
 bool fits(uint64_t size, uint64_t offset, uint64_t width, uint64_t height = 1,
@@ -161,6 +165,9 @@ private:
     if (offset % abi::kTensorAlignment || map.pitch % abi::kTensorAlignment ||
         map.batch_pitch % abi::kTensorAlignment)
       return fail("a tensor map's offset and pitch must be multiples of 16");
+    if (std::max({map.rows, map.columns, map.batches}) > kMaxMapExtent ||
+        std::max(map.pitch, map.batch_pitch) >= kMapPitchLimit)
+      return fail("a tensor map's extent or pitch is too large for TMA");
     uint64_t bytes = map.element_bytes;
     if (bytes != 1 && bytes != 2)
       return fail("a tensor map of ", bytes, "-byte elements");
@@ -204,6 +211,8 @@ private:
       return fail("there is no kernel ", launch.kernel);
     if (launch.begin > launch.end)
       return fail("work items from ", launch.begin, " to ", launch.end);
+    if (launch.max_blocks > kMaxBlocks)
+      return fail("a launch of ", launch.max_blocks, " blocks");
     return launch.max_blocks > 0 || fail("a launch of no blocks");
   }
 

@@ -20,14 +20,21 @@ static void enqueueGroup(NcclComm *comm, const TransferT &transfer,
                          CUdeviceptr base, CUstream stream) {
   const Nccl &nccl = getNccl();
   checkNccl(nccl.groupStart(), "a transfer");
-  // The end of a group reports the first error of the calls inside it.
+  // The end of a group need not report a call that was refused, and the group
+  // must end even then.
+  int firstError = 0;
+  auto note = [&](int result) {
+    firstError = firstError ? firstError : result;
+  };
   for (const artifact::Message &send : transfer.sends)
-    nccl.send(toPointer(base + send.offset()), send.bytes(), Nccl::kBytes,
-              static_cast<int>(send.peer()), comm, stream);
+    note(nccl.send(toPointer(base + send.offset()), send.bytes(), Nccl::kBytes,
+                   static_cast<int>(send.peer()), comm, stream));
   for (const artifact::Message &receive : transfer.receives)
-    nccl.recv(toPointer(base + receive.offset()), receive.bytes(), Nccl::kBytes,
-              static_cast<int>(receive.peer()), comm, stream);
-  checkNccl(nccl.groupEnd(), "a transfer");
+    note(nccl.recv(toPointer(base + receive.offset()), receive.bytes(),
+                   Nccl::kBytes, static_cast<int>(receive.peer()), comm,
+                   stream));
+  note(nccl.groupEnd());
+  checkNccl(firstError, "a transfer");
 }
 
 Communicator::Communicator(const pkb_unique_id &id, Rank &rank, int worldSize,
@@ -74,8 +81,20 @@ void Communicator::abort() {
   end(nccl.commAbort);
 }
 
-void Communicator::failAtDeadline(const char *step) const {
-  fail(describeTimeout(rank.index, timeout, describeOthers(), " ", step));
+std::string Communicator::explainStall() {
+  std::unique_lock lock(inUse, std::try_to_lock);
+  NcclComm *current = comm;
+  int error = 0;
+  if (lock && current)
+    nccl.commGetAsyncError(current, &error);
+  return error ? concat("; NCCL reports: ", describeNccl(error)) : "";
+}
+
+void Communicator::failAtDeadline(const char *step) {
+  std::string cause = explainStall();
+  abort();
+  fail(
+      describeTimeout(rank.index, timeout, describeOthers(), " ", step, cause));
 }
 
 std::string Communicator::describeOthers() const {
@@ -113,10 +132,8 @@ void Communicator::complete(std::function<void()> enqueue, const char *step) {
   CUresult result = CUDA_SUCCESS;
   while ((result = getDriver().cuStreamQuery(rank.stream)) ==
          CUDA_ERROR_NOT_READY) {
-    if (Clock::now() > deadline) {
-      abort();
+    if (Clock::now() > deadline)
       failAtDeadline(step);
-    }
     std::this_thread::sleep_for(std::chrono::microseconds(100));
   }
   checkCuda(result, "cuStreamQuery");

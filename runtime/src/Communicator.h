@@ -57,6 +57,10 @@ public:
   /// As in "rank 1".
   std::string describeOthers() const;
 
+  /// A network's errors only stall NCCL's kernels. If there has been one, gives
+  /// words to append to those of the timeout. Any thread may call this.
+  std::string explainStall();
+
   /// Makes NCCL's kernels end. Any thread may call this.
   void abort();
 
@@ -69,7 +73,7 @@ private:
   /// Runs `enqueue`, which uses the rank's stream, and waits for that stream.
   void complete(std::function<void()> enqueue, const char *step);
 
-  [[noreturn]] void failAtDeadline(const char *step) const;
+  [[noreturn]] void failAtDeadline(const char *step);
 
   /// Fails if it is broken. Hold `inUse` for as long as the result is used.
   NcclComm *getSoundComm() const;

@@ -84,6 +84,7 @@ private:
   X(cuModuleUnload)                                                            \
   X(cuStreamCreateWithPriority)                                                \
   X(cuStreamDestroy)                                                           \
+  X(cuStreamGetId)                                                             \
   X(cuStreamIsCapturing)                                                       \
   X(cuStreamQuery)                                                             \
   X(cuStreamSynchronize)                                                       \

@@ -262,10 +262,17 @@ void Executor::enqueue(const CopyT &copy) const {
     return;
   CUdeviceptr source = getWorkspace() + copy.source_offset;
   CUdeviceptr destination = getWorkspace() + copy.destination_offset;
-  if (copy.height == 1 || (copy.source_pitch == copy.width &&
-                           copy.destination_pitch == copy.width)) {
+  if (copy.source_pitch == copy.width && copy.destination_pitch == copy.width) {
     PKB_CUDA(cuMemcpyAsync, destination, source, copy.width * copy.height,
              secondStream);
+    return;
+  }
+  // Rows too far apart for the driver are also few.
+  if (copy.height == 1 || std::max(copy.source_pitch, copy.destination_pitch) >
+                              rank.context.maxPitch) {
+    for (uint64_t row = 0; row < copy.height; ++row)
+      PKB_CUDA(cuMemcpyAsync, destination + (row * copy.destination_pitch),
+               source + (row * copy.source_pitch), copy.width, secondStream);
     return;
   }
   CUDA_MEMCPY2D rows = {.srcMemoryType = CU_MEMORYTYPE_DEVICE,

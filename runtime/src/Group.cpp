@@ -360,7 +360,8 @@ Watchdog &Group::getWatchdog() {
 
 void Group::stopTransfers(const Watchdog::Wait &wait) {
   const Rank &rank = *ranks.front();
-  faults.record(describeTimeout(rank.index, options.timeout, wait.description));
+  faults.record(describeTimeout(rank.index, options.timeout, wait.description,
+                                communicator->explainStall()));
 
   // The kernels behind the transfer are about to run on data that never came.
   // The abort word makes them return NaN.

@@ -13,6 +13,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <unistd.h>
+#include <utility>
 
 namespace pkb::runtime {
 
@@ -41,10 +42,18 @@ static Nccl openNccl() {
   Library library("libnccl.so.2", "NCCL");
   Nccl nccl = {};
   library.resolve("ncclGetVersion", nccl.getVersion);
+  int version = 0;
+  nccl.getVersion(&version);
+  // An earlier release would ignore the limit on its SMs.
+  if (std::cmp_less(version, NcclConfig().version))
+    fail("the installed NCCL is too old: expected 2.17 or newer, but it gives "
+         "its version as ",
+         version);
   library.resolve("ncclGetUniqueId", nccl.getUniqueId);
   library.resolve("ncclCommInitRankConfig", nccl.commInitRankConfig);
   library.resolve("ncclCommDestroy", nccl.commDestroy);
   library.resolve("ncclCommAbort", nccl.commAbort);
+  library.resolve("ncclCommGetAsyncError", nccl.commGetAsyncError);
   library.resolve("ncclAllGather", nccl.allGather);
   library.resolve("ncclSend", nccl.send);
   library.resolve("ncclRecv", nccl.recv);
@@ -52,8 +61,6 @@ static Nccl openNccl() {
   library.resolve("ncclGroupEnd", nccl.groupEnd);
   library.resolve("ncclGetErrorString", nccl.getErrorString);
   library.resolve("ncclGetLastError", nccl.getLastError);
-  int version = 0;
-  nccl.getVersion(&version);
   prepareEnvironment(version);
   return nccl;
 }
@@ -63,13 +70,16 @@ const Nccl &getNccl() {
   return nccl;
 }
 
-void checkNccl(int result, const char *action) {
-  if (result == 0)
-    return;
+std::string describeNccl(int result) {
   std::string detail = getNccl().getLastError(nullptr);
   std::ranges::replace(detail, '\n', ' ');
-  fail("NCCL failed in ", action, ": ", getNccl().getErrorString(result),
-       detail.empty() ? "" : ": ", detail);
+  return concat(getNccl().getErrorString(result), detail.empty() ? "" : ": ",
+                detail);
+}
+
+void checkNccl(int result, const char *action) {
+  if (result != 0)
+    fail("NCCL failed in ", action, ": ", describeNccl(result));
 }
 
 } // namespace pkb::runtime

@@ -12,6 +12,8 @@
 
 #include <cuda.h>
 
+#include <string>
+
 namespace pkb::runtime {
 
 struct NcclComm;
@@ -39,6 +41,7 @@ struct Nccl {
                             int rank, NcclConfig *config);
   int (*commDestroy)(NcclComm *comm);
   int (*commAbort)(NcclComm *comm);
+  int (*commGetAsyncError)(NcclComm *comm, int *error);
   int (*allGather)(const void *from, void *to, size_t count, int type,
                    NcclComm *comm, CUstream stream);
   int (*send)(const void *from, size_t count, int type, int peer,
@@ -53,6 +56,9 @@ struct Nccl {
 
 /// Opens NCCL, or fails.
 const Nccl &getNccl();
+
+/// An error in words, with NCCL's latest warning.
+std::string describeNccl(int result);
 
 /// Fails unless `result` is success.
 void checkNccl(int result, const char *action);

@@ -10,11 +10,19 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace pkb::runtime {
 
+static unsigned getAttribute(CUdevice_attribute name, CUdevice device) {
+  int value = 0;
+  PKB_CUDA(cuDeviceGetAttribute, &value, name, device);
+  return value;
+}
+
 Context::Context(int ordinal, CUdevResource *share) {
   PKB_CUDA(cuDeviceGet, &device, ordinal);
+  maxPitch = getAttribute(CU_DEVICE_ATTRIBUTE_MAX_PITCH, device);
   PKB_CUDA(cuDevicePrimaryCtxRetain, &primary, device);
   if (share) {
     CUdevResourceDesc description = nullptr;
@@ -27,10 +35,7 @@ Context::Context(int ordinal, CUdevResource *share) {
   }
   handle = primary;
   // Under MPS this is the client's share, not the whole GPU.
-  int count = 0;
-  PKB_CUDA(cuDeviceGetAttribute, &count,
-           CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
-  smCount = count;
+  smCount = getAttribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
 }
 
 Context::~Context() {
@@ -175,7 +180,12 @@ bool Rank::defersLastCall() const {
 }
 
 void Rank::beginCall(CUstream callStream) {
-  if (callStream == lastStream)
+  // One handle can stand for several streams: each thread's default, or one
+  // that takes the address of another that was destroyed while busy.
+  unsigned long long id = 0;
+  if (callStream)
+    PKB_CUDA(cuStreamGetId, callStream, &id);
+  if (std::exchange(lastStreamId, id) == id && callStream == lastStream)
     return;
   if (defersLastCall())
     PKB_CUDA(cuEventRecord, lastCall, lastStream);

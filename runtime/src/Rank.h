@@ -29,6 +29,8 @@ public:
   /// The one to make current.
   CUcontext handle = nullptr;
   unsigned smCount = 0;
+  /// The most bytes from one row of a copy to the next.
+  unsigned maxPitch = 0;
   bool abandoned = false;
 
 private:
@@ -90,6 +92,7 @@ private:
   /// The end of the latest call that was not captured, and its stream.
   CUevent lastCall = nullptr;
   CUstream lastStream = nullptr;
+  unsigned long long lastStreamId = 0;
   /// The calls in a row that have ended on `lastStream`.
   uint64_t callsOnLastStream = 0;
 };

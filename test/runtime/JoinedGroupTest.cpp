@@ -11,6 +11,7 @@
 #include <barrier>
 #include <cstring>
 #include <numeric>
+#include <span>
 
 namespace pkb::test {
 namespace {
@@ -221,6 +222,37 @@ TEST_F(JoinedGroup, IsReplacedAfterAnErrorOfNccl) {
   ASSERT_NO_FATAL_FAILURE(start(2, PKB_TRANSPORT_NCCL));
   EXPECT_EQ(call(programs[0], 0), "");
   EXPECT_EQ(check(groups[0]), "");
+}
+
+TEST_F(JoinedGroup, FailsIfNcclRefusesOneMessageOfATransfer) {
+  ASSERT_NO_FATAL_FAILURE(start(2, PKB_TRANSPORT_NCCL));
+  machine.receivesAreRefused = true;
+  for (int rank : {0, 1})
+    EXPECT_THAT(call(programs[rank], rank),
+                HasSubstr("NCCL failed in a transfer"));
+}
+
+TEST_F(JoinedGroup, NamesTheErrorOfNcclBehindATimeout) {
+  options.timeout_seconds = kShortTimeout;
+  ASSERT_NO_FATAL_FAILURE(start(2, PKB_TRANSPORT_NCCL));
+  machine.transfersHang = machine.networkIsDown = true;
+  ASSERT_EQ(call(programs[0], 0), "");
+  EXPECT_THAT(check(groups[0]),
+              testing::EndsWith("program 'mlp'; NCCL reports: mock error"));
+  EXPECT_THAT(load(groups[1], makeProgram(2), programs[1]),
+              testing::EndsWith("a program; NCCL reports: mock error"));
+}
+
+TEST_F(JoinedGroup, CopiesRowsThatAreTooFarApartForTheDriver) {
+  machine.maxPitch = 9;
+  ASSERT_NO_FATAL_FAILURE(start(2, PKB_TRANSPORT_NCCL));
+  ASSERT_EQ(call(programs[0], 0), "");
+  auto *workspace = at<char>(machine.work.back().peers[0].workspace);
+  std::iota(workspace, workspace + 12, 1);
+  ASSERT_EQ(call(programs[0], 0), "");
+  for (int row = 0; row < 3; ++row)
+    EXPECT_THAT(std::span(workspace + 100 + (10 * row), 3),
+                ElementsAre((4 * row) + 1, (4 * row) + 2, '\xFF'));
 }
 
 TEST_F(JoinedGroup, OrdersAnotherStreamAfterAnyRunOfCallsOnTheDefault) {
@@ -468,6 +500,7 @@ TEST(LaunchedGroupDeathTest, TellsNcclWhenRanksShareAGpu) {
   EXPECT_EXIT(launchAlone(2, 22809), exits, "for rank 1 in set-up,lo,,$");
   EXPECT_EXIT(launchAlone(1, 22809), exits, ",lo,pkb-0-[0-9]+,$");
   EXPECT_EXIT(launchAlone(1, 23003), exits, ",lo,,1$");
+  EXPECT_EXIT(launchAlone(1, 21605), exits, "NCCL is too old: expected 2.17");
 }
 
 } // namespace

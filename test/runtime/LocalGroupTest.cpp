@@ -390,6 +390,15 @@ TEST_F(LocalGroup, OrdersCallsOnDifferentStreamsUnlessCaptured) {
   EXPECT_THAT(machine.work[3].history, ElementsAre(0, 1));
 }
 
+TEST_F(LocalGroup, OrdersCallsOnTwoStreamsThatHaveOneHandle) {
+  ASSERT_NO_FATAL_FAILURE(run(1));
+  CUstream_st stream = {.id = 2};
+  ASSERT_EQ(call(program, 0, &stream), "");
+  stream = {.id = 3};
+  ASSERT_EQ(call(program, 0, &stream), "");
+  EXPECT_THAT(machine.work[2].history, ElementsAre(0, 1));
+}
+
 TEST_F(LocalGroup, NamesTheOpAndTheMissingRank) {
   options.timeout_seconds = 5;
   const std::vector<std::pair<uint32_t, const char *>> cases = {

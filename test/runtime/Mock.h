@@ -28,6 +28,7 @@ struct CUctx_st {
 struct CUstream_st {
   bool capturing = false;
   bool stuck = false;
+  unsigned long long id = 1;
   /// What takes effect once the stream moves again.
   std::vector<std::function<void()>> queued;
   /// The indices in Machine::work of all that later work on it comes after.
@@ -76,7 +77,10 @@ struct Machine {
   int fullGpu = -1;
   bool transfersHang = false;
   bool transfersFail = false;
+  bool receivesAreRefused = false;
+  bool networkIsDown = false;
   bool launchesFail = false;
+  unsigned maxPitch = INT32_MAX;
   bool hasPools = true;
   /// Plays the kernel of each launch, if set.
   std::function<void(const Work &)> kernel;

@@ -143,10 +143,13 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal) {
 }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute name, CUdevice) {
-  *value = static_cast<int>(machine.sms);
-  return name == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
-             ? CUDA_SUCCESS
-             : CUDA_ERROR_INVALID_VALUE;
+  if (name == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+    *value = static_cast<int>(machine.sms);
+  else if (name == CU_DEVICE_ATTRIBUTE_MAX_PITCH)
+    *value = static_cast<int>(machine.maxPitch);
+  else
+    return CUDA_ERROR_INVALID_VALUE;
+  return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceCanAccessPeer(int *possible, CUdevice, CUdevice) {
@@ -250,6 +253,10 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
     *status = resolve(stream)->capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE
                                          : CU_STREAM_CAPTURE_STATUS_NONE;
   });
+}
+
+CUresult cuStreamGetId(CUstream stream, unsigned long long *id) {
+  return inContext([&] { *id = resolve(stream)->id; });
 }
 
 CUresult cuStreamQuery(CUstream stream) {
@@ -387,6 +394,8 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes,
 }
 
 CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *copy, CUstream stream) {
+  if (std::max(copy->srcPitch, copy->dstPitch) > machine.maxPitch)
+    return CUDA_ERROR_INVALID_VALUE;
   return inContext([&] {
     enqueue("copy", stream);
     for (size_t row = 0; row < copy->Height; ++row)

@@ -108,6 +108,12 @@ int ncclCommAbort(NcclComm *comm) {
   return ncclCommDestroy(comm);
 }
 
+int ncclCommGetAsyncError(NcclComm *, int *error) {
+  std::scoped_lock lock(mutex);
+  *error = machine.networkIsDown;
+  return 0;
+}
+
 int ncclAllGather(const void *from, void *to, size_t bytes, int, NcclComm *comm,
                   CUstream stream) {
   std::scoped_lock lock(mutex);
@@ -138,6 +144,8 @@ int ncclSend(const void *, size_t bytes, int, int peer, NcclComm *comm,
 
 int ncclRecv(void *, size_t bytes, int, int peer, NcclComm *comm,
              CUstream stream) {
+  if (machine.receivesAreRefused)
+    return 1;
   return addMessage(comm, stream,
                     pkb::concat("receive ", bytes, " from ", peer));
 }
