@@ -8,17 +8,20 @@ pkb_sources(
   OpError.cpp
   Ordering.cpp
   Outline.cpp
+  Paths.cpp
   Pointwise.cpp
   Program.cpp
   Protocol.cpp
   Races.cpp
   Rectangle.cpp
   Rendezvous.cpp
+  Rings.cpp
   Role.cpp
   RoleTiles.cpp
   Simulator.cpp
   ThreadBlock.cpp
-  Tile.cpp)
+  Tile.cpp
+  Turns.cpp)
 
 # The inner loops, which need no dialect.
 set_source_files_properties(

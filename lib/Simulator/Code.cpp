@@ -151,7 +151,8 @@ public:
 
   llvm::Expected<Kernel> run(tile::KernelOp op) {
     kernel.op = op;
-    kernel.constants.resize(Kernel::kEnd + 1);
+    while (kernel.constants.size() <= Kernel::kEnd)
+      addScalar();
     indices[op.getBody()->getArgument(0)] = Kernel::kBegin;
     indices[op.getBody()->getArgument(1)] = Kernel::kEnd;
     kernel.prologue = decodeBlock(op.getBody());
@@ -161,8 +162,9 @@ public:
   }
 
 private:
-  ScalarRegister addScalar(int64_t value = 0) {
-    kernel.constants.push_back(value);
+  ScalarRegister addScalar(std::optional<int64_t> constant = std::nullopt) {
+    kernel.constants.push_back(constant.value_or(0));
+    kernel.isConstant.push_back(constant.has_value());
     return kernel.constants.size() - 1;
   }
   unsigned addRegister(Type type) {
@@ -442,8 +444,10 @@ private:
   void decode(tile::ScatterOp op) { decodeIndexed(op); }
 
   void decode(tile::CopyAsyncOp op) {
+    MemRefType type = op.getShared().getType();
+    int64_t rowBytes = type.getDimSize(2) * type.getElementTypeBitWidth() / 8;
     add(op,
-        AsyncCopy{tile::countElements(op.getShared().getType(), 16),
+        AsyncCopy{tile::countElements(type, 16), op.countRows() * rowBytes,
                   get(op.getBufferAttr()), get(op.getShared()),
                   get(op.getBarriers()), static_cast<int64_t>(op.getOffset()),
                   static_cast<int64_t>(op.getBatches().value_or(1)),

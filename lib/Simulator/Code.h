@@ -179,6 +179,8 @@ struct IndexedAccess {
 struct AsyncCopy {
   /// What the column must be a multiple of.
   int64_t alignment;
+  /// What it counts for at its barrier.
+  int64_t bytes;
   unsigned buffer, shared, barriers;
   int64_t offset, batches, batchPitch, rows, columns, pitch, height;
   ScalarRegister batch, row, column, slot;
@@ -309,6 +311,7 @@ struct Kernel {
   std::vector<Code> roles;
   /// An entry for each scalar register, which is zero unless it is a constant.
   std::vector<int64_t> constants;
+  std::vector<bool> isConstant;
   unsigned numTiles = 0;
 };
 

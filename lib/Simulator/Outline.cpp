@@ -3,6 +3,7 @@
 #include "Outline.h"
 #include "Flattener.h"
 #include "OpError.h"
+#include "Rings.h"
 
 #include "llvm/ADT/BitVector.h"
 
@@ -10,35 +11,6 @@ using namespace mlir;
 using namespace mlir::pkb;
 using namespace mlir::pkb::sim;
 using llvm::BitVector;
-
-/// Finds the parity of each barriers' first await by running every instruction
-/// once, in the order of the text.
-static BitVector findForwardBarriers(const Kernel &kernel) {
-  BitVector awaited(kernel.barriers.size());
-  BitVector backward(kernel.barriers.size());
-  std::vector<int64_t> scalars = kernel.constants;
-  auto visit = [&](const Instruction &instruction) {
-    if (const auto *arithmetic = instruction.getIf<Arithmetic>()) {
-      auto [a, b, c] = arithmetic->operands;
-      scalars[arithmetic->result] =
-          arithmetic->apply(scalars[a], scalars[b], scalars[c]).value_or(0);
-    } else if (const auto *loop = instruction.getIf<Loop>()) {
-      scalars[loop->index] = scalars[loop->begin];
-    } else if (const auto *await = instruction.getIf<Await>()) {
-      if (!awaited[await->barriers] && (scalars[await->parity] & 1))
-        backward.set(await->barriers);
-      awaited.set(await->barriers);
-    } else if (const auto *arrive = instruction.getIf<Arrive>()) {
-      // An arrival outside any item puts the rounds ahead of the items.
-      if (!instruction.op->getParentOfType<tile::WorkOp>())
-        backward.set(arrive->barriers);
-    }
-  };
-  walk(kernel.prologue, visit);
-  for (const Code &role : kernel.roles)
-    walk(role, visit);
-  return awaited.reset(backward);
-}
 
 namespace {
 

@@ -4,9 +4,8 @@
 // fences, the barriers that order an item's roles, and the scalars that these
 // depend on.
 //
-// Barriers whose first await blocks on a fresh barrier run *forward*: an item's
-// n-th await follows its n-th round of arrivals. The others hand slots back,
-// perhaps to a later item, and the proof does without the order that they give.
+// An item's n-th await of forward barriers follows its n-th round of arrivals,
+// as Rings.h shows. The proof does without the order that the others give.
 //
 //===----------------------------------------------------------------------===//
 

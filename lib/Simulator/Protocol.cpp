@@ -10,6 +10,7 @@
 
 #include "CallHistory.h"
 #include "Rendezvous.h"
+#include "Rings.h"
 
 #include "pkb/Passes.h"
 
@@ -198,6 +199,11 @@ Expected<ProtocolSummary> Prover::run() {
     return error;
   if (Error error = history.checkRaces())
     return error;
+  for (const Kernel &kernel : program.kernels) {
+    Expected<std::vector<Ring>> rings = findRings(kernel);
+    if (Error error = rings ? checkTurns(kernel, *rings) : rings.takeError())
+      return error;
+  }
   return ProtocolSummary{history.getLinkBytes()};
 }
 

@@ -75,8 +75,7 @@ bool ThreadBlock::landCopy() {
   }
 
   slot->writer = nullptr;
-  barrier->missingBytes -=
-      copy->height * matrix.columns * buffer.getElementBytes();
+  barrier->missingBytes -= copy->bytes;
   barrier->endRoundIfComplete();
   return true;
 }

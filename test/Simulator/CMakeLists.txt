@@ -6,11 +6,13 @@ add_executable(pkb-simulator-test
   DataTest.cpp
   InnerLoopTest.cpp
   ItemReaderTest.cpp
+  Mutants.cpp
   MutantsTest.cpp
   PlanTest.cpp
   Plans.cpp
   RacesTest.cpp
   RegisterTest.cpp
+  RingsTest.cpp
   Schedules.cpp
   Search.cpp
   SimulatorTest.cpp

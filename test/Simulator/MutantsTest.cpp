@@ -1,33 +1,16 @@
 //===- MutantsTest.cpp - The proof, on real plans with one fault ----------===//
 
+#include "Mutants.h"
 #include "Plans.h"
 #include "Search.h"
 
 #include "pkb/Protocol.h"
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/IR/Verifier.h"
-#include "mlir/Support/DebugStringHelper.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::pkb;
 using namespace mlir::pkb::tile;
-
-/// Adds to an operand, and wraps round at `period` if there is one.
-static bool add(MutableOperandRange operands, int amount, int64_t period = 0) {
-  if (operands.empty())
-    return false;
-  OpOperand &use = operands[0];
-  ImplicitLocOpBuilder b(use.getOwner()->getLoc(), use.getOwner());
-  Value sum = arith::AddIOp::create(
-      b, use.get(), arith::ConstantIntOp::create(b, amount, 32));
-  if (period > 0)
-    sum = arith::RemSIOp::create(b, sum,
-                                 arith::ConstantIntOp::create(b, period, 32));
-  use.set(sum);
-  return true;
-}
 
 static bool drop(Operation *op) {
   if (!isa<FenceOp, SignalOp, WaitOp>(op))
@@ -108,7 +91,6 @@ static bool swapMessages(Operation *op) {
   return transfer;
 }
 
-/// Each says whether it applies to the op.
 constexpr std::array kMutations{
     drop,         narrowFence, changeThreshold<-1>, changeThreshold<1>,
     changeFlag,   changePeer,  changeBuffer,        delay,
@@ -119,27 +101,13 @@ TEST_P(SmallPlans, HaveMutantsThatAreRefusedOrHarmless) {
   ModuleOp original = lower();
   ASSERT_EQ(searchSchedules(getProgram(original)), Finding::Nothing);
 
-  auto listOps = [](ModuleOp module) {
-    SmallVector<Operation *> ops;
-    module.walk([&](Operation *op) { ops.push_back(op); });
-    return ops;
-  };
-  ScopedDiagnosticHandler quiet(&context, [](Diagnostic &) {});
   int broken = 0, harmless = 0;
-  for (auto [place, op] : llvm::enumerate(listOps(original))) {
-    if (!isa<TileDialect>(op->getDialect()))
-      continue;
-    for (auto [number, mutate] : llvm::enumerate(kMutations)) {
-      OwningOpRef<ModuleOp> mutant = original.clone();
-      if (!mutate(listOps(*mutant)[place]) || failed(verify(*mutant)))
-        continue;
-      bool isProved = succeeded(verifyProtocol(getProgram(*mutant)));
-      bool isSafe = searchSchedules(getProgram(*mutant)) == Finding::Nothing;
-      EXPECT_EQ(isProved, isSafe)
-          << "mutation " << number << " of " << debugString(*op);
-      ++(isSafe ? harmless : broken);
-    }
-  }
+  forEachMutant(original, kMutations, [&](ModuleOp mutant, StringRef change) {
+    bool isProved = succeeded(verifyProtocol(getProgram(mutant)));
+    bool isSafe = searchSchedules(getProgram(mutant)) == Finding::Nothing;
+    EXPECT_EQ(isProved, isSafe) << change.str();
+    ++(isSafe ? harmless : broken);
+  });
   EXPECT_GT(broken, 0);
   RecordProperty("broken", broken);
   RecordProperty("harmless", harmless);

@@ -23,6 +23,7 @@ pkb_tile.program @gather_gemm world 2 transport peer
     %c0 = arith.constant 0 : i32
     %c1 = arith.constant 1 : i32
     %c2 = arith.constant 2 : i32
+    %c4 = arith.constant 4 : i32
     %c64 = arith.constant 64 : i32
     %c136 = arith.constant 136 : i32
     %c4096 = arith.constant 4096 : i32
@@ -80,12 +81,13 @@ pkb_tile.program @gather_gemm world 2 transport peer
           %previous = arith.addi %round, %c1 : i32
           %parity = arith.andi %previous, %c1 : i32
           pkb_tile.await %empty[%slot] parity %parity // await-empty
-          pkb_tile.arrive %full[%slot] expecting 16384
+          pkb_tile.arrive %full[%slot] expecting 16384 // arrive-full
           pkb_tile.copy_async @whole[%row, %k] of 128 by 136 pitch 136
               into %a[%slot] completes %full : memref<2x64x64xbf16>
           pkb_tile.copy_async @w[%k, %c0] of 136 by 64 pitch 64
               into %b[%slot] completes %full : memref<2x64x64xbf16>
-          %next = arith.addi %count, %c1 : i32
+          %more = arith.addi %count, %c1 : i32
+          %next = arith.remui %more, %c4 : i32 // wrap
           scf.yield %next : i32
         }
         pkb_tile.yield %after : i32
@@ -104,7 +106,8 @@ pkb_tile.program @gather_gemm world 2 transport peer
         %final:3 = scf.for %k = %c64 to %c136 step %c64
             iter_args(%before = %first, %used = %slot0, %sum = %start)
             -> (i32, i32, !pkb_tile.accumulator<64, 64>) : i32 {
-          %count = arith.addi %before, %c1 : i32
+          %more = arith.addi %before, %c1 : i32
+          %count = arith.remui %more, %c4 : i32
           %slot = arith.remui %count, %c2 : i32
           %round = arith.divui %count, %c2 : i32
           %parity = arith.andi %round, %c1 : i32
@@ -112,11 +115,11 @@ pkb_tile.program @gather_gemm world 2 transport peer
           %next = pkb_tile.mma %a, %b slot %slot plus %sum
               : memref<2x64x64xbf16>, memref<2x64x64xbf16> -> <64, 64>
           pkb_tile.mma_wait pending 1 // mma-wait
-          pkb_tile.arrive %empty[%used]
+          pkb_tile.arrive %empty[%used] // arrive-empty
           scf.yield %count, %slot, %next : i32, i32, !pkb_tile.accumulator<64, 64>
         }
         %product = pkb_tile.mma_result %final#2 : <64, 64> -> tensor<64x64xf32, #sums>
-        pkb_tile.arrive %empty[%final#1]
+        pkb_tile.arrive %empty[%final#1] // arrive-last
         %shard = arith.xori %tile, %rank : i32
         %there = arith.muli %shard, %c4096 : i32
         %to = arith.extsi %there : i32 to i64
@@ -125,7 +128,8 @@ pkb_tile.program @gather_gemm world 2 transport peer
         %flipped = arith.xori %done, %c1 : i32
         pkb_tile.await %relayed[%c0] parity %flipped
         pkb_tile.arrive %stored[%c0] // arrive-stored
-        %after = arith.addi %final#0, %c1 : i32
+        %more = arith.addi %final#0, %c1 : i32
+        %after = arith.remui %more, %c4 : i32
         pkb_tile.yield %after, %flipped : i32, i32
       }
       pkb_tile.work %doubles {
