@@ -7,6 +7,7 @@ checked once, by whichever pytest-xdist worker comes first, and every other run 
 import contextlib
 import fcntl
 import importlib.util
+import json
 import os
 import re
 import shutil
@@ -33,6 +34,10 @@ from pkb._tools import CompileError, compile_graph
 pytestmark = pytest.mark.gpu
 
 FLAGS = ("--timeout=20", "--repeat=2")
+SANITIZER = shutil.which("compute-sanitizer") or shutil.which(
+    f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin/compute-sanitizer"
+)
+SECONDS_TO_END = 40
 HALVES = {"a": list(sweep.CASES)[::2], "b": list(sweep.CASES)[1::2]}
 
 
@@ -46,11 +51,18 @@ def half_of_sweep(world, half, *flags):
     return Program(world, str(sweep.build(world, *HALVES[half])), flags)
 
 
+def example(path):
+    world = re.search(r"pkb\.world_size = (\d+)", path.read_text())
+    return Program(int(world[1]) if world else 1, path.read_text())
+
+
+FROM_EXAMPLES = {path.stem: example(path) for path in EXAMPLES}
 LAUNCHED = {
-    **{path.stem: Program(4, path.read_text()) for path in EXAMPLES},
+    **{name: program for name, program in FROM_EXAMPLES.items() if program.world > 1},
     **{f"sweep{w}{half}": half_of_sweep(w, half) for w in (8, 4, 2) for half in HALVES},
 }
 PROGRAMS = {
+    **FROM_EXAMPLES,
     **LAUNCHED,
     "sweep1a": half_of_sweep(1, "a", "--transport=peer"),
     "sweep3b": half_of_sweep(3, "b", "--transport=peer"),
@@ -92,7 +104,7 @@ def shared(request, tmp_path_factory):
 @pytest.fixture
 def prepared(shared, runner, name):
     """The artifact of the program `name`, and its checked results in one process."""
-    artifact, checked, error = (shared / f"{name}.{end}" for end in ("pkb", "checked", "error"))
+    artifact, checked, error = (shared / f"{name}.{kind}" for kind in ("pkb", "checked", "error"))
     with locked(shared / f"{name}.lock"):
         if not checked.exists() and not error.exists():
             done = runner.invoke(artifact, *FLAGS, "--check", f"--outputs={checked}", device="cuda")
@@ -105,6 +117,13 @@ def prepared(shared, runner, name):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def end(process):
+    process.terminate()  # Unlike a kill, this lets a launcher end its own children.
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(SECONDS_TO_END)
+    process.kill()
 
 
 def launch(commands_and_variables):
@@ -120,8 +139,7 @@ def launch(commands_and_variables):
                 text=True,
             )
             processes.append(stack.enter_context(process))
-            # Unlike a kill, this lets a launcher end its own children.
-            stack.callback(process.terminate)
+            stack.callback(end, process)
         printed = [process.communicate(timeout=SECONDS_TO_RUN)[0] for process in processes]
     assert not any(process.returncode for process in processes), "\n".join(printed)
     return printed
@@ -133,18 +151,42 @@ def test_one_process(runner, prepared):
     assert_same_bits(runner.run(artifact, *FLAGS, device="cuda"), checked)
 
 
+def launch_ranks(name, command, mps):
+    """Runs `command` once for each rank of the program `name`."""
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    nccl = os.environ.get(NCCL_LIBRARY_VARIABLE)
+    with rank_variables(PROGRAMS[name].world, mps, nccl) as ranks:
+        return launch((command, own | meeting) for own in ranks)
+
+
 @pytest.mark.parametrize(("transport", "words"), [("peer", "peer memory"), ("nccl", "NCCL")])
 @pytest.mark.parametrize("name", LAUNCHED)
 def test_process_for_each_rank(prepared, tmp_path, name, transport, words):
     artifact, checked = prepared
     world = PROGRAMS[name].world
     command = [PKB_RUN, artifact, *FLAGS, f"--transport={transport}", f"--outputs={tmp_path}"]
-    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     # Without MPS, each of the sweep's many exchanges would cost a round of time slices.
-    with rank_variables(world, mps=True, nccl=os.environ.get(NCCL_LIBRARY_VARIABLE)) as ranks:
-        printed = launch((command, own | meeting) for own in ranks)
-    for rank, text in enumerate(printed):
+    for rank, text in enumerate(launch_ranks(name, command, mps=True)):
         assert re.search(f"on rank {rank} of {world} .*, through {words}", text), text
+    assert_same_bits(read_outputs(tmp_path), checked)
+
+
+@pytest.mark.skipif(not SANITIZER, reason="needs compute-sanitizer")
+@pytest.mark.parametrize("transport", ["peer", "nccl"])
+@pytest.mark.parametrize("name", FROM_EXAMPLES)
+def test_memcheck_is_clean(prepared, tmp_path, name, transport):
+    artifact, checked = prepared
+    # NCCL's kernels are not ours to check, and it expects some of its calls of CUDA to fail.
+    flags = "--tool=memcheck", "--kernel-name=kns=pkb_", "--report-api-errors=no"
+    flags += "--error-exitcode=1", "--max-connections=64"
+    kernels = json.loads(artifact.with_suffix(".json").read_text())["kernels"]
+    assert all("pkb_" in kernel["name"] for kernel in kernels)
+    # A checked kernel is slow to load and to run, and its peers wait for it.
+    run = PKB_RUN, artifact, "--timeout=100", "--repeat=2", f"--transport={transport}"
+    command = [SANITIZER, *flags, *run, f"--outputs={tmp_path}"]
+    # Under MPS, a bad access would end the kernels of the other ranks too.
+    for text in launch_ranks(name, command, mps=False):
+        assert "ERROR SUMMARY: 0 errors" in text, text
     assert_same_bits(read_outputs(tmp_path), checked)
 
 

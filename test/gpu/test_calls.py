@@ -19,6 +19,7 @@ SCENARIOS = {
     ("peer", 3): BETWEEN_RANKS,
     ("nccl", 2): BETWEEN_RANKS,
     ("peer", 1): ["norms.large_mean", "norms.past_32_bits", "experts.past_32_bits"],
+    ("peer", 4): ["soak.million_calls"],
 }
 
 
@@ -28,7 +29,7 @@ def launch(folder, transport, world):
     arguments = [str(SCRIPT), str(folder), transport, *SCENARIOS[transport, world]]
     nccl = os.environ.get(NCCL_LIBRARY_VARIABLE)
     try:
-        run_ranks(world, arguments, timeout_seconds=120, nccl=nccl)
+        run_ranks(world, arguments, timeout_seconds=240, nccl=nccl)
     except LaunchError as error:
         (folder / "error").write_text(str(error))
 
