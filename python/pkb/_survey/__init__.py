@@ -1,0 +1,1 @@
+"""The run of all GPU tests and benchmarks behind tools/survey."""
