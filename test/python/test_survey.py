@@ -50,6 +50,7 @@ def test_wrong():
     home = os.environ["HOME"]
     raise OSError(f"node7:12 node7.example.org {home}/.cache /tmp/pytest-of-alice /home/ali...")
 """,
+    "test/tools/test_none.py": "import pytest\n@pytest.mark.gpu\ndef test_absent(): pytest.skip()",
     "test/e2e/test_slow.py": """
 import pytest, time
 pytestmark = pytest.mark.gpu
@@ -104,6 +105,7 @@ def test_goes_on_after_each_kind_of_failure_and_names_nobody(start, tmp_path):
     statuses = {
         "test/gpu": "failed",
         "test/e2e": "timed out",
+        "test/tools": "failed",
         "gemm": "failed",
         "paced": "timed out",
         "fp8": "failed",
@@ -127,7 +129,8 @@ def test_goes_on_after_each_kind_of_failure_and_names_nobody(start, tmp_path):
     for group in "gemm", "paced", "mlp":
         row = {"group": group, "mps": [], "problems": {"ours": "<pkb>"}}
         assert found[group]["results"] == [row]
-    assert "left no results" in found["fp8"]["output"][-1]
+    assert "left no results" in found["fp8"]["output"][0]
+    assert found["test/tools"]["output"][-1] == "nothing ran"
 
     assert "<host>:12 <host> <home>/.cache /tmp/pytest-of-<user> <home>" in wrong["message"]
     text = (tmp_path / "out.json").read_text()

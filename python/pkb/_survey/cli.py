@@ -38,7 +38,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add(
         "--timeout",
         type=positive,
-        default=1800,
+        default=3600,
         metavar="SECONDS",
         help="for each part (default: %(default)s)",
     )
@@ -106,7 +106,9 @@ def _run(part: Part, seconds: int) -> rows.Row:
                 results = part.read(report)
             except (OSError, ValueError, ElementTree.ParseError) as error:
                 output.append(f"left no results: {error}")
-                status = "failed" if status == "passed" else status
+            if status == "passed" and all(r.get("outcome") == "skipped" for r in results or []):
+                status = "failed"
+                output.append("nothing ran")
     details = make_filter(ROOT)({"output": output, "results": results})
     return {"status": status, "seconds": round(time.monotonic() - start, 1), **details}
 
