@@ -114,6 +114,8 @@ struct TileModule {
   OwningOpRef<ModuleOp> module;
   /// The most bytes that any rank receives in a call.
   int64_t linkBytes = 0;
+  /// For each kernel, what was decided for each of its phases, in words.
+  std::vector<SmallVector<std::string, 0>> decisions;
 };
 
 /// Lowers a copy of `graph` and checks its protocol. A graph that is already

@@ -4,6 +4,7 @@
 #define PKB_MACHINE_H
 
 #include "mlir/IR/Operation.h"
+#include "llvm/Support/Error.h"
 
 namespace mlir::pkb {
 
@@ -31,8 +32,35 @@ constexpr int64_t kRelayWarps = 2;
 
 constexpr const char *kDefaultMachine = "h100-nvlink";
 
-/// The SMs that one rank of the graph around `op` has on the named machine.
-/// Reports a name that is unknown.
+/// What the passes tune for, and what the time model runs on. docs/machines.md
+/// gives the fields of a user's file. Rates are bytes or operations in a
+/// microsecond, and times are microseconds.
+struct Machine {
+  /// Takes a machine's name, or the JSON of a file.
+  static llvm::Expected<Machine> parse(StringRef description);
+  /// The same, with an error as a diagnostic.
+  static FailureOr<Machine> get(StringRef description, MLIRContext *context);
+  static bool isName(StringRef description);
+
+  int64_t getSMsPerRank(int64_t worldSize) const {
+    return sharesGpu ? std::max<int64_t>(1, sms / worldSize) : sms;
+  }
+  int64_t getHost(int64_t rank) const {
+    return sharesGpu ? 0 : rank / ranksPerHost;
+  }
+
+  int64_t sms, ranksPerHost;
+  /// Whether all ranks are on one GPU, whose memory is then their link.
+  bool sharesGpu;
+  /// What all SMs sustain in a GEMM of 16-bit elements.
+  double flopRate;
+  double memoryRate;
+  /// One way, for each rank: inside a host, and between hosts.
+  double linkRate, linkLatency, networkRate, networkLatency;
+};
+
+/// The SMs that one rank of the graph around `op` has on a machine. Reports a
+/// description that is wrong.
 FailureOr<int64_t> getSMsPerRank(StringRef machine, Operation *op);
 
 } // namespace mlir::pkb

@@ -14,8 +14,14 @@ void printReport(const TileModule &tile, raw_ostream &os);
 /// and results of each rank of `graph`, which `tile` was lowered from.
 void printManifest(ModuleOp graph, const TileModule &tile, raw_ostream &os);
 
-/// Prints the facts of the report for people, as --explain does.
-void printExplanation(const TileModule &tile, raw_ostream &os);
+/// What --explain prints: the facts of the report, the decisions, and estimates
+/// for `tile` and for `graph` without fusion.
+FailureOr<std::string> explain(ModuleOp graph, const CompileOptions &options,
+                               const TileModule &tile);
+
+/// The JSON of --trace: the time model's timeline of one call.
+FailureOr<std::string> trace(const CompileOptions &options,
+                             const TileModule &tile);
 
 } // namespace mlir::pkb
 

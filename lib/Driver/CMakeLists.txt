@@ -1,5 +1,6 @@
 pkb_sources(
   Compile.cpp
+  Decisions.cpp
   Describe.cpp
   Limits.cpp
   Options.cpp

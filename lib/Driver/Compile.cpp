@@ -2,6 +2,7 @@
 
 #include "pkb/Compiler.h"
 
+#include "Decisions.h"
 #include "Describe.h"
 #include "Graph/GraphOps.h"
 #include "pkb/KernelInterface.h"
@@ -43,6 +44,10 @@ CompileOptions::getTransports(ModuleOp graph) const {
     return {ArtifactTransport::Peer};
   if (SmallVector<SendOp> sends = getRoutedSends(graph); !sends.empty())
     return {getTransport(*sends.front().getRoute())};
+  std::optional<Machine> found =
+      llvm::expectedToOptional(Machine::parse(machine));
+  if (found && found->getHost(getWorldSize(graph) - 1) > 0)
+    return {ArtifactTransport::Nccl, ArtifactTransport::Peer};
   return {ArtifactTransport::Peer, ArtifactTransport::Nccl};
 }
 
@@ -66,10 +71,14 @@ FailureOr<TileModule> mlir::pkb::lowerToTile(ModuleOp graph,
   else if (!options.fuse)
     return emitError(graph.getLoc(), "--no-fuse was given, but the graph is "
                                      "already fused");
-  buildFusedToTilePipeline(pm, pipeline);
-
   TileModule tile{graph.clone()};
   if (failed(pm.run(*tile.module)))
+    return failure();
+  tile.decisions = describeDecisions(*tile.module);
+
+  PassManager lowering(graph.getContext());
+  buildFusedToTilePipeline(lowering, pipeline);
+  if (failed(lowering.run(*tile.module)))
     return failure();
   FailureOr<ProtocolSummary> summary = verifyProtocol(tile.getProgram());
   if (failed(summary))

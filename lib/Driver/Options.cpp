@@ -2,6 +2,10 @@
 
 #include "pkb/Compiler.h"
 
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/JSON.h"
+
 #include <cmath>
 
 using namespace mlir;
@@ -13,8 +17,9 @@ CompileFlags::CompileFlags(cl::OptionCategory &category)
              cl::value_desc("name"), cl::init(CompileOptions().target),
              cl::cat(category)),
       machine("machine",
-              cl::desc("The machine to tune for: h100-nvlink (the default), or "
-                       "h100-shared for ranks that share one GPU"),
+              cl::desc("The machine to tune for: h100-nvlink (the default), "
+                       "h100-pcie, h100-hosts, h100-shared for ranks that "
+                       "share one GPU, or a JSON file"),
               cl::value_desc("name"), cl::init(CompileOptions().machine),
               cl::cat(category)),
       transport("transport", cl::desc("How data travels between ranks"),
@@ -31,6 +36,28 @@ CompileFlags::CompileFlags(cl::OptionCategory &category)
       pace("pace", cl::desc("For measuring: hold senders to this link rate"),
            cl::value_desc("GB/s"), cl::cat(category)) {}
 
+/// A file is replaced by what it holds, so that an artifact stands alone.
+static FailureOr<std::string> describeMachine(StringRef flag,
+                                              ToolContext &context) {
+  if (Machine::isName(flag) || !llvm::sys::fs::exists(flag)) {
+    if (failed(Machine::get(flag, context.get())))
+      return failure();
+    return flag.str();
+  }
+  std::unique_ptr<llvm::MemoryBuffer> file = context.readFile(flag);
+  if (!file)
+    return failure();
+  StringRef text = file->getBuffer();
+  text.consume_front("\xEF\xBB\xBF");
+  if (!text.ltrim().starts_with("{"))
+    return context.emitError()
+           << "'" << flag << "': expected a JSON object, in UTF-8";
+  if (llvm::Error error = Machine::parse(text).takeError())
+    return context.emitError()
+           << "'" << flag << "': " << llvm::toString(std::move(error));
+  return llvm::formatv("{0}", llvm::cantFail(llvm::json::parse(text))).str();
+}
+
 FailureOr<CompileOptions> CompileFlags::getOptions(ToolContext &context) const {
   CompileOptions options;
   if (target != options.target)
@@ -42,7 +69,10 @@ FailureOr<CompileOptions> CompileFlags::getOptions(ToolContext &context) const {
     return context.emitError() << "--pace holds back kernels that write to "
                                   "peers, so it excludes --transport=nccl";
 
-  options.machine = machine;
+  FailureOr<std::string> description = describeMachine(machine, context);
+  if (failed(description))
+    return failure();
+  options.machine = *description;
   options.fuse = !noFuse;
   options.pace = pace;
   if (transport != TransportFlag::Auto)

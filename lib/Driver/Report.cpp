@@ -3,7 +3,8 @@
 #include "pkb/Report.h"
 
 #include "Describe.h"
-#include "Tile/TileOps.h"
+#include "pkb/TimeModel.h"
+
 #include "llvm/ADT/MapVector.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
@@ -139,8 +140,52 @@ static std::string formatBytes(int64_t bytes) {
   return llvm::formatv("{0:F1} MiB", bytes / 0x1p20);
 }
 
-void mlir::pkb::printExplanation(const TileModule &tile, raw_ostream &os) {
+static FailureOr<Estimate> estimateOn(const CompileOptions &options,
+                                      const TileModule &tile,
+                                      bool keepsSpans = false) {
+  FailureOr<Machine> machine =
+      Machine::get(options.machine, tile.getProgram().getContext());
+  if (failed(machine))
+    return failure();
+  return estimateTime(tile.getProgram(), *machine, keepsSpans);
+}
+
+/// Nothing if the graph has no such plan, as one that is already fused has not.
+static FailureOr<Estimate> estimateUnfused(ModuleOp graph,
+                                           CompileOptions options) {
+  ScopedDiagnosticHandler quiet(graph.getContext(), [](Diagnostic &) {});
+  options.fuse = false;
+  FailureOr<TileModule> tile =
+      lowerToTile(graph, options, options.getTransports(graph).front());
+  if (failed(tile))
+    return failure();
+  return estimateOn(options, *tile);
+}
+
+FailureOr<std::string> mlir::pkb::trace(const CompileOptions &options,
+                                        const TileModule &tile) {
+  FailureOr<Estimate> estimate = estimateOn(options, tile, /*keepsSpans=*/true);
+  if (failed(estimate))
+    return failure();
+  std::string text;
+  llvm::raw_string_ostream os(text);
+  printTrace(*estimate, os);
+  return text;
+}
+
+FailureOr<std::string> mlir::pkb::explain(ModuleOp graph,
+                                          const CompileOptions &options,
+                                          const TileModule &tile) {
+  FailureOr<Estimate> estimate = estimateOn(options, tile);
+  if (failed(estimate))
+    return failure();
+  std::string text;
+  llvm::raw_string_ostream os(text);
   tile::ProgramOp program = tile.getProgram();
+  DenseMap<Operation *, ArrayRef<std::string>> decisions;
+  for (auto [kernel, lines] :
+       llvm::zip_equal(program.getOps<tile::KernelOp>(), tile.decisions))
+    decisions[kernel] = lines;
   auto kernels = countLaunches(program, /*rank=*/0);
   os << program.getSymName() << ": " << formatCount(kernels.size(), "kernel")
      << " on " << formatCount(program.getWorldSize(), "rank") << ", "
@@ -152,7 +197,10 @@ void mlir::pkb::printExplanation(const TileModule &tile, raw_ostream &os) {
     os << ": ";
     llvm::interleaveComma(kernel.getGraphOps().getAsValueRange<StringAttr>(),
                           os);
-    os << "\n";
+    os << llvm::formatv(" (about {0:f1} us)\n",
+                        estimate->kernelTimes.at(kernel));
+    for (const std::string &line : decisions.at(kernel))
+      os << "    " << line << "\n";
   }
   for (const Collective &collective : getCollectives(program))
     os << "  " << collective.kind
@@ -161,4 +209,13 @@ void mlir::pkb::printExplanation(const TileModule &tile, raw_ostream &os) {
   os << "  a rank receives at most " << formatBytes(tile.linkBytes)
      << " in a call, and needs " << formatBytes(program.getWorkspaceBytes())
      << " of workspace\n";
+  os << llvm::formatv("  estimate for {0}: {1:f1} us",
+                      Machine::isName(options.machine) ? options.machine
+                                                       : "your machine",
+                      estimate->time);
+  if (options.fuse)
+    if (auto unfused = estimateUnfused(graph, options); succeeded(unfused))
+      os << llvm::formatv(", and {0:f1} us with --no-fuse", unfused->time);
+  os << "\n";
+  return text;
 }

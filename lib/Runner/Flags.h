@@ -49,6 +49,10 @@ struct RunFlags {
       "outputs",
       cl::desc("Write results to rank0.safetensors, ... in this folder"),
       cl::value_desc("folder"), cl::cat(category)};
+  cl::opt<std::string> trace{
+      "trace",
+      cl::desc("In the simulator, write an estimated timeline, for Perfetto"),
+      cl::value_desc("file"), cl::cat(category)};
 
   cl::OptionCategory compileCategory{"Compile options"};
   CompileFlags compile{compileCategory};

@@ -35,6 +35,7 @@ public:
     return arguments[rank];
   }
 
+  const CompileOptions &getOptions() const { return options; }
   /// The one transport that the flags and the input leave, if not both.
   std::optional<ArtifactTransport> getTransport() const {
     return options.transport;

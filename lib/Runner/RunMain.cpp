@@ -10,7 +10,10 @@
 #include "RandomInputs.h"
 #include "Safetensors.h"
 #include "pkb/Accuracy.h"
+#include "pkb/Files.h"
+#include "pkb/Report.h"
 
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/InitLLVM.h"
 
@@ -62,6 +65,7 @@ private:
   LogicalResult openDevice(const Program &source, Loaded &loaded);
   LogicalResult prepareCheck();
   Error makeCalls(raw_ostream &os);
+  LogicalResult writeTrace();
 
   SmallVector<int> getAllRanks() const {
     return llvm::to_vector(llvm::seq(worldSize));
@@ -111,6 +115,8 @@ LogicalResult Run::checkFlags() {
   for (const cl::opt<std::string> *flag : {&flags.inputs, &flags.outputs})
     if (flag->getNumOccurrences() && flag->empty())
       return context.emitError() << "--" << flag->ArgStr << " needs a folder";
+  if (llvm::sys::fs::equivalent(flags.trace, flags.programs.front()))
+    return context.emitError() << "--trace would overwrite the input";
   if (!std::isfinite(flags.timeout) || flags.timeout <= 0)
     return context.emitError()
            << "--timeout must be a positive number of seconds";
@@ -127,6 +133,9 @@ LogicalResult Run::chooseDevice() {
     return context.emitError() << "a launched process takes only one program";
   usesCuda = flags.device == DeviceKind::Cuda || launcherRank ||
              !llvm::errorToBool(countGpus().takeError());
+  if (usesCuda && !flags.trace.empty())
+    return context.emitError() << "--trace gives the simulator's estimate, so "
+                                  "it needs --device=sim";
   if (usesCuda && !launcherRank &&
       program.getTransport() == ArtifactTransport::Nccl)
     return context.emitError()
@@ -224,7 +233,7 @@ LogicalResult Run::openSimulator(const Program &source, Loaded &loaded) {
     return failure();
 
   ArtifactTransport transport =
-      program.getTransport().value_or(ArtifactTransport::Peer);
+      program.getOptions().getTransports(program.getGraph()).front();
   loaded.tile = source.lowerToTile(transport);
   if (failed(loaded.tile))
     return failure();
@@ -336,6 +345,19 @@ Error Run::makeCalls(raw_ostream &os) {
                         kept);
 }
 
+LogicalResult Run::writeTrace() {
+  if (flags.trace.empty() || failed(main.tile))
+    return success();
+  FailureOr<std::string> timeline = trace(program.getOptions(), *main.tile);
+  if (failed(timeline))
+    return failure();
+  if (Error error = writeFiles(
+          OutputFile{flags.trace, [&](raw_ostream &os) { os << *timeline; }}))
+    return context.emitError()
+           << "cannot write " << llvm::toString(std::move(error));
+  return success();
+}
+
 LogicalResult Run::execute() {
   if (failed(checkFlags()) || failed(chooseDevice()) || failed(readInputs()) ||
       failed(openDevice(program, main)) || failed(prepareCheck()))
@@ -345,7 +367,7 @@ LogicalResult Run::execute() {
   // launched processes do not mix.
   std::string summary;
   llvm::raw_string_ostream os(summary);
-  if (failed(report(makeCalls(os))))
+  if (failed(report(makeCalls(os))) || failed(writeTrace()))
     return failure();
   if (flags.programs.size() == 1)
     llvm::outs() << summary;
@@ -364,7 +386,7 @@ static LogicalResult runProgram(StringRef path, const RunFlags &flags,
 /// Prints a verdict for each program as soon as it is known.
 static LogicalResult runSeveral(const RunFlags &flags, SharedGroup &group) {
   for (const auto *flag :
-       {&flags.inputs, &flags.outputs, &flags.checkAgainst}) {
+       {&flags.inputs, &flags.outputs, &flags.checkAgainst, &flags.trace}) {
     if (!flag->getNumOccurrences())
       continue;
     ToolContext context("pkb-run");

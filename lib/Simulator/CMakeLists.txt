@@ -19,8 +19,11 @@ pkb_sources(
   Role.cpp
   RoleTiles.cpp
   Simulator.cpp
+  Tasks.cpp
   ThreadBlock.cpp
   Tile.cpp
+  TimeModel.cpp
+  Trace.cpp
   Turns.cpp)
 
 # The inner loops, which need no dialect.

@@ -1,6 +1,6 @@
 //===- Grid.h - The memory that a launch's blocks see -----------*- C++ -*-===//
 //
-// The state of a simulation outside any block: the machine, a call and a
+// The state of a simulation outside any block: the world, a call and a
 // launch.
 //
 //===----------------------------------------------------------------------===//
@@ -17,9 +17,9 @@
 namespace mlir::pkb::sim {
 
 /// What the ranks of a group have in common.
-class Machine {
+class World {
 public:
-  explicit Machine(SimulatorOptions options)
+  explicit World(SimulatorOptions options)
       : options(std::move(options)), random(this->options.seed) {}
 
   /// A number below `count`. It is the same with every standard library.
@@ -81,13 +81,13 @@ struct Grid {
   /// Where a buffer starts on `owner`.
   uint8_t *getMemory(const Buffer &buffer, int64_t owner) const {
     if (buffer.space == tile::Space::Workspace)
-      return machine.workspaces[owner].data() + buffer.position;
+      return world.workspaces[owner].data() + buffer.position;
     CallTensors &tensors =
         buffer.space == tile::Space::Argument ? call.arguments : call.results;
     return tensors[owner][buffer.places[owner]].getBytes().data();
   }
 
-  Machine &machine;
+  World &world;
   Call &call;
   int rank;
   const Launch &launch;

@@ -28,6 +28,7 @@ llvm::Expected<bool> ItemReader::read(Item &item) {
   }
 
   current = &item;
+  item.queue = queue;
   item.crossings.clear();
   item.strands.resize(outline.loops[queue].size());
   for (auto [loop, events] : llvm::zip(outline.loops[queue], item.strands)) {
@@ -244,10 +245,12 @@ Error ItemReader::close() {
       continue;
     }
     Event &event = strand->emplace_back(std::get<Event>(std::move(entry)));
-    if (auto *arrived = std::get_if<Arrived>(&event.action))
-      arrived->times = steps;
-    if (auto *awaited = std::get_if<Awaited>(&event.action))
-      awaited->times = steps;
+    std::visit(
+        [&](auto &action) {
+          if constexpr (requires { action.times; })
+            action.times = steps;
+        },
+        event.action);
   }
   opened.clear();
   return Error::success();
@@ -257,7 +260,15 @@ Error ItemReader::close() {
 // Accesses
 //===----------------------------------------------------------------------===//
 
+Error ItemReader::addMoved(Operation *op, unsigned buffer, int64_t elements) {
+  int64_t bytes = elements * program.buffers[buffer].getElementBytes();
+  opened.emplace_back(Event{op, Moved{buffer, rank, bytes}});
+  return Error::success();
+}
+
 Error ItemReader::execute(Operation *op, const Access &access) {
+  if (access.isAnywhere && isTiming())
+    return addMoved(op, access.buffer, access.rows * access.columns);
   if (access.isAnywhere)
     return openRange(op, false, access.buffer, {0},
                      {program.buffers[access.buffer].size});
@@ -267,6 +278,8 @@ Error ItemReader::execute(Operation *op, const Access &access) {
 }
 
 Error ItemReader::execute(Operation *op, const IndexedAccess &access) {
+  if (isTiming())
+    return addMoved(op, access.buffer, access.rows * access.columns);
   return openRange(op, access.isWrite, access.buffer, scalars[access.begin],
                    scalars[access.end]);
 }
@@ -280,6 +293,9 @@ Error ItemReader::openRange(Operation *op, bool isWrite, unsigned buffer,
 }
 
 Error ItemReader::execute(Operation *op, const AsyncCopy &copy) {
+  if (copy.isAnywhere && isTiming())
+    return addMoved(op, copy.buffer,
+                    copy.height * kernel.shared[copy.shared].columns);
   if (copy.isAnywhere)
     return openRange(op, false, copy.buffer, {0},
                      {program.buffers[copy.buffer].size}, &copy);
@@ -338,9 +354,13 @@ Error ItemReader::close(const OpenAccess &open) {
       return error;
 
   const Buffer &buffer = program.buffers[access.buffer];
-  if (buffer.space == tile::Space::Argument)
-    return Error::success();
   int64_t bytes = buffer.getElementBytes();
+  if (isTiming())
+    strand->push_back(
+        {open.op, Moved{access.buffer, open.owner,
+                        last.rows * last.columns * bytes, steps}});
+  if (isTiming() || buffer.space == tile::Space::Argument)
+    return Error::success();
   if (open.owner != rank)
     current->crossings.emplace_back(access.isWrite ? open.owner : rank,
                                     steps * last.rows * last.columns * bytes);

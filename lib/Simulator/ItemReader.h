@@ -56,6 +56,18 @@ struct Waited {
   SmallVector<int64_t, 4> box;
 };
 
+/// For timing, these take the place of `Touched`. They include arguments.
+struct Moved {
+  unsigned buffer;
+  int owner;
+  int64_t bytes, times;
+};
+
+/// For timing: an op on tiles.
+struct Computed {
+  int64_t times;
+};
+
 struct Event {
   template <typename Kind>
   const Kind *getIf() const {
@@ -63,13 +75,16 @@ struct Event {
   }
 
   Operation *op;
-  std::variant<Touched, Arrived, Awaited, Fence, Signalled, Waited> action;
+  std::variant<Touched, Arrived, Awaited, Fence, Signalled, Waited, Moved,
+               Computed>
+      action;
 };
 
 /// What one role does in one item.
 using Strand = std::vector<Event>;
 
 struct Item {
+  size_t queue;
   int64_t number;
   std::vector<Strand> strands;
   /// The bytes of each access to another rank, after the rank that gets them.
@@ -131,10 +146,15 @@ private:
   llvm::Error execute(Operation *op, const Fence &fence);
   llvm::Error execute(Operation *op, const Signal &signal);
   llvm::Error execute(Operation *op, const Wait &wait);
-  template <typename Pruned>
-  static llvm::Error execute(Operation *, const Pruned &) {
-    llvm_unreachable("not part of an outline");
+  template <typename OnTiles>
+  llvm::Error execute(Operation *op, const OnTiles &) {
+    opened.emplace_back(Event{op, Computed{}});
+    return llvm::Error::success();
   }
+
+  bool isTiming() const { return outline.purpose == Outline::Purpose::Timing; }
+  /// For timing, an access whose place is data moves its whole tile.
+  llvm::Error addMoved(Operation *op, unsigned buffer, int64_t elements);
 
   /// Opens an access to the rows and columns between `bounds`.
   llvm::Error open(OpenAccess open, Affine offset,

@@ -17,8 +17,11 @@ namespace {
 /// Drops the instructions that the proof does not depend on.
 class Pruner {
 public:
-  explicit Pruner(const Kernel &kernel)
-      : needed(kernel.constants.size()), forward(findForwardBarriers(kernel)) {
+  Pruner(const Kernel &kernel, Outline::Purpose purpose)
+      : keepsWork(purpose == Outline::Purpose::Timing),
+        needed(kernel.constants.size()),
+        forward(keepsWork ? BitVector(kernel.barriers.size())
+                          : findForwardBarriers(kernel)) {
     for (const Kernel::Queue &queue : kernel.queues)
       need({queue.begin, queue.end});
   }
@@ -38,10 +41,18 @@ public:
   }
 
 private:
+  static bool isWork(const Instruction &instruction) {
+    return (instruction.getIf<Pointwise>() ||
+            isa<tile::ArgsortOp, tile::MmaOp, tile::ReduceOp, tile::ScanOp>(
+                instruction.op)) &&
+           instruction.op->getParentOfType<tile::WorkOp>();
+  }
+
   Code prune(const Code &code) {
     Code kept;
     for (Instruction instruction : llvm::reverse(code))
-      if (std::visit([&](auto &action) { return keep(action); },
+      if ((keepsWork && isWork(instruction)) ||
+          std::visit([&](auto &action) { return keep(action); },
                      instruction.action))
         kept.push_back(std::move(instruction));
     std::ranges::reverse(kept);
@@ -94,6 +105,7 @@ private:
     return false;
   }
 
+  bool keepsWork;
   BitVector needed, forward;
 };
 
@@ -124,7 +136,7 @@ static const char *findObstacle(const Instruction &instruction,
   return "expected to be inside a pkb_tile.work";
 }
 
-llvm::Expected<Outline> Outline::create(const Kernel &kernel) {
+llvm::Expected<Outline> Outline::create(const Kernel &kernel, Purpose purpose) {
   // No two roles share a register, so they can be pruned and run as one.
   Code code = kernel.prologue;
   for (const Code &role : kernel.roles) {
@@ -139,10 +151,11 @@ llvm::Expected<Outline> Outline::create(const Kernel &kernel) {
   }
   if (llvm::Error error = flatten(kernel, code).moveInto(code))
     return error;
-  Pruner pruner(kernel);
+  Pruner pruner(kernel, purpose);
   code = pruner.run(code);
 
   Outline outline;
+  outline.purpose = purpose;
   std::vector<Remark> obstacles;
   walk(code, [&](const Instruction &instruction) {
     if (const char *obstacle = findObstacle(instruction, pruner))

@@ -19,8 +19,13 @@
 namespace mlir::pkb::sim {
 
 struct Outline {
-  static llvm::Expected<Outline> create(const Kernel &kernel);
+  /// The time model has no use for barriers, and needs the work on tiles.
+  enum class Purpose : uint8_t { Proof, Timing };
 
+  static llvm::Expected<Outline> create(const Kernel &kernel,
+                                        Purpose purpose = Purpose::Proof);
+
+  Purpose purpose;
   /// The scalars that the roles compute outside their work loops.
   Code prologue;
   /// For each queue, a Work instruction for each role that loops over it.

@@ -71,7 +71,7 @@ Role::Outcome Role::execute(const Branch &branch) {
 
 Role::Outcome Role::execute(const Work &work) {
   if (item)
-    machine.notify({SimulatorEvent::Kind::ItemFinished, grid.rank, op, *item});
+    world.notify({SimulatorEvent::Kind::ItemFinished, grid.rank, op, *item});
   item.reset();
 
   const Kernel::Queue &queue = grid.kernel.queues[work.queue];
@@ -111,9 +111,8 @@ Role::Outcome Role::execute(const AsyncCopy &copy) {
   Barrier *barrier = getSlot(block.barriers[copy.barriers], copy.slot);
   int64_t row = scalars[copy.row];
   int64_t column = scalars[copy.column];
-  if (!slot || !barrier || !machine.check(checkCopyColumn(op, copy, column)) ||
-      !machine.check(
-          program.checkBuffer(op, copy.buffer, grid.rank, grid.rank)))
+  if (!slot || !barrier || !world.check(checkCopyColumn(op, copy, column)) ||
+      !world.check(program.checkBuffer(op, copy.buffer, grid.rank, grid.rank)))
     return Outcome::Blocked;
   if (slot->writer || slot->readers > 0)
     return fail(makeError(op, "overwrites slot {0}, which {1} still uses",
@@ -188,7 +187,7 @@ Role::Outcome Role::execute(const Product &product) {
   }
   scalars[product.result] = target->handle = ++latestHandle;
   products.push_back({&product, lhs, rhs, target, std::move(own)});
-  machine.notify(
+  world.notify(
       {SimulatorEvent::Kind::ProductStarted, grid.rank, op, item.value_or(-1)});
   return Outcome::Observable;
 }
@@ -228,7 +227,7 @@ Role::Outcome Role::execute(const ProductResult &result) {
       }))
     return fail(makeError(op, "reads sums that a product still adds to"));
   source->matrix.copyTo(tiles[result.result]);
-  machine.notify(
+  world.notify(
       {SimulatorEvent::Kind::ProductDone, grid.rank, op, item.value_or(-1)});
   return Outcome::Private;
 }
@@ -269,7 +268,7 @@ Role::Outcome Role::execute(const Note &note) {
 Role::Outcome Role::execute(const Signal &signal) {
   int64_t owner = scalars[signal.owner];
   int64_t index = scalars[signal.index];
-  if (!machine.check(program.checkSignal(op, signal, grid.rank, owner, index)))
+  if (!world.check(program.checkSignal(op, signal, grid.rank, owner, index)))
     return Outcome::Blocked;
   program.words[owner][program.flags[signal.flags].first + index] =
       grid.call.epoch;
@@ -280,8 +279,8 @@ Role::Outcome Role::execute(const Wait &wait) {
   if (missingFlags.empty()) {
     SmallVector<int64_t> counts = llvm::map_to_vector(
         wait.counts, [&](ScalarRegister count) { return scalars[count]; });
-    if (!machine.check(program.getAwaited(op, wait, scalars[wait.first], counts)
-                           .moveInto(missingFlags)))
+    if (!world.check(program.getAwaited(op, wait, scalars[wait.first], counts)
+                         .moveInto(missingFlags)))
       return Outcome::Blocked;
   }
   ArrayRef<uint32_t> words = ArrayRef(program.words[grid.rank])

@@ -60,7 +60,7 @@ struct BlockState {
 class Role {
 public:
   Role(BlockState &block, const Code &code)
-      : block(block), grid(block.grid), machine(grid.machine),
+      : block(block), grid(block.grid), world(grid.world),
         program(*grid.call.program),
         scalars(grid.kernel.getScalars(grid.rank, grid.launch.begin,
                                        grid.launch.end)),
@@ -101,7 +101,7 @@ private:
   };
 
   Outcome fail(llvm::Error error) {
-    machine.check(std::move(error));
+    world.check(std::move(error));
     return Outcome::Blocked;
   }
 
@@ -166,7 +166,7 @@ private:
 
   BlockState &block;
   Grid &grid;
-  Machine &machine;
+  World &world;
   LoadedProgram &program;
   std::vector<int64_t> scalars;
   std::vector<Tile> tiles;

@@ -101,9 +101,8 @@ Role::Outcome Role::execute(const Access &access) {
     return Outcome::Private;
   }
   int64_t owner = scalars[access.owner];
-  if (!machine.check(
-          program.checkBuffer(op, access.buffer, grid.rank, owner)) ||
-      !machine.check(program.checkWindow(op, access, window)))
+  if (!world.check(program.checkBuffer(op, access.buffer, grid.rank, owner)) ||
+      !world.check(program.checkWindow(op, access, window)))
     return Outcome::Blocked;
 
   int64_t rowEnd = window.firstRow + window.rows;
@@ -131,8 +130,8 @@ Role::Outcome Role::execute(const Access &access) {
       readElements(buffer.type, address, access.columnStride, run);
   }
   if (access.isWrite && owner != grid.rank)
-    machine.notify({SimulatorEvent::Kind::BytesPut, grid.rank, op,
-                    window.rows * window.columns * buffer.getElementBytes()});
+    world.notify({SimulatorEvent::Kind::BytesPut, grid.rank, op,
+                  window.rows * window.columns * buffer.getElementBytes()});
   return Outcome::Observable;
 }
 
@@ -168,9 +167,9 @@ Role::Outcome Role::execute(const IndexedAccess &access) {
   }
   int64_t begin = scalars[access.begin];
   int64_t end = scalars[access.end];
-  if (!machine.check(
+  if (!world.check(
           program.checkBuffer(op, access.buffer, grid.rank, grid.rank)) ||
-      !machine.check(program.checkRange(op, access.buffer, begin, end - 1)))
+      !world.check(program.checkRange(op, access.buffer, begin, end - 1)))
     return Outcome::Blocked;
 
   if (access.isWrite) {

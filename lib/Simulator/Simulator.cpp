@@ -34,7 +34,7 @@ struct Rank {
 class Group {
 public:
   Group(const SimulatorOptions &options, std::deque<LoadedProgram> loaded)
-      : programs(std::move(loaded)), machine(options),
+      : programs(std::move(loaded)), world(options),
         ranks(programs.front().worldSize),
         transfers(programs.front().worldSize) {
     int64_t bytes = 0;
@@ -45,7 +45,7 @@ public:
           ranks.size(),
           std::vector<uint32_t>(program.numFlags, options.firstEpoch));
     }
-    machine.workspaces.assign(ranks.size(), std::vector<uint8_t>(bytes));
+    world.workspaces.assign(ranks.size(), std::vector<uint8_t>(bytes));
   }
 
   void enqueue(Call call) {
@@ -67,7 +67,7 @@ private:
   bool stepCopy(int index, const Copy &copy);
   Error explainStall() const;
 
-  Machine machine;
+  World world;
   std::vector<Rank> ranks;
   Rendezvous transfers;
 };
@@ -76,15 +76,15 @@ private:
 
 bool Group::stepLaunch(int index, const Launch &launch) {
   Rank &rank = ranks[index];
-  size_t resident = machine.options.residentBlocks;
+  size_t resident = world.options.residentBlocks;
   if (!rank.grid) {
     Call &call = *rank.calls.front();
     const Kernel &kernel = call.program->kernels[launch.kernel];
     // Blocks beyond the resident ones start only as others end.
     int64_t numBlocks =
         std::min(launch.end - launch.begin,
-                 static_cast<int64_t>(resident + machine.choose(resident + 1)));
-    rank.grid.emplace(Grid{machine, call, index, launch, kernel, numBlocks,
+                 static_cast<int64_t>(resident + world.choose(resident + 1)));
+    rank.grid.emplace(Grid{world, call, index, launch, kernel, numBlocks,
                            std::vector<int64_t>(kernel.queues.size())});
     rank.startedBlocks = 0;
   }
@@ -98,10 +98,10 @@ bool Group::stepLaunch(int index, const Launch &launch) {
     return true;
   }
 
-  return machine.stepAny(rank.blocks.size(), [&](size_t chosen) {
+  return world.stepAny(rank.blocks.size(), [&](size_t chosen) {
     ThreadBlock &block = *rank.blocks[chosen];
     bool hasMoved = false;
-    for (size_t burst = 1 + machine.choose(16);
+    for (size_t burst = 1 + world.choose(16);
          burst > 0 && !block.isDone() && block.step(); --burst)
       hasMoved = true;
     if (!block.isDone())
@@ -117,27 +117,27 @@ bool Group::stepTransfer(int index, Operation *op, const Transfer &transfer) {
     int64_t bytes = 0;
     for (const Message &message : transfer.sends)
       bytes += message.bytes.width;
-    machine.notify({SimulatorEvent::Kind::TransferStarted, index, op, bytes});
+    world.notify({SimulatorEvent::Kind::TransferStarted, index, op, bytes});
     return true;
   }
   if (transfers.tryEnd(index)) {
     ++ranks[index].ended[1];
     return true;
   }
-  return machine.stepAny(ranks.size(), [&](size_t peer) {
+  return world.stepAny(ranks.size(), [&](size_t peer) {
     auto deliver = [&](Rectangle sent, Rectangle received) {
-      std::memmove(&machine.workspaces[index][received.begin],
-                   &machine.workspaces[peer][sent.begin], sent.width);
+      std::memmove(&world.workspaces[index][received.begin],
+                   &world.workspaces[peer][sent.begin], sent.width);
     };
     bool hasMet = false;
-    machine.check(transfers.tryMeet(static_cast<int>(peer), index, deliver)
-                      .moveInto(hasMet));
+    world.check(transfers.tryMeet(static_cast<int>(peer), index, deliver)
+                    .moveInto(hasMet));
     return hasMet;
   });
 }
 
 bool Group::stepCopy(int index, const Copy &copy) {
-  std::vector<uint8_t> &workspace = machine.workspaces[index];
+  std::vector<uint8_t> &workspace = world.workspaces[index];
   for (int64_t row = 0; row < copy.source.height; ++row)
     std::memmove(&workspace[copy.target.begin + (row * copy.target.pitch)],
                  &workspace[copy.source.begin + (row * copy.source.pitch)],
@@ -148,8 +148,8 @@ bool Group::stepCopy(int index, const Copy &copy) {
 
 bool Group::stepRank(int index) {
   Rank &rank = ranks[index];
-  bool hasStopped = machine.options.stoppedRank == index &&
-                    rank.moves >= machine.options.movesBeforeStop;
+  bool hasStopped = world.options.stoppedRank == index &&
+                    rank.moves >= world.options.movesBeforeStop;
   if (rank.calls.empty() || hasStopped || !stepCall(index))
     return false;
   ++rank.moves;
@@ -160,7 +160,7 @@ bool Group::stepCall(int index) {
   Rank &rank = ranks[index];
   if (!rank.hasStarted) {
     // Nothing in the workspace outlives a call, not even a put that came early.
-    llvm::fill(machine.workspaces[index], HostTensor::kNaNByte);
+    llvm::fill(world.workspaces[index], HostTensor::kNaNByte);
     rank.ended = {};
     rank.hasStarted = true;
     return true;
@@ -172,7 +172,7 @@ bool Group::stepCall(int index) {
     return true;
   }
 
-  return machine.stepAny(kNumStreams, [&](size_t stream) {
+  return world.stepAny(kNumStreams, [&](size_t stream) {
     if (rank.ended[stream] == plan[stream].size())
       return false;
     const Step &step = plan[stream][rank.ended[stream]];
@@ -187,7 +187,7 @@ bool Group::stepCall(int index) {
 }
 
 Error Group::explainStall() const {
-  std::optional<int> stopped = machine.options.stoppedRank;
+  std::optional<int> stopped = world.options.stoppedRank;
   std::vector<Stall> stalls;
   for (int index : llvm::seq<int>(static_cast<int>(ranks.size())))
     if (index != stopped)
@@ -220,24 +220,24 @@ Error Group::explainStall() const {
 }
 
 Error Group::run() {
-  std::optional<int> late = machine.options.lateRank;
+  std::optional<int> late = world.options.lateRank;
   auto stepPunctual = [&](size_t chosen) {
     int index = static_cast<int>(chosen);
     bool hasMoved = false;
-    for (size_t burst = size_t{1} << machine.choose(8);
+    for (size_t burst = size_t{1} << world.choose(8);
          burst > 0 && index != late && stepRank(index); --burst)
       hasMoved = true;
     return hasMoved;
   };
-  while (machine.stepAny(ranks.size(), stepPunctual) ||
-         (late && !machine.failure && stepRank(*late))) {
+  while (world.stepAny(ranks.size(), stepPunctual) ||
+         (late && !world.failure && stepRank(*late))) {
   }
 
   if (llvm::any_of(ranks, [](Rank &rank) { return !rank.calls.empty(); }) &&
-      !machine.failure)
-    machine.check(explainStall());
-  return machine.failure ? llvm::createStringError(*machine.failure)
-                         : Error::success();
+      !world.failure)
+    world.check(explainStall());
+  return world.failure ? llvm::createStringError(*world.failure)
+                       : Error::success();
 }
 
 namespace {

@@ -21,12 +21,11 @@ ThreadBlock::ThreadBlock(Grid &grid, int64_t index) : state{grid, index} {
 
 bool ThreadBlock::step() {
   // Staying with one agent for a while lets it get far ahead of the others.
-  Machine &machine = state.grid.machine;
-  if (machine.choose(4) != 0 && stepAgent(latest))
+  World &world = state.grid.world;
+  if (world.choose(4) != 0 && stepAgent(latest))
     return true;
-  return machine.stepAny((2 * roles.size()) + 1, [&](size_t agent) {
-    return stepAgent(latest = agent);
-  });
+  return world.stepAny((2 * roles.size()) + 1,
+                       [&](size_t agent) { return stepAgent(latest = agent); });
 }
 
 bool ThreadBlock::isDone() const {
@@ -46,8 +45,8 @@ bool ThreadBlock::stepAgent(size_t agent) {
     return role.stepProduct();
   bool hasMoved = role.step();
   if (!state.copies.empty() && isDone())
-    state.grid.machine.check(makeError(state.copies.front().slot->writer,
-                                       "has not landed when its block ends"));
+    state.grid.world.check(makeError(state.copies.front().slot->writer,
+                                     "has not landed when its block ends"));
   return hasMoved;
 }
 
@@ -56,7 +55,7 @@ bool ThreadBlock::landCopy() {
   if (state.copies.empty())
     return false;
   Grid &grid = state.grid;
-  std::swap(state.copies[grid.machine.choose(state.copies.size())],
+  std::swap(state.copies[grid.world.choose(state.copies.size())],
             state.copies.back());
   auto [copy, window, slot, barrier] = state.copies.back();
   state.copies.pop_back();

@@ -34,11 +34,15 @@ struct Flags {
                             "A .pkb file for the runtime (default)"),
                  clEnumValN(Emit::Ptx, "ptx", "The kernels as PTX")),
       cl::init(Emit::Artifact), cl::cat(category)};
-  cl::opt<bool> explain{"explain", cl::desc("Say what was fused, and why"),
-                        cl::cat(category)};
+  cl::opt<bool> explain{
+      "explain", cl::desc("Say what was fused and why, and estimate its time"),
+      cl::cat(category)};
   cl::opt<std::string> report{"report",
-                              cl::desc("Write what --explain says as JSON"),
+                              cl::desc("Write what was fused as JSON"),
                               cl::value_desc("file"), cl::cat(category)};
+  cl::opt<std::string> trace{
+      "trace", cl::desc("Write an estimated timeline of a call, for Perfetto"),
+      cl::value_desc("file"), cl::cat(category)};
   CompileFlags compile{category};
 
   // Private to the Python package, and free to change with it.
@@ -65,7 +69,8 @@ static FailureOr<std::string> getOutputPath(const Flags &flags,
   if (path.empty())
     path = (llvm::sys::path::stem(flags.input) + ".pkb").str();
 
-  for (const std::string &output : {path, flags.report.getValue()}) {
+  for (const std::string &output :
+       {path, flags.report.getValue(), flags.trace.getValue()}) {
     if (fs::is_directory(output))
       return context.emitError()
              << "cannot write '" << output << "': it is a folder";
@@ -76,6 +81,10 @@ static FailureOr<std::string> getOutputPath(const Flags &flags,
   if (isSameFile(path, flags.report))
     return context.emitError() << "the output and the report both go to '"
                                << path << "'; choose another with -o";
+  if (!flags.trace.empty() &&
+      (isSameFile(flags.trace, path) || isSameFile(flags.trace, flags.report)))
+    return context.emitError() << "the trace and another output both go to '"
+                               << flags.trace.getValue() << "'";
   return path;
 }
 
@@ -120,11 +129,20 @@ static LogicalResult run(const Flags &flags, ToolContext &context) {
   FailureOr<TileModule> tile = compileInto(contents, *graph, *options, flags);
   if (failed(tile))
     return failure();
-  SmallVector<OutputFile, 3> outputs;
+  FailureOr<std::string> timeline =
+      flags.trace.empty() ? std::string() : trace(*options, *tile);
+  FailureOr<std::string> explanation =
+      flags.explain ? explain(*graph, *options, *tile) : std::string();
+  if (failed(timeline) || failed(explanation))
+    return failure();
+
+  SmallVector<OutputFile, 4> outputs;
   outputs.push_back({*path, [&](raw_ostream &os) { os << contents; }});
   if (!flags.report.empty())
     outputs.push_back(
         {flags.report, [&](raw_ostream &os) { printReport(*tile, os); }});
+  if (!flags.trace.empty())
+    outputs.push_back({flags.trace, [&](raw_ostream &os) { os << *timeline; }});
   if (!flags.manifest.empty())
     outputs.push_back({flags.manifest, [&](raw_ostream &os) {
                          printManifest(*graph, *tile, os);
@@ -133,10 +151,9 @@ static LogicalResult run(const Flags &flags, ToolContext &context) {
     return context.emitError()
            << "cannot write " << llvm::toString(std::move(error));
 
-  if (flags.explain) {
-    bool stdoutIsTaken = *path == "-" || flags.report == "-";
-    printExplanation(*tile, stdoutIsTaken ? llvm::errs() : llvm::outs());
-  }
+  bool stdoutIsTaken =
+      *path == "-" || flags.report == "-" || flags.trace == "-";
+  (stdoutIsTaken ? llvm::errs() : llvm::outs()) << *explanation;
   return success();
 }
 

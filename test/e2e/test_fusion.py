@@ -1,9 +1,13 @@
 """Graphs whose ops meet in awkward ways, and what fusion makes of them."""
 
+import subprocess
+
 import pytest
 from harness import assert_same_bits
 
+from pkb import _graphs
 from pkb._graphs import Graph
+from pkb._tools import bin_dir
 
 
 def kernels(runner, graph, *flags):
@@ -107,3 +111,13 @@ def test_tiny_matrices_do_not_make_tiny_tiles(run, runner, collective, axis):
     g.result(getattr(g, collective)(scaled, axis))
     run(g, "--check")
     assert "domain = array<i64: 2, 300, 8>" in runner.fuse(g)
+
+
+@pytest.mark.parametrize("layout", ["nt", "tn"])
+@pytest.mark.parametrize("family", [_graphs.ag_gemm, _graphs.gemm_rs, _graphs.gemm_ar])
+def test_a_large_group_takes_few_rounds_over_nccl(runner, family, layout):
+    world = 17
+    graph = family(world, 72 * world, 8 * world, 8 * world, layout=layout)
+    assert_same_bits(runner.run(graph, "--transport=nccl", "--check"), runner.run(graph))
+    command = [bin_dir() / "pkb-opt", runner.path_of(graph), "--pkb-to-tile=transport=nccl"]
+    assert subprocess.check_output(command, text=True).count("pkb_tile.transfer") <= 8 * world

@@ -1,4 +1,4 @@
-//===- Protocol.td - The workspace and the proof --------------------------===//
+//===- Protocol.td - The workspace, the proof and the time ----------------===//
 
 def PlanWorkspacePass
     : Pass<"pkb-plan-workspace", "::mlir::pkb::tile::ProgramOp"> {
@@ -20,4 +20,13 @@ def VerifyProtocolPass : Pass<"pkb-verify-protocol", "::mlir::ModuleOp"> {
     wait that never ends, or the two accesses that race.
     [The protocol check](../protocol.md) says what is proved and what is assumed.
   }];
+}
+
+def EstimateTimePass : Pass<"pkb-estimate-time", "::mlir::ModuleOp"> {
+  let summary = "Says how long a call of a tile program should take";
+  let description = [{
+    Expects programs that `--pkb-verify-protocol` accepts, and changes nothing.
+    Gives the estimate of [the time model](../machines.md) as a remark.
+  }];
+  let options = [MachineOption];
 }

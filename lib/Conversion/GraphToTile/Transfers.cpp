@@ -18,33 +18,35 @@ static bool isInGemmPhase(Operation *op) {
 Rounds::Rounds(SendOp send, Memory &memory)
     : channel(memory.getChannel(send)),
       links(memory.getSender(send).getLinks()) {
+  constexpr int64_t kMostRounds = 7;
+  width = llvm::divideCeilSigned(std::max<int64_t>(links.getMembers() - 1, 1),
+                                 kMostRounds);
   if (send.getSplit() && isInGemmPhase(send))
     step = 1;
   else if (send.getConcat() && llvm::any_of(send.getReceivers(), isInGemmPhase))
     step = -1;
 }
 
-SmallVector<int64_t> Rounds::select(Interval members, int64_t me,
-                                    int64_t distance) const {
-  if (step != 0) {
-    int64_t member = llvm::mod(me + distance, links.getMembers());
-    members = {member, members.contains(member) ? member + 1 : member};
-  }
-  return llvm::filter_to_vector(members.getNumbers(),
-                                [&](int64_t member) { return member != me; });
+SmallVector<int64_t> Rounds::select(Interval members, int64_t me, int64_t round,
+                                    int64_t direction) const {
+  return llvm::filter_to_vector(members.getNumbers(), [&](int64_t member) {
+    int64_t distance = llvm::mod((member - me) * direction, links.getMembers());
+    return member != me &&
+           (step == 0 || llvm::divideCeilSigned(distance, width) == round);
+  });
 }
 
 SmallVector<int64_t> Rounds::getTargets(int64_t rank, int64_t round) const {
   int64_t me = links.getMember(rank);
   return llvm::filter_to_vector(
-      select(links.getTargets(rank), me, round * step),
+      select(links.getTargets(rank), me, round, step),
       [&](int64_t to) { return links.carries(me, to); });
 }
 
 SmallVector<int64_t> Rounds::getSources(int64_t rank, int64_t round) const {
   int64_t me = links.getMember(rank);
   return llvm::filter_to_vector(
-      select(links.getSources(rank), me, -round * step), [&](int64_t from) {
+      select(links.getSources(rank), me, round, -step), [&](int64_t from) {
         return !links.getTargets(links.getPeer(rank, from)).empty() &&
                links.carries(from, me);
       });

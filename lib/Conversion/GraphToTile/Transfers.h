@@ -3,8 +3,9 @@
 // Beside a GEMM, an exchange among n members travels in rounds 1 to n - 1, so
 // that each part is in use, or on its way, as soon as can be. In round d a
 // member sends d members on, which is the order in which a GEMM finishes parts,
-// or d members back, the order in which one reads them. Any other exchange has
-// one round.
+// or d members back, the order in which one reads them. Each round costs a
+// launch of NCCL's, so in a large group it takes several such distances. Any
+// other exchange has one round.
 //
 // A message is one run of the workspace. A part that is not gets packed before
 // it is sent, or unpacked when it has arrived.
@@ -23,7 +24,10 @@ class Rounds {
 public:
   Rounds(SendOp send, Memory &memory);
 
-  int64_t size() const { return step == 0 ? 1 : links.getMembers() - 1; }
+  int64_t size() const {
+    return step == 0 ? 1
+                     : llvm::divideCeilSigned(links.getMembers() - 1, width);
+  }
   /// The members that `rank` sends some data to in a round, from 1 on.
   SmallVector<int64_t> getTargets(int64_t rank, int64_t round) const;
   /// Those that it receives some from.
@@ -35,12 +39,15 @@ public:
   const Links &links;
 
 private:
-  /// The other members among `members` that lie `distance` after `me`.
-  SmallVector<int64_t> select(Interval members, int64_t me,
-                              int64_t distance) const;
+  /// The other members among `members` that a round reaches from `me`, going in
+  /// a `direction`.
+  SmallVector<int64_t> select(Interval members, int64_t me, int64_t round,
+                              int64_t direction) const;
 
-  /// How many members further each round sends, or 0 for only one round.
+  /// Whether rounds send on (1) or back (-1), or 0 for only one round.
   int64_t step = 0;
+  /// The distances in a round.
+  int64_t width;
 };
 
 /// The buffers that messages are packed into. All ranks' plans share them.

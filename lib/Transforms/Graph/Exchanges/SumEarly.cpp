@@ -185,13 +185,14 @@ struct SumEarly : pkb::impl::SumEarlyPassBase<SumEarly> {
   using Base::Base;
 
   void runOnOperation() override {
-    FailureOr<int64_t> sms = getSMsPerRank(machine, getOperation());
-    if (failed(sms))
+    FailureOr<Machine> found = Machine::get(machine, &getContext());
+    if (failed(found))
       return signalPassFailure();
+    int64_t sms = found->getSMsPerRank(getWorldSize(getOperation()));
     getOperation().walk([&](PhaseOp phase) {
       auto next = dyn_cast<PhaseOp>(phase->getNextNode());
       if (next && phase.getAnchor() == Anchor::Gemm && phase.getTile())
-        sumEarly(phase, next, *sms, machine != kDefaultMachine);
+        sumEarly(phase, next, sms, found->sharesGpu);
     });
   }
 };

@@ -2,7 +2,7 @@
 // RUN: not pkb-opt %s --split-input-file --pkb-choose-tiles=machine=abacus 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=UNKNOWN
 
-// UNKNOWN: error: unknown machine 'abacus'; expected 'h100-nvlink' or 'h100-shared'
+// UNKNOWN: error: unknown machine 'abacus'; expected one of h100-nvlink,
 
 // One step holds the row, with no idle lane, and an SM holds several blocks.
 // CHECK-LABEL: @three_times_a_power_of_two
