@@ -67,7 +67,7 @@ void refuseWhenOutOfMemory(StringLiteral toolName);
 //===----------------------------------------------------------------------===//
 
 struct CompileOptions {
-  std::string target = "sm_90a";
+  std::string target = kDefaultTarget.str();
   std::string machine = kDefaultMachine;
   /// Nothing stands for every transport that the graph and `pace` allow.
   std::optional<ArtifactTransport> transport;

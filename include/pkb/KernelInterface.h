@@ -99,7 +99,7 @@ public:
   /// The parameter that `op` of the kernel needs:
   ///
   ///   load, store, gather   the tensor, or the byte offset in the workspace
-  ///   copy_async            the tensor map
+  ///   copy_async            the tensor map, or as for a load without TMA
   ///   signal, wait          the first word of the flags
   ///   check                 its index in the program
   size_t getIndex(Operation *op) const { return indices.at(op); }
@@ -113,16 +113,18 @@ public:
 
   /// Whether it has neither state nor a pipeline to set up. The GPU then deals
   /// out items better than a loop does, a block for each.
-  bool isLight() const { return !isStateful && hasOneRole; }
+  bool isLight() const { return !isAmpere && !isStateful && hasOneRole; }
   /// Whether it may start before any earlier work on its stream has ended. It
   /// waits for that by itself, and not even a load of an argument can pass the
   /// wait, since each depends on a claim.
-  bool startsEarly() const { return claimsAllItems; }
+  bool startsEarly() const { return !isAmpere && claimsAllItems; }
 
 private:
   SmallVector<KernelParameter, 0> parameters;
   DenseMap<Operation *, size_t> indices;
   bool isStateful = false, hasOneRole, claimsAllItems;
+  /// Such code has no TMA, and cannot wait for the launch before it.
+  bool isAmpere;
 };
 
 } // namespace mlir::pkb

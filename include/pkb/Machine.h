@@ -8,9 +8,8 @@
 
 namespace mlir::pkb {
 
-/// The limits of one block on sm_90a.
+/// The limits and units of one block on Hopper, which the others share.
 namespace hopper {
-constexpr int64_t kSharedBytes = 232448;
 constexpr int64_t kRegisters = 65536;
 constexpr int64_t kMaxWarps = 32;
 constexpr int64_t kWarpgroupWarps = 4;
@@ -31,6 +30,7 @@ constexpr int64_t kProductsPerCycle = 2048;
 constexpr int64_t kRelayWarps = 2;
 
 constexpr const char *kDefaultMachine = "h100-nvlink";
+constexpr StringLiteral kDefaultTarget = "sm_90a";
 
 /// What the passes tune for, and what the time model runs on. docs/machines.md
 /// gives the fields of a user's file. Rates are bytes or operations in a

@@ -16,6 +16,7 @@ struct PipelineOptions {
   bool fuse = true;
   /// The link rate in GB/s that senders hold to, or zero for none.
   double pace = 0;
+  std::string target = kDefaultTarget.str();
 };
 
 /// From a graph to a fused graph. All three pipelines run on a module.

@@ -1,5 +1,6 @@
 pkb_sources(
   Access.cpp
+  Architecture.cpp
   Arrival.cpp
   Collectives.cpp
   GraphBuilder.cpp

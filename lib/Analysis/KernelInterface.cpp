@@ -2,6 +2,7 @@
 
 #include "pkb/KernelInterface.h"
 
+#include "pkb/Architecture.h"
 #include "pkb/Machine.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -42,10 +43,11 @@ static KernelParameter::Matrix getMatrix(CopyAsyncOp copy) {
 KernelInterface::KernelInterface(KernelOp kernel,
                                  const ProgramInterface &program)
     : hasOneRole(llvm::hasSingleElement(kernel.getOps<RoleOp>())),
-      claimsAllItems(!kernel.getOps<QueueOp>().empty() &&
-                     llvm::all_of(kernel.getOps<QueueOp>(), [](QueueOp queue) {
-                       return queue.isClaimed();
-                     })) {
+      claimsAllItems(
+          !kernel.getOps<QueueOp>().empty() &&
+          llvm::all_of(kernel.getOps<QueueOp>(),
+                       [](QueueOp queue) { return queue.isClaimed(); })),
+      isAmpere(Architecture::of(kernel).isAmpere()) {
   auto getConstant = [](int64_t value) {
     return KernelParameter{nullptr, std::nullopt, value};
   };
@@ -59,16 +61,20 @@ KernelInterface::KernelInterface(KernelOp kernel,
     indices[op] = entry->second;
   };
 
+  auto addBuffer = [&](auto access) {
+    auto buffer = program.lookup<BufferOp>(access.getBufferAttr());
+    add(access, access.getBufferAttr(),
+        buffer.getSpace() == Space::Workspace
+            ? getConstant(buffer.getPositionAttr().getInt())
+            : KernelParameter{buffer, std::nullopt});
+  };
+
   kernel.walk([&](Operation *op) {
     llvm::TypeSwitch<Operation *>(op)
-        .Case<GatherOp, LoadOp, ScatterOp, StoreOp>([&](auto access) {
-          auto buffer = program.lookup<BufferOp>(access.getBufferAttr());
-          add(op, access.getBufferAttr(),
-              buffer.getSpace() == Space::Workspace
-                  ? getConstant(buffer.getPositionAttr().getInt())
-                  : KernelParameter{buffer, std::nullopt});
-        })
+        .Case<GatherOp, LoadOp, ScatterOp, StoreOp>(addBuffer)
         .Case([&](CopyAsyncOp copy) {
+          if (isAmpere)
+            return addBuffer(copy);
           KernelParameter map{program.lookup<BufferOp>(copy.getBufferAttr()),
                               getMatrix(copy)};
           indices[op] = llvm::find(parameters, map) - parameters.begin();

@@ -5,6 +5,7 @@
 #include "Decisions.h"
 #include "Describe.h"
 #include "Graph/GraphOps.h"
+#include "pkb/Architecture.h"
 #include "pkb/KernelInterface.h"
 #include "pkb/Pipelines.h"
 #include "pkb/Protocol.h"
@@ -54,10 +55,10 @@ CompileOptions::getTransports(ModuleOp graph) const {
 FailureOr<TileModule> mlir::pkb::lowerToTile(ModuleOp graph,
                                              const CompileOptions &options,
                                              ArtifactTransport transport) {
-  PipelineOptions pipeline{transport == ArtifactTransport::Peer
-                               ? tile::Transport::Peer
-                               : tile::Transport::Nccl,
-                           options.machine, options.fuse, options.pace};
+  PipelineOptions pipeline{
+      transport == ArtifactTransport::Peer ? tile::Transport::Peer
+                                           : tile::Transport::Nccl,
+      options.machine, options.fuse, options.pace, options.target};
   for (SendOp send : getRoutedSends(graph))
     if (getTransport(*send.getRoute()) != transport)
       return send.emitError("the graph is already fused to send this via ")
@@ -111,10 +112,15 @@ FailureOr<Compilation> mlir::pkb::compile(ModuleOp graph,
   if (!toolkit)
     return emitError(nowhere, llvm::toString(toolkit.takeError()));
 
+  FailureOr<Architecture> target =
+      Architecture::get(options.target, graph.getContext());
+  if (failed(target))
+    return failure();
+
   // LLVM and ptxas work on one variant while MLIR lowers the next.
   Compilation compilation;
   std::vector<std::unique_ptr<artifact::VariantT>> variants;
-  CodeGenerator generator(options.target, *toolkit);
+  CodeGenerator generator(target->chip, *toolkit);
   SmallVector<CodeGenerator::Pending<Binary>, 2> binaries;
   for (ArtifactTransport transport : options.getTransports(graph)) {
     // A lone rank has nothing to transport.
@@ -156,5 +162,9 @@ FailureOr<Compilation> mlir::pkb::compile(ModuleOp graph,
   if (std::string error; !artifact::verify(compilation.program, error))
     return emitError(nowhere,
                      "the runtime would refuse this program: " + error);
+  if (target->name != kDefaultTarget)
+    emitWarning(nowhere) << "pkb's code for " << target->name
+                         << " has never run on a GPU, so check its results "
+                            "with pkb-run --check";
   return compilation;
 }

@@ -2,6 +2,8 @@
 
 #include "pkb/Compiler.h"
 
+#include "pkb/Architecture.h"
+
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
@@ -13,7 +15,9 @@ using namespace mlir::pkb;
 namespace cl = llvm::cl;
 
 CompileFlags::CompileFlags(cl::OptionCategory &category)
-    : target("target", cl::desc("The GPU architecture: sm_90a"),
+    : target("target",
+             cl::desc(
+                 "The GPU architecture: sm_90a (the default), sm_80 or sm_100"),
              cl::value_desc("name"), cl::init(CompileOptions().target),
              cl::cat(category)),
       machine("machine",
@@ -60,9 +64,8 @@ static FailureOr<std::string> describeMachine(StringRef flag,
 
 FailureOr<CompileOptions> CompileFlags::getOptions(ToolContext &context) const {
   CompileOptions options;
-  if (target != options.target)
-    return context.emitError() << "unknown target '" << target.getValue()
-                               << "'; expected " << options.target;
+  if (failed(Architecture::get(target, context.get())))
+    return failure();
   if (pace.getNumOccurrences() && !(std::isfinite(pace) && pace > 0))
     return context.emitError() << "--pace must be a positive number of GB/s";
   if (pace > 0 && transport == TransportFlag::Nccl)
@@ -72,6 +75,7 @@ FailureOr<CompileOptions> CompileFlags::getOptions(ToolContext &context) const {
   FailureOr<std::string> description = describeMachine(machine, context);
   if (failed(description))
     return failure();
+  options.target = target;
   options.machine = *description;
   options.fuse = !noFuse;
   options.pace = pace;

@@ -11,6 +11,7 @@ using namespace mlir::pkb;
 
 void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
   pm.addNestedPass<func::FuncOp>(createCheckSupportPass());
+  pm.addPass(createSetTargetPass({options.target}));
   pm.addNestedPass<func::FuncOp>(createLowerCountsPass());
   pm.addNestedPass<func::FuncOp>(createLowerScaledGemmsPass());
   pm.addPass(createJoinRanksPass());
@@ -71,6 +72,7 @@ void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
 
 void pkb::buildFusedToTilePipeline(OpPassManager &pm,
                                    const PipelineOptions &options) {
+  pm.addPass(createSetTargetPass({options.target}));
   pm.addPass(createGraphToTilePass({options.transport, options.pace}));
   OpPassManager &program = pm.nest<tile::ProgramOp>();
   program.addPass(createCSEPass());
@@ -88,7 +90,9 @@ namespace {
 #include "pkb/Passes.h.inc"
 
 struct PipelineFlags : PassPipelineOptions<PipelineFlags> {
-  PipelineOptions get() const { return {transport, machine, fuse, pace}; }
+  PipelineOptions get() const {
+    return {transport, machine, fuse, pace, target};
+  }
 
   Option<tile::Transport> transport{
       *this, "transport", llvm::cl::desc("How data crosses ranks"),
@@ -101,6 +105,9 @@ struct PipelineFlags : PassPipelineOptions<PipelineFlags> {
   Option<double> pace{*this, "pace",
                       llvm::cl::desc("The link rate in GB/s, or 0 for none"),
                       llvm::cl::init(0)};
+  Option<std::string> target{*this, "target",
+                             llvm::cl::desc("The GPU architecture"),
+                             llvm::cl::init(kDefaultTarget.str())};
 };
 } // namespace
 

@@ -34,6 +34,8 @@ static const llvm::Target &initializeNVPTX() {
   };
   // Addresses in shared memory take one register instead of two.
   setFlag("nvptx-short-ptr", "true");
+  // Blackwell's paired arithmetic would tie values to pairs of registers.
+  setFlag("nvptx-no-f32x2", "true");
   // libdevice approximates square roots and quotients unless told otherwise.
   setFlag("nvvm-reflect-add", "__CUDA_PREC_SQRT=1");
   setFlag("nvvm-reflect-add", "__CUDA_PREC_DIV=1");

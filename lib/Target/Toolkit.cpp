@@ -111,7 +111,7 @@ static bool isHarmlessSpill(StringRef line, StringRef ptx) {
   if (sizes.consumeInteger(10, bytes) || bytes > kHarmlessBytes)
     return false;
   StringRef code = ptx.split((".entry " + function + "(").str()).second;
-  return !code.split(".entry ").first.contains("wgmma");
+  return !code.split(".entry ").first.contains("mma.");
 }
 
 llvm::Expected<Binary> pkb::assemble(std::string ptx, StringRef target,

@@ -9,12 +9,19 @@
 
 #include "Error.h"
 
-#include <set>
 #include <utility>
 
 namespace pkb::runtime {
 
 using artifact::TransferT;
+
+std::set<uint32_t> getPeers(const TransferT &transfer) {
+  std::set<uint32_t> peers;
+  for (const auto *messages : {&transfer.sends, &transfer.receives})
+    for (const artifact::Message &message : *messages)
+      peers.insert(message.peer());
+  return peers;
+}
 
 static void enqueueGroup(NcclComm *comm, const TransferT &transfer,
                          CUdeviceptr base, CUstream stream) {
@@ -34,7 +41,9 @@ static void enqueueGroup(NcclComm *comm, const TransferT &transfer,
                    Nccl::kBytes, static_cast<int>(receive.peer()), comm,
                    stream));
   note(nccl.groupEnd());
-  checkNccl(firstError, "a transfer");
+  if (firstError)
+    fail("NCCL failed in a transfer with ", describeOneOf(getPeers(transfer)),
+         ": ", describeNccl(firstError));
 }
 
 Communicator::Communicator(const pkb_unique_id &id, Rank &rank, int worldSize,

@@ -16,8 +16,11 @@
 #include <atomic>
 #include <functional>
 #include <mutex>
+#include <set>
 
 namespace pkb::runtime {
+
+std::set<uint32_t> getPeers(const artifact::TransferT &transfer);
 
 /// In the functions that wait, `step` says what for, as in "in set-up". After
 /// one of them fails, the communicator is broken and can only be destroyed.

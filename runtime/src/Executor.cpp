@@ -45,11 +45,14 @@ Executor::Executor(Group &group, Rank &rank, const ProgramT &program,
 void Executor::loadKernels() {
   if (variant.kernels.empty())
     return;
-  const void *image = variant.cubin.data();
-  if (variant.cubin.empty())
-    image = variant.ptx.c_str();
   CUmodule module = nullptr;
-  if (CUresult result = getDriver().cuModuleLoadData(&module, image))
+  CUresult result = CUDA_ERROR_NO_BINARY_FOR_GPU;
+  if (!variant.cubin.empty())
+    result = getDriver().cuModuleLoadData(&module, variant.cubin.data());
+  // The driver may be able to compile the PTX for a later GPU.
+  if (result == CUDA_ERROR_NO_BINARY_FOR_GPU && !variant.ptx.empty())
+    result = getDriver().cuModuleLoadData(&module, variant.ptx.c_str());
+  if (result != CUDA_SUCCESS)
     fail("the GPU cannot load program '", program.name,
          "', which was compiled for ", program.target, ": ", describe(result));
   resources.own(getDriver().cuModuleUnload, module);
@@ -112,10 +115,7 @@ void Executor::prepareSteps() {
 
 /// Returns 0 for a transfer of nothing, which a call skips.
 uint32_t Executor::registerTransfer(const TransferT &transfer) {
-  std::set<uint32_t> peers;
-  for (const auto *messages : {&transfer.sends, &transfer.receives})
-    for (const Message &message : *messages)
-      peers.insert(message.peer());
+  std::set<uint32_t> peers = getPeers(transfer);
   if (peers.empty())
     return 0;
   if (!group.communicator)

@@ -229,7 +229,8 @@ TEST_F(JoinedGroup, FailsIfNcclRefusesOneMessageOfATransfer) {
   machine.receivesAreRefused = true;
   for (int rank : {0, 1})
     EXPECT_THAT(call(programs[rank], rank),
-                HasSubstr("NCCL failed in a transfer"));
+                HasSubstr("NCCL failed in a transfer with rank " +
+                          std::to_string(1 - rank)));
 }
 
 TEST_F(JoinedGroup, NamesTheErrorOfNcclBehindATimeout) {

@@ -471,6 +471,15 @@ TEST_F(LocalGroup, RefusesBadProgramsAndStaysUsable) {
   EXPECT_EQ(load(group, makeProgram(2), program), "");
 }
 
+TEST_F(LocalGroup, TakesThePtxIfTheCubinIsForAnotherGpu) {
+  ASSERT_EQ(create(1), "");
+  ProgramT source = makeProgram(1);
+  source.variants[0]->cubin[0] = 'x';
+  source.variants[0]->ptx = "good";
+  ASSERT_EQ(load(group, source, program), "");
+  EXPECT_EQ(call(program, 0), "");
+}
+
 TEST_F(LocalGroup, RefusesBadOptions) {
   EXPECT_THAT(create(0), HasSubstr("but got 0"));
   options.transport = PKB_TRANSPORT_NCCL;

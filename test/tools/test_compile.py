@@ -209,7 +209,7 @@ class TestRefusals:
     @pytest.mark.parametrize(
         ("flags", "message"),
         [
-            (["--target=sm_80"], "unknown target 'sm_80'"),
+            (["--target=sm_70"], "unknown target 'sm_70'"),
             (["--machine=abacus"], "abacus"),
             (["--pace=0"], "--pace must be a positive number"),
             (["--pace=nan"], "--pace must be a positive number"),

@@ -1,19 +1,29 @@
 //===- Target.td - From the tile level to NVVM ----------------------------===//
 
+def SetTargetPass : Pass<"pkb-set-target", "::mlir::ModuleOp"> {
+  let summary = "Says which GPUs later passes work for";
+  let description = [{
+    Sets the module's `pkb_tile.target`, which is absent for `sm_90a`. Reports a
+    type that the target lacks.
+  }];
+  let options = [Option<"target", "target", "std::string",
+                        "kDefaultTarget.str()", "The GPU architecture">];
+}
+
 def BudgetPass : Pass<"pkb-budget", "::mlir::pkb::tile::ProgramOp"> {
   let summary = "Shares out a block's warps, registers and shared memory";
   let description = [{
     Places in shared memory everything that a kernel declares, and the scratch
     through which a role's warps exchange values. Gives each role its warps.
     Beside a `compute` role, all others share the first warpgroup, which gives up
-    registers if the block has too few, and an SM holds one block. Any other
+    registers if the block has too few and the target can, and an SM holds one block. Any other
     kernel keeps as many of its `blocks` as an SM has room for. Reports a kernel
     that does not fit.
   }];
 }
 
 def TileToNVVMPass : Pass<"pkb-convert-tile-to-nvvm", "::mlir::ModuleOp"> {
-  let summary = "Lowers kernels to Hopper's instructions";
+  let summary = "Lowers kernels to the target's instructions";
   let description = [{
     Expects one budgeted program, and replaces it by an `llvm.func` for each
     kernel, with the parameters that `KernelInterface` lists. A register tile

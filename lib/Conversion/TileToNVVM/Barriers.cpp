@@ -48,8 +48,12 @@ void KernelLowering::initializeBarriers() {
     }
   }
 
+  if (target.kind == Architecture::Kind::Blackwell)
+    for (int64_t index : llvm::seq(blackwell::kProductBarriers))
+      initialize(getProductBarrier(index), 1);
+
   // TMA completes barriers through the asynchronous proxy.
-  if (!kernel.getOps<BarriersOp>().empty()) {
+  if (!kernel.getOps<BarriersOp>().empty() && !target.isAmpere()) {
     NVVM::FenceMbarrierInitOp::create(*this);
     NVVM::FenceProxyOp::create(
         *this, NVVM::ProxyKind::async_shared,
@@ -81,6 +85,9 @@ void KernelLowering::arrive(Value barrier, int64_t bytes) {
 void KernelLowering::await(Value barrier, Int parity) {
   constexpr int64_t kDeadlines = 16, kGraceNs = 1'000'000'000;
   auto isPending = [&] {
+    if (target.isAmpere())
+      return negate(NVVM::MBarrierTestWaitOp::create(*this, getI1Type(),
+                                                     barrier, i32(parity)));
     return negate(NVVM::MBarrierTryWaitOp::create(*this, getI1Type(), barrier,
                                                   i32(parity), Value()));
   };
@@ -97,6 +104,8 @@ void KernelLowering::await(Value barrier, Int parity) {
 }
 
 void KernelLowering::lower(ArriveOp op) {
+  if (op.getBytes() && target.isAmpere())
+    return arriveAfterCopies(op);
   arrive(getBarrier(op.getBarriers(), getInt(op.getSlot())),
          static_cast<int64_t>(op.getBytes().value_or(0)));
 }

@@ -1,6 +1,7 @@
 pkb_sources(
   Barriers.cpp
   Calls.cpp
+  Copies.cpp
   FinalizeNVVM.cpp
   Flags.cpp
   GlobalMemory.cpp
@@ -14,7 +15,9 @@ pkb_sources(
   RepeatedWaits.cpp
   Teams.cpp
   TensorCores.cpp
+  TensorMemory.cpp
   TileToNVVM.cpp
+  WarpProducts.cpp
 
   LINK
   MLIRArithToLLVM

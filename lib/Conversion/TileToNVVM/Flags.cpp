@@ -27,7 +27,9 @@ static Scope getScope(FlagsOp flags) {
 
 void KernelLowering::lower(FenceOp op) {
   if (op.getKind() == FenceKind::AsyncProxy) {
-    NVVM::FenceProxyOp::create(*this, NVVM::ProxyKind::async_global, nullptr);
+    // Only TMA reads through another proxy.
+    if (!target.isAmpere())
+      NVVM::FenceProxyOp::create(*this, NVVM::ProxyKind::async_global, nullptr);
     return;
   }
   // The leader's fence covers the other threads' writes through the barrier.

@@ -11,6 +11,7 @@
 #ifndef PKB_CONVERSION_TILETONVVM_KERNELLOWERING_H
 #define PKB_CONVERSION_TILETONVVM_KERNELLOWERING_H
 
+#include "pkb/Architecture.h"
 #include "pkb/Emitter.h"
 #include "pkb/KernelInterface.h"
 #include "pkb/Scratch.h"
@@ -58,6 +59,9 @@ struct LongRuns {
   /// By the op that first needs them.
   DenseMap<Operation *, SmallVector<LongRun, 0>> before;
 };
+
+/// Which instructions a role's products take.
+enum class Multiplier : uint8_t { Warps, Warpgroups, TensorMemory };
 
 /// Who must see an access to a state word.
 enum class Scope : uint8_t { Device, System };
@@ -353,21 +357,53 @@ private:
   void advanceSweep(Sweep &sweep, Operation &op);
 
   //===--------------------------------------------------------------------===//
-  // TMA and wgmma: TensorCores.cpp
+  // Into shared memory: Copies.cpp
   //===--------------------------------------------------------------------===//
 
   Int getSlotOffset(Value shared, Int slot);
-  Value getOperandStart(MmaOp op, Value shared, Int offset = 0);
-  Value pin(ValueRange words, const Twine &text = "");
-  void lowerFromRegisters(MmaOp op);
+  void copyByTma(CopyAsyncOp op);
+  void copyByLanes(CopyAsyncOp op);
+  void arriveAfterCopies(ArriveOp op);
   void lower(CopyAsyncOp op);
+
+  //===--------------------------------------------------------------------===//
+  // Products, and those of warpgroups: TensorCores.cpp
+  //===--------------------------------------------------------------------===//
+
+  Multiplier chooseMultiplier(RoleOp op);
+  Value getOperandStart(MmaOp op, Value shared, Int offset = 0);
+  Values getFields(Value fields);
+  Value pin(ValueRange words, const Twine &text = "");
+  void multiplyFromRegisters(MmaOp op);
+  void multiplyByWarpgroups(MmaOp op);
   void lower(MmaOp op);
   void lower(MmaResultOp op);
   void lower(MmaSumOp op);
   void lower(MmaWaitOp op);
 
+  //===--------------------------------------------------------------------===//
+  // Products of single warps: WarpProducts.cpp
+  //===--------------------------------------------------------------------===//
+
+  Values loadFragments(MmaOp op, int side, Int first, int64_t k);
+  void multiplyByWarps(MmaOp op);
+
+  //===--------------------------------------------------------------------===//
+  // Products in tensor memory: TensorMemory.cpp
+  //===--------------------------------------------------------------------===//
+
+  static bool fitsTensorMemory(RoleOp op);
+  Value getProductBarrier(Int index);
+  void enterTensorMemory();
+  void leaveTensorMemory();
+  void syncTensorMemory();
+  void awaitProducts(int64_t pending);
+  void multiplyInTensorMemory(MmaOp op);
+  Values loadFromTensorMemory(MmaResultOp op);
+
   KernelOp kernel;
   ProgramOp program;
+  Architecture target;
   const ProgramInterface &members;
   KernelInterface interface;
   Globals &globals;
@@ -382,6 +418,12 @@ private:
   RoleOp role;
   Int warpInRole;
   std::optional<Claims> claims;
+  Multiplier multiplier = Multiplier::Warps;
+  /// Without TMA, a variable with the announced bytes that no copy has taken.
+  Value missingBytes;
+  /// In tensor memory: its first address, and a variable that counts products.
+  Int tensorMemory;
+  Value numProducts;
   /// In a work loop, how many items the block has had, and what only its first
   /// one runs.
   Int itemsSoFar;

@@ -103,7 +103,10 @@ void KernelLowering::syncRole() {
 }
 
 void KernelLowering::onOneLane(function_ref<void()> body) {
-  when(NVVM::ElectSyncOp::create(*this, getI1Type(), Value()), body);
+  when(target.isAmpere()
+           ? equal(lane, 0)
+           : NVVM::ElectSyncOp::create(*this, getI1Type(), Value()),
+       body);
 }
 
 void KernelLowering::onLeader(function_ref<void()> body) {

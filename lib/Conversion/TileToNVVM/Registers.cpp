@@ -152,10 +152,21 @@ void KernelLowering::lower(RelayoutOp op) {
     Values matrices;
     for (int64_t matrix : llvm::seq(kMatrices))
       matrices.push_back(extract(pairs, block * kMatrices + matrix));
-    NVVM::StMatrixOp::create(
-        *this, getPiece(ownLane % kRows, ownLane / kRows + 2 * block), matrices,
-        NVVM::MMALayout::row, getAttr<NVVM::LdStMatrixShapeAttr>(8, 8),
-        NVVM::LdStMatrixEltType::B16);
+    if (!target.isAmpere()) {
+      NVVM::StMatrixOp::create(
+          *this, getPiece(ownLane % kRows, ownLane / kRows + 2 * block),
+          matrices, NVVM::MMALayout::row,
+          getAttr<NVVM::LdStMatrixShapeAttr>(8, 8),
+          NVVM::LdStMatrixEltType::B16);
+      continue;
+    }
+    // Without that instruction, four lanes fill a row of each 8x8 matrix.
+    for (int64_t matrix : llvm::seq(kMatrices)) {
+      Value piece =
+          getPiece(ownLane / 4 + matrix % 2 * 8, 2 * block + matrix / 2);
+      LLVM::StoreOp::create(*this, matrices[matrix],
+                            advance(piece, getI32Type(), ownLane % 4));
+    }
   }
   syncWarp();
 

@@ -1,11 +1,7 @@
-//===- TensorCores.cpp - TMA loads and wgmma products ---------------------===//
-//
-// A slot of shared memory is cut into panels whose rows are 128 bytes each, in
-// the 128-byte swizzle. One TMA box fills one panel.
-//
-//===----------------------------------------------------------------------===//
+//===- TensorCores.cpp - Products, and how Hopper makes them --------------===//
 
 #include "KernelLowering.h"
+#include "Panels.h"
 
 #include "pkb/Machine.h"
 
@@ -16,78 +12,15 @@ using namespace mlir;
 using namespace mlir::pkb;
 using namespace mlir::pkb::tile;
 
-constexpr int64_t kRowBytes = hopper::kSwizzleBytes;
-/// The rows of one wgmma instruction, and the bytes that it advances along K.
-constexpr int64_t kWgmmaRows = 64, kWgmmaBytes = 32;
+/// The rows of one wgmma instruction.
+constexpr int64_t kWgmmaRows = 64;
 
-static int64_t getPanelBytes(Value shared) {
-  return cast<MemRefType>(shared.getType()).getDimSize(1) * kRowBytes;
+Multiplier KernelLowering::chooseMultiplier(RoleOp op) {
+  if (target.kind == Architecture::Kind::Hopper)
+    return Multiplier::Warpgroups;
+  return !target.isAmpere() && fitsTensorMemory(op) ? Multiplier::TensorMemory
+                                                    : Multiplier::Warps;
 }
-
-Int KernelLowering::getSlotOffset(Value shared, Int slot) {
-  auto declaration = shared.getDefiningOp<SharedOp>();
-  return declaration.getOffsetAttr().getInt() +
-         slot * (declaration.getBytes() / declaration.getType().getDimSize(0));
-}
-
-void KernelLowering::lower(CopyAsyncOp op) {
-  Int slot = getInt(op.getSlot());
-  int64_t columns = countElements(op.getShared().getType(), kRowBytes);
-  int64_t panels = op.getShared().getType().getDimSize(2) / columns;
-  when(equal(warpInRole, 0), [&] {
-    onOneLane([&] {
-      for (int64_t panel : llvm::seq(panels)) {
-        Value target = getShared(getSlotOffset(op.getShared(), slot) +
-                                 panel * getPanelBytes(op.getShared()));
-        Values corner{i32(getInt(op.getColumn()) + panel * columns),
-                      get(op.getRow())};
-        if (op.getBatch())
-          corner.push_back(get(op.getBatch()));
-        NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
-            *this, target, getParameter(op), corner,
-            getBarrier(op.getBarriers(), slot), /*im2colOffsets=*/ValueRange(),
-            /*multicastMask=*/Value(), /*l2CacheHint=*/Value(),
-            NVVM::TMALoadMode::TILE, /*isCTAOnly=*/true, /*group=*/nullptr,
-            /*predicate=*/Value());
-      }
-    });
-  });
-}
-
-namespace {
-/// How wgmma finds an operand. Its fields count units of 16 bytes.
-class Descriptor {
-public:
-  /// K runs either along the rows of one panel after another, or, with 16-bit
-  /// elements, down the rows of all at once.
-  Descriptor(Emitter &b, Value start, bool isKContiguous, int64_t panelBytes)
-      : b(b), isKContiguous(isKContiguous), panelBytes(panelBytes) {
-    constexpr int64_t kAddressRange = 1 << 18, kSwizzle128 = int64_t{1} << 62;
-    int64_t leading = isKContiguous ? 1 : panelBytes / kUnit;
-    int64_t stride = 8 * kRowBytes / kUnit;
-    Int address = b.wrap(LLVM::PtrToIntOp::create(b, b.getI32Type(), start));
-    first = (address % kAddressRange / kUnit).widen() +
-            (kSwizzle128 | stride << 32 | leading << 16);
-  }
-
-  /// The operand of the instruction that follows `step` others along K.
-  Value at(int64_t step) const {
-    int64_t along = step * kWgmmaBytes;
-    int64_t bytes = isKContiguous
-                        ? along / kRowBytes * panelBytes + along % kRowBytes
-                        : along / 2 * kRowBytes;
-    return b.i64(first + bytes / kUnit);
-  }
-
-private:
-  static constexpr int64_t kUnit = 16;
-
-  Emitter &b;
-  bool isKContiguous;
-  int64_t panelBytes;
-  Int first;
-};
-} // namespace
 
 Value KernelLowering::getOperandStart(MmaOp op, Value shared, Int offset) {
   bool hasOneSlot = cast<MemRefType>(shared.getType()).getDimSize(0) == 1;
@@ -95,10 +28,10 @@ Value KernelLowering::getOperandStart(MmaOp op, Value shared, Int offset) {
   return getShared(getSlotOffset(shared, slot) + offset);
 }
 
-static Emitter::Values getFields(Emitter &b, Value fields) {
+Emitter::Values KernelLowering::getFields(Value fields) {
   size_t count = cast<LLVM::LLVMStructType>(fields.getType()).getBody().size();
   return llvm::map_to_vector(llvm::seq<int64_t>(count), [&](int64_t index) {
-    return Value(LLVM::ExtractValueOp::create(b, fields, index));
+    return Value(LLVM::ExtractValueOp::create(*this, fields, index));
   });
 }
 
@@ -125,12 +58,12 @@ Value KernelLowering::pin(ValueRange words, const Twine &text) {
 
 /// NVVM's op takes only descriptors. An instruction wants the four words of a
 /// 16x16 block in just the order in which an accumulator's layout has them.
-void KernelLowering::lowerFromRegisters(MmaOp op) {
+void KernelLowering::multiplyFromRegisters(MmaOp op) {
   constexpr size_t kWords = 4;
   Descriptor rhs(*this, getOperandStart(op, op.getRhs()), op.getTransposeRhs(),
                  getPanelBytes(op.getRhs()));
-  Values words = getFields(
-      *this, pin(unpack(reinterpret(get(op.getLhs()), getI32Type()))));
+  Values words =
+      getFields(pin(unpack(reinterpret(get(op.getLhs()), getI32Type()))));
   Type type = convertType(op.getType());
   Value sum =
       op.getSum() ? get(op.getSum()) : LLVM::UndefOp::create(*this, type);
@@ -149,7 +82,7 @@ void KernelLowering::lowerFromRegisters(MmaOp op) {
 
   NVVM::WgmmaFenceAlignedOp::create(*this);
   for (int64_t step : llvm::seq<int64_t>(words.size() / kWords)) {
-    Values operands = getFields(*this, sum);
+    Values operands = getFields(sum);
     SmallVector<std::string> constraints = tie(operands);
     llvm::append_range(operands, ArrayRef(words).slice(step * kWords, kWords));
     constraints.append(kWords, "r");
@@ -168,9 +101,9 @@ void KernelLowering::lowerFromRegisters(MmaOp op) {
   mapping.map(op.getResult(), sum);
 }
 
-void KernelLowering::lower(MmaOp op) {
+void KernelLowering::multiplyByWarpgroups(MmaOp op) {
   if (op.hasLhsInRegisters())
-    return lowerFromRegisters(op);
+    return multiplyFromRegisters(op);
   // A warpgroup's 64 rows are 64 rows of each panel, or a whole panel.
   Int own = warpInRole / hopper::kWarpgroupWarps *
             (op.getTransposeLhs() ? getPanelBytes(op.getLhs())
@@ -181,7 +114,7 @@ void KernelLowering::lower(MmaOp op) {
                  getPanelBytes(op.getRhs()));
 
   using namespace NVVM;
-  int64_t depth = countElements(op.getLhsType(), kWgmmaBytes);
+  int64_t depth = countElements(op.getLhsType(), kInstructionBytes);
   auto shape = getAttr<MMAShapeAttr>(
       kWgmmaRows, static_cast<int>(op.getType().getColumns()), depth);
   auto getElement = [](Value operand) {
@@ -209,8 +142,22 @@ void KernelLowering::lower(MmaOp op) {
   mapping.map(op.getResult(), sum);
 }
 
+void KernelLowering::lower(MmaOp op) {
+  switch (multiplier) {
+  case Multiplier::Warps:
+    return multiplyByWarps(op);
+  case Multiplier::Warpgroups:
+    return multiplyByWarpgroups(op);
+  case Multiplier::TensorMemory:
+    return multiplyInTensorMemory(op);
+  }
+}
+
 void KernelLowering::lower(MmaWaitOp op) {
-  NVVM::WgmmaWaitGroupSyncOp::create(*this, op.getPending());
+  if (multiplier == Multiplier::Warpgroups)
+    NVVM::WgmmaWaitGroupSyncOp::create(*this, op.getPending());
+  else if (multiplier == Multiplier::TensorMemory)
+    awaitProducts(op.getPendingAttr().getInt());
 }
 
 void KernelLowering::lower(MmaSumOp op) {
@@ -218,8 +165,11 @@ void KernelLowering::lower(MmaSumOp op) {
 }
 
 void KernelLowering::lower(MmaResultOp op) {
-  Value done =
-      pin(getFields(*this, get(op.getSum())),
-          "wgmma.wait_group.sync.aligned " + Twine(op.getPending()) + ";");
-  mapping.map(op.getTile(), pack(getFields(*this, done)));
+  Values sums = multiplier == Multiplier::TensorMemory
+                    ? loadFromTensorMemory(op)
+                    : getFields(get(op.getSum()));
+  if (multiplier == Multiplier::Warpgroups)
+    sums = getFields(pin(sums, "wgmma.wait_group.sync.aligned " +
+                                   Twine(op.getPending()) + ";"));
+  mapping.map(op.getTile(), pack(sums));
 }

@@ -22,8 +22,8 @@ KernelLowering::KernelLowering(tile::KernelOp kernel,
                                const ProgramInterface &members,
                                Globals &globals)
     : Emitter(kernel.getLoc(), kernel.getContext()), kernel(kernel),
-      program(kernel.getParentOp()), members(members),
-      interface(kernel, members), globals(globals),
+      program(kernel.getParentOp()), target(Architecture::of(kernel)),
+      members(members), interface(kernel, members), globals(globals),
       roles(kernel.getOps<RoleOp>()), freeBarrier(1 + std::ssize(roles)) {}
 
 LLVM::LLVMFuncOp KernelLowering::run() {
@@ -153,9 +153,16 @@ void KernelLowering::lowerRole(RoleOp op) {
   role = op;
   warpInRole = op.getWarps() == 1 ? 0 : warp - op.getFirstWarpAttr().getInt();
   claims.reset();
+  multiplier = chooseMultiplier(op);
+  if (multiplier == Multiplier::TensorMemory)
+    enterTensorMemory();
+  if (target.isAmpere())
+    missingBytes = createVariable();
   formTeams();
   lowerOps(*op.getBody());
   finishRound();
+  if (multiplier == Multiplier::TensorMemory)
+    leaveTensorMemory();
   if (interface.hasState())
     exitRole();
 }
@@ -239,7 +246,9 @@ Operation *KernelLowering::lowerUpstream(Operation &op) {
 }
 
 Type KernelLowering::convertType(Type type) {
-  // Each warp holds 16 rows of an accumulator.
+  // Sums are an address in tensor memory, or else each warp holds 16 rows.
+  if (isa<AccumulatorType>(type) && multiplier == Multiplier::TensorMemory)
+    return getI32Type();
   if (auto sum = dyn_cast<AccumulatorType>(type))
     return LLVM::LLVMStructType::getLiteral(
         getContext(), SmallVector<Type>(sum.getColumns() / 2, getF32Type()));

@@ -2,6 +2,7 @@
 
 #include "pkb/Passes.h"
 
+#include "pkb/Architecture.h"
 #include "pkb/Scratch.h"
 
 namespace mlir::pkb {
@@ -16,6 +17,9 @@ using tile::kWarpSize;
 
 static LogicalResult budgetSharedMemory(tile::KernelOp kernel) {
   int64_t end = tile::KernelOp::kReservedSharedBytes;
+  Architecture target = Architecture::of(kernel);
+  if (target.kind == Architecture::Kind::Blackwell)
+    end += blackwell::kStateBytes;
   auto take = [&](int64_t bytes, int64_t alignment) {
     int64_t offset = llvm::divideCeilSigned(end, alignment) * alignment;
     end = offset + bytes;
@@ -34,9 +38,9 @@ static LogicalResult budgetSharedMemory(tile::KernelOp kernel) {
     if (int64_t bytes = tile::ScratchLayout(role).getBytes())
       role.setScratch(ArrayRef<int64_t>{
           take(bytes, tile::ScratchLayout::kAlignment), bytes});
-  if (end > hopper::kSharedBytes)
+  if (end > target.sharedBytes)
     return kernel.emitError("expected a kernel to need at most ")
-           << hopper::kSharedBytes << " bytes of shared memory, but it needs "
+           << target.sharedBytes << " bytes of shared memory, but it needs "
            << end;
   kernel.setSharedBytes(end);
   return success();
@@ -47,7 +51,7 @@ static uint64_t countBlocksThatFit(tile::KernelOp kernel) {
   constexpr uint64_t kMaxBlocks = 32, kMaxThreads = 2048, kDriverBytes = 1024;
   return std::min(
       {kMaxBlocks, kMaxThreads / *kernel.getThreads(),
-       (hopper::kSharedBytes + kDriverBytes) /
+       (Architecture::of(kernel).sharedBytes + kDriverBytes) /
            llvm::alignTo(*kernel.getSharedBytes() + kDriverBytes, 128)});
 }
 
@@ -96,7 +100,7 @@ static LogicalResult budgetWarps(tile::KernelOp kernel) {
     return registers / (warps * kWarpSize) / 8 * 8;
   };
   int64_t equal = share(hopper::kRegisters, warps);
-  if (equal >= kAmpleRegisters)
+  if (equal >= kAmpleRegisters || Architecture::of(kernel).isAmpere())
     return success();
   bool helpersMoveTiles = llvm::any_of(helpers, [](tile::RoleOp role) {
     return role.getKind() == tile::RoleKind::Communicate &&

@@ -1,3 +1,4 @@
 pkb_sources(
   Budget.cpp
-  PlanWorkspace.cpp)
+  PlanWorkspace.cpp
+  SetTarget.cpp)

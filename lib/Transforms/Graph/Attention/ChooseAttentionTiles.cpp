@@ -3,6 +3,7 @@
 #include "../Gemms/Room.h"
 
 #include "pkb/Access.h"
+#include "pkb/Architecture.h"
 #include "pkb/Passes.h"
 
 namespace mlir::pkb {
@@ -16,7 +17,7 @@ using llvm::divideCeilSigned;
 
 constexpr int64_t kShort = hopper::kSwizzleElements, kLong = 2 * kShort;
 
-static void chooseTile(PhaseOp phase, int64_t sms) {
+static LogicalResult chooseTile(PhaseOp phase, int64_t sms) {
   constexpr int64_t kMinStages = 2, kMaxStages = 4;
   AttendOp attend = getAttend(phase);
   ArrayRef<int64_t> shape = phase.getShape();
@@ -24,10 +25,12 @@ static void chooseTile(PhaseOp phase, int64_t sms) {
   // A thread's registers hold 256 columns of sums beside a short step's scores,
   // or 128 beside a long one's. The gradients have two tiles for each step, so
   // only the query's has room for a long one, if nothing must be masked.
+  // Other targets need registers for the operands as well.
   int64_t streamed = attend.getStreamedTokens();
   bool hasRoom =
-      !attend.isBackward() ||
-      (!attend.holdsKeys() && !attend.getMask() && streamed % kLong == 0);
+      Architecture::of(phase).kind == Architecture::Kind::Hopper &&
+      (!attend.isBackward() ||
+       (!attend.holdsKeys() && !attend.getMask() && streamed % kLong == 0));
   int64_t size = divideCeilSigned(attend.getHeadSize(), kShort) * kShort;
   int64_t columns = attend.holdsKeys() ? std::min(size, kLong) : size;
   int64_t step = hasRoom && size <= kLong && streamed > kShort ? kLong : kShort;
@@ -42,11 +45,17 @@ static void chooseTile(PhaseOp phase, int64_t sms) {
       llvm::product_of(shape.take_front(2)) * divideCeilSigned(tokens, kShort);
   int64_t rows =
       tokens > kShort && shortTiles > sms && countStages(kLong) >= kMinStages
-          ? kLong
+          ? Architecture::of(phase).productRows
           : kShort;
+  if (countStages(rows) < kMinStages)
+    return attend.emitError("a block of the target ")
+           << Architecture::of(phase).name
+           << " has too little shared memory for heads of size "
+           << attend.getHeadSize();
   phase.setTile(ArrayRef{rows, columns});
   phase.setStep(ArrayRef{rows, step});
   phase.setStages(std::min(kMaxStages, countStages(rows)));
+  return success();
 }
 
 namespace {
@@ -59,8 +68,12 @@ struct ChooseAttentionTiles
     if (failed(sms))
       return signalPassFailure();
     getOperation().walk([&](PhaseOp phase) {
-      if (phase.getAnchor() == Anchor::Attention)
-        chooseTile(phase, *sms);
+      if (phase.getAnchor() == Anchor::Attention &&
+          failed(chooseTile(phase, *sms))) {
+        signalPassFailure();
+        return WalkResult::interrupt();
+      }
+      return WalkResult::advance();
     });
   }
 };

@@ -3,6 +3,7 @@
 #include "Room.h"
 
 #include "pkb/Access.h"
+#include "pkb/Architecture.h"
 #include "pkb/GraphBuilder.h"
 #include "pkb/Passes.h"
 #include "pkb/SmallProducts.h"
@@ -30,9 +31,10 @@ static int64_t countWaves(PhaseOp phase, int64_t rows, int64_t columns,
 /// Whether a few rows meet weights that take all the time to read. That is
 /// fastest in narrow tiles on all SMs, with many loads on their way.
 static bool streamsWeights(PhaseOp phase) {
-  constexpr int64_t kFewRows = 128, kLargeBytes = 4 << 20;
+  constexpr int64_t kLargeBytes = 4 << 20;
   GemmOp gemm = *phase.getOps<GemmOp>().begin();
-  return !hasBands(phase) && !gemm.isScaled() && gemm.getM() <= kFewRows &&
+  return !hasBands(phase) && !gemm.isScaled() &&
+         gemm.getM() <= Architecture::of(phase).productRows &&
          gemm.getNumBatches() == 1 &&
          gemm.getN() * gemm.getK() * 2 >= kLargeBytes;
 }
@@ -115,7 +117,8 @@ static void chooseGemmTile(PhaseOp phase, int64_t sms) {
   GemmLoop loop(phase);
   std::array<int64_t, 2> best{};
   int64_t leastCycles = INT64_MAX;
-  for (int64_t rows : {128, 64}) {
+  for (int64_t rows = Architecture::of(phase).productRows; rows >= 64;
+       rows /= 2) {
     for (int64_t columns : {256, 128, 64}) {
       if (streamsWeights(phase) &&
           (columns > 64 || rows < phase.getShape().end()[-2]))
@@ -150,7 +153,8 @@ static void chooseSharedTile(KernelOp kernel, ArrayRef<PhaseOp> gemms,
   bool wantsRows = llvm::any_of(gemms, [](PhaseOp phase) {
     return !hasSmallProduct(phase) && phase.getShape().end()[-2] > kSide;
   });
-  int64_t rows = wantsWarps || wantsRows ? 2 * kSide : kSide;
+  int64_t rows =
+      wantsWarps || wantsRows ? Architecture::of(kernel).productRows : kSide;
   GemmLoop loop(gemms.front());
   // A tile that is not square lies in another buffer if it is transposed.
   loop.lhsCount = wantsWarps && llvm::all_of(gemms, hasSmallProduct) ? 2 : 1;

@@ -2,6 +2,7 @@
 
 #include "Room.h"
 
+#include "pkb/Architecture.h"
 #include "pkb/Machine.h"
 
 using namespace mlir;
@@ -31,5 +32,6 @@ int64_t pkb::getRoomForOperands(PhaseOp phase, int64_t rows) {
   int64_t epilogueBytes = rows * hopper::kSwizzleBytes;
   int64_t scratchBytes = countAreas(phase->getParentOp()) * rows /
                          hopper::kRowsPerGemmWarp * kScratchBytesPerWarp;
-  return hopper::kSharedBytes - epilogueBytes - scratchBytes - kBarrierBytes;
+  return Architecture::of(phase).sharedBytes - epilogueBytes - scratchBytes -
+         kBarrierBytes;
 }

@@ -1,0 +1,63 @@
+"""Ampere and Blackwell: what compiles for them, and to which instructions."""
+
+import subprocess
+
+import pytest
+
+from pkb import _expert_graphs, _graphs
+from pkb._tools import ROOT, bin_dir
+
+EXAMPLES = sorted((ROOT / "examples").glob("*.mlir"))
+GRAPHS = {
+    **{path.stem: path.read_text() for path in EXAMPLES},
+    "llama_mlp": _graphs.tp_mlp(4, 8192, 4096, 14336),
+    "attention": _graphs.attention(False, (2, 16, 8192, 64), True),
+}
+
+
+def run(graph, target, *flags):
+    command = [bin_dir() / "pkb-compile", "-", f"--target={target}", *flags]
+    return subprocess.run(command, input=str(graph), capture_output=True, text=True)
+
+
+def compile_quietly(graph, target):
+    """Returns the PTX. A spill would be a second warning."""
+    done = run(graph, target, "--emit=ptx")
+    assert done.returncode == 0, done.stderr
+    [warning] = done.stderr.splitlines()
+    assert f"code for {target} has never run on a GPU" in warning
+    return done.stdout
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_ampere(name):
+    ptx = compile_quietly(GRAPHS[name], "sm_80")
+    assert ".target sm_80\n" in ptx
+    multiplies = name == "attention" or "gemm " in str(GRAPHS[name])
+    for instruction in "mma.sync", "ldmatrix", "cp.async.cg", "cp.async.mbarrier.arrive":
+        assert (instruction in ptx) == multiplies
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_blackwell(name):
+    ptx = compile_quietly(GRAPHS[name], "sm_100")
+    assert ".target sm_100a\n" in ptx
+    assert ("mma.sync" in ptx) == (name == "attention")
+    assert ("tcgen05.mma" in ptx) == ("gemm " in str(GRAPHS[name]))
+    assert ptx.count("tcgen05.alloc") == ptx.count("tcgen05.dealloc")
+
+
+@pytest.mark.parametrize(("is_backward", "size"), [(False, 192), (True, 128)])
+def test_ampere_has_a_largest_head(is_backward, size):
+    def compile_for(size):
+        graph = _graphs.attention(is_backward, (1, 1, 256, size), False)
+        return run(graph, "sm_80", "--for-simulator", "-o", "/dev/null")
+
+    assert compile_for(size).returncode == 0
+    assert f"too little shared memory for heads of size {size + 8}" in compile_for(size + 8).stderr
+
+
+def test_ampere_refuses_fp8():
+    done = run(_expert_graphs.scaled_gemm("by_row", 64, 64, 128), "sm_80", "-o=-")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "error: the target sm_80 has no 8-bit floats" in done.stderr
