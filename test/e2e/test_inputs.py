@@ -157,7 +157,7 @@ def test_outputs_that_cannot_be_written(runner):
         ("--timeout=nan", "--timeout must be a positive number"),
         ("--inputs=", "--inputs needs a folder"),
         ("--sim-late-rank=2", "must be a rank from 0 to 1"),
-        ("--target=sm_80", "unknown target 'sm_80'"),
+        ("--target=sm_70", "unknown target 'sm_70'"),
     ],
 )
 def test_bad_flag(runner, flag, message):
