@@ -41,4 +41,4 @@ wheel: dependencies
 	$(PYTHON) -m pip wheel --no-deps --wheel-dir dist .
 
 clean:
-	rm -rf build build-asan build-tsan build-wheel dist
+	rm -rf build build-asan build-fuzz build-tsan build-wheel dist
