@@ -76,6 +76,7 @@ static llvm::Error setField(Machine &machine, StringRef key,
                 llvm::join(llvm::make_first_range(fields), ", "));
 }
 
+/// Expects text that opens an object.
 static llvm::Error setFields(Machine &machine, StringRef text) {
   // The parser would follow any nesting down the stack.
   if (text.contains('[') || text.count('{') > 1)
@@ -83,10 +84,7 @@ static llvm::Error setFields(Machine &machine, StringRef text) {
   llvm::Expected<json::Value> value = json::parse(text);
   if (!value)
     return value.takeError();
-  const json::Object *object = value->getAsObject();
-  if (!object)
-    return refuse("expected a JSON object");
-  for (const auto *field : json::sortedElements(*object))
+  for (const auto *field : json::sortedElements(*value->getAsObject()))
     if (llvm::Error error = setField(machine, field->first, field->second))
       return error;
   return llvm::Error::success();

@@ -4,6 +4,7 @@
 
 #include "Describe.h"
 #include "pkb/TimeModel.h"
+#include "pkb/Unicode.h"
 
 #include "llvm/ADT/MapVector.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -39,11 +40,6 @@ countLaunches(tile::ProgramOp program, int64_t rank) {
     ++launches[tile::lookupMember<tile::KernelOp>(launch,
                                                   launch.getKernelAttr())];
   return launches;
-}
-
-/// Symbols and file names may hold any bytes, and JSON only Unicode.
-static std::string toUnicode(StringRef text) {
-  return llvm::json::isUTF8(text) ? text.str() : llvm::json::fixUTF8(text);
 }
 
 static void printKernels(tile::ProgramOp program, int64_t rank,

@@ -55,6 +55,16 @@ llvm::Error makeError(Operation *op, const char *format, Values &&...values) {
   return makeError({Remark(op, format, std::forward<Values>(values)...)});
 }
 
+/// Gives the value, or reports its `OpError` as a diagnostic.
+template <typename T>
+FailureOr<T> orDiagnose(llvm::Expected<T> result) {
+  if (result)
+    return std::move(*result);
+  llvm::handleAllErrors(result.takeError(),
+                        [](const OpError &error) { error.emit(); });
+  return failure();
+}
+
 } // namespace mlir::pkb::sim
 
 #endif // PKB_SIMULATOR_OPERROR_H

@@ -209,13 +209,7 @@ Expected<ProtocolSummary> Prover::run() {
 
 FailureOr<ProtocolSummary> pkb::verifyProtocol(tile::ProgramOp op) {
   Expected<Program> program = Program::decode(op);
-  Expected<ProtocolSummary> summary =
-      program ? Prover(*program).run() : program.takeError();
-  if (summary)
-    return *summary;
-  llvm::handleAllErrors(summary.takeError(),
-                        [](const OpError &error) { error.emit(); });
-  return failure();
+  return orDiagnose(program ? Prover(*program).run() : program.takeError());
 }
 
 namespace {

@@ -395,14 +395,8 @@ llvm::Expected<Estimate> Player::run() {
 FailureOr<Estimate> pkb::estimateTime(tile::ProgramOp op,
                                       const Machine &machine, bool keepsSpans) {
   llvm::Expected<Program> program = Program::decode(op);
-  llvm::Expected<Estimate> estimate =
-      program ? Player(*program, machine, keepsSpans).run()
-              : program.takeError();
-  if (estimate)
-    return std::move(*estimate);
-  llvm::handleAllErrors(estimate.takeError(),
-                        [](const OpError &error) { error.emit(); });
-  return failure();
+  return orDiagnose(program ? Player(*program, machine, keepsSpans).run()
+                            : program.takeError());
 }
 
 namespace {

@@ -2,6 +2,8 @@
 
 #include "pkb/TimeModel.h"
 
+#include "pkb/Unicode.h"
+
 #include "llvm/Support/JSON.h"
 
 using namespace mlir;
@@ -49,16 +51,14 @@ void pkb::printTrace(const Estimate &estimate, raw_ostream &os) {
       if (startsRank || last->track != span.track)
         name("thread_name", span, estimate.tracks[span.track]);
       last = span;
-      // Symbols and file names may hold any bytes, and JSON only Unicode.
-      out.value(json::Object{
-          {"ph", "X"},
-          {"cat", span.kind},
-          {"name", json::isUTF8(span.name) ? span.name.str()
-                                           : json::fixUTF8(span.name)},
-          {"pid", span.rank + 1},
-          {"tid", span.track + 1},
-          {"ts", round(span.begin) / 1e3},
-          {"dur", (round(span.end) - round(span.begin)) / 1e3}});
+      out.value(
+          json::Object{{"ph", "X"},
+                       {"cat", span.kind},
+                       {"name", toUnicode(span.name)},
+                       {"pid", span.rank + 1},
+                       {"tid", span.track + 1},
+                       {"ts", round(span.begin) / 1e3},
+                       {"dur", (round(span.end) - round(span.begin)) / 1e3}});
     }
   };
   out.object([&] { out.attributeArray("traceEvents", printEvents); });
