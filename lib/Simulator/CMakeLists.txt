@@ -26,8 +26,9 @@ pkb_sources(
   Trace.cpp
   Turns.cpp)
 
-# The inner loops, which need no dialect.
+# The inner loops. The precompiled header does not serve other flags.
 set_source_files_properties(
-  Lines.cpp Matrix.cpp Ordering.cpp Pointwise.cpp Races.cpp Rectangle.cpp Tile.cpp
+  CallHistory.cpp ItemReader.cpp Lines.cpp Matrix.cpp Ordering.cpp Pointwise.cpp
+  Program.cpp Races.cpp Rectangle.cpp Tile.cpp
   TARGET_DIRECTORY pkb-compiler
   PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)

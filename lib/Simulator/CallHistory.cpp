@@ -408,8 +408,8 @@ CallHistory::findRivals(int owner) const {
   return rivals;
 }
 
-Error CallHistory::checkRaces(int owner, std::vector<Footprint> footprints) {
-  auto race = findRace(std::move(footprints), ordering);
+Error CallHistory::checkRaces(int owner, ArrayRef<Footprint> footprints) {
+  auto race = findRace(footprints, ordering);
   if (!race)
     return Error::success();
   return makeError(
@@ -436,7 +436,7 @@ Error CallHistory::checkRaces() {
     for (auto [first, second] : findRivals(owner)) {
       std::vector<Footprint> both = footprints[first];
       llvm::append_range(both, footprints[second]);
-      if (Error error = checkRaces(owner, std::move(both)))
+      if (Error error = checkRaces(owner, both))
         return error;
     }
   }

@@ -74,7 +74,7 @@ private:
   /// The buffers of `owner` that share bytes, and are not used one after the
   /// other with the end of a step in between.
   std::vector<std::pair<unsigned, unsigned>> findRivals(int owner) const;
-  llvm::Error checkRaces(int owner, std::vector<Footprint> footprints);
+  llvm::Error checkRaces(int owner, ArrayRef<Footprint> footprints);
   Remark describe(const Footprint &footprint, int owner,
                   StringRef problem = "") const;
 

@@ -61,6 +61,47 @@ struct Arithmetic {
   PointwiseFunction other;
 };
 
+LLVM_ATTRIBUTE_ALWAYS_INLINE std::optional<int64_t>
+Arithmetic::apply(int64_t a, int64_t b, int64_t c) const {
+  uint64_t mask = llvm::maskTrailingOnes<uint64_t>(bits);
+  uint64_t x = a & mask;
+  uint64_t y = b & mask;
+  auto wrap = [&](uint64_t value) { return llvm::SignExtend64(value, bits); };
+  switch (kind) {
+  case Kind::Copy:
+    return wrap(x);
+  case Kind::Add:
+    return wrap(x + y);
+  case Kind::Sub:
+    return wrap(x - y);
+  case Kind::Mul:
+    return wrap(x * y);
+  case Kind::Div:
+    return y ? std::optional(wrap(x / y)) : std::nullopt;
+  case Kind::Rem:
+    return y ? std::optional(wrap(x % y)) : std::nullopt;
+  case Kind::Min:
+    return std::min(a, b);
+  case Kind::Max:
+    return std::max(a, b);
+  case Kind::And:
+    return a & b;
+  case Kind::Or:
+    return a | b;
+  case Kind::Xor:
+    return a ^ b;
+  case Kind::Compare:
+    // Sign extension keeps both the signed and the unsigned order.
+    return wrap(
+        arith::applyCmpPredicate(predicate, APInt(64, a), APInt(64, b)));
+  case Kind::Select:
+    return a ? b : c;
+  case Kind::Other:
+    return other(a, b, c);
+  }
+  llvm_unreachable("unknown arithmetic");
+}
+
 struct Lookup {
   ScalarRegister result, index;
   ArrayRef<int32_t> table;

@@ -45,11 +45,16 @@ llvm::Expected<bool> ItemReader::read(Item &item) {
 }
 
 Error ItemReader::run(const Code &code) {
-  for (const Instruction &instruction : code)
-    if (Error error = std::visit(
-            [&](const auto &action) { return execute(instruction.op, action); },
-            instruction.action))
+  for (const Instruction &instruction : code) {
+    // Most are arithmetic, which is worth a direct call.
+    const auto *arithmetic = instruction.getIf<Arithmetic>();
+    auto visit = [&](const auto &action) {
+      return execute(instruction.op, action);
+    };
+    if (Error error = arithmetic ? visit(*arithmetic)
+                                 : std::visit(visit, instruction.action))
       return error;
+  }
   return Error::success();
 }
 
@@ -130,33 +135,34 @@ int64_t ItemReader::getSlope(const Arithmetic &arithmetic, Affine a, Affine b,
   return 0;
 }
 
-Error ItemReader::execute(Operation *op, const Arithmetic &arithmetic) {
+int64_t ItemReader::getSafeSlope(const Arithmetic &arithmetic, Affine a,
+                                 Affine b, Affine c, int64_t base) {
+  // A value that wraps is not affine. Far smaller ones are safe to subtract.
+  constexpr unsigned kSafeBits = 56;
+  if (llvm::all_of(std::array{a.base, b.base, base}, llvm::isInt<kSafeBits>)) {
+    int64_t slope = getSlope(arithmetic, a, b, c);
+    int64_t rise = 0;
+    if (!llvm::MulOverflow(slope, steps - 1, rise) &&
+        llvm::isInt<kSafeBits>(rise) &&
+        llvm::isIntN(arithmetic.bits, base + rise))
+      return steps > 1 ? slope : 0;
+  }
+  steps = 1;
+  return 0;
+}
+
+LLVM_ATTRIBUTE_ALWAYS_INLINE Error
+ItemReader::execute(Operation *op, const Arithmetic &arithmetic) {
   Affine a = scalars[arithmetic.operands[0]];
   Affine b = scalars[arithmetic.operands[1]];
   Affine c = scalars[arithmetic.operands[2]];
   std::optional<int64_t> base = arithmetic.apply(a.base, b.base, c.base);
   if (!base)
     return makeError(op, "divides by zero");
-  Affine &result = scalars[arithmetic.result] = {*base};
-  if (steps == 1 || (a.slope == 0 && b.slope == 0 && c.slope == 0))
-    return Error::success();
-
-  // A value that wraps is not affine. Far smaller ones are safe to subtract.
-  constexpr unsigned kSafeBits = 56;
-  int64_t slope = 0;
-  int64_t rise = 0;
-  if (llvm::all_of(std::array{a.base, b.base, *base}, [](int64_t value) {
-        return llvm::isInt<kSafeBits>(value);
-      })) {
-    slope = getSlope(arithmetic, a, b, c);
-    if (!llvm::MulOverflow(slope, steps - 1, rise) &&
-        llvm::isInt<kSafeBits>(rise) &&
-        llvm::isIntN(arithmetic.bits, *base + rise)) {
-      result.slope = steps > 1 ? slope : 0;
-      return Error::success();
-    }
-  }
-  steps = 1;
+  bool isConstant =
+      steps == 1 || (a.slope == 0 && b.slope == 0 && c.slope == 0);
+  scalars[arithmetic.result] = {
+      *base, isConstant ? 0 : getSafeSlope(arithmetic, a, b, c, *base)};
   return Error::success();
 }
 
@@ -319,10 +325,15 @@ Error ItemReader::execute(Operation *op, const AsyncCopy &copy) {
       {-row, Affine{copy.rows} - row, -column, Affine{copy.columns} - column});
 }
 
-Error ItemReader::open(OpenAccess open, Affine offset,
+Error ItemReader::open(OpenAccess &&open, Affine offset,
                        std::array<Affine, 4> bounds) {
   const Access &access = open.access;
   auto clip = [&](Affine begin, Affine end, int64_t size) {
+    if (begin.slope == 0 && end.slope == 0) {
+      int64_t first = std::max<int64_t>(begin.base, 0);
+      return std::pair(first,
+                       std::max<int64_t>(std::min(end.base, size) - first, 0));
+    }
     begin = getMaximum(begin, {0});
     int64_t count =
         getConstant(getMaximum(getMinimum(end, {size}) - begin, {0}));
@@ -337,10 +348,13 @@ Error ItemReader::open(OpenAccess open, Affine offset,
   int64_t owner = getConstant(scalars[access.owner]);
   if (Error error = program.checkBuffer(open.op, access.buffer, rank, owner))
     return error;
-  if (offset.slope % access.vector != 0)
+  if (offset.slope != 0 && offset.slope % access.vector != 0)
     steps = 1;
   open.owner = static_cast<int>(owner);
   open.offsetSlope = offset.slope;
+  // A single step is final.
+  if (steps == 1 && opened.empty())
+    return close(open);
   opened.emplace_back(open);
   return Error::success();
 }
@@ -349,8 +363,10 @@ Error ItemReader::close(const OpenAccess &open) {
   const Access &access = open.access;
   Window last = open.window;
   last.offset += open.offsetSlope * (steps - 1);
-  for (const Window &window : {open.window, last})
-    if (Error error = program.checkWindow(open.op, access, window))
+  if (Error error = program.checkWindow(open.op, access, open.window))
+    return error;
+  if (last.offset != open.window.offset)
+    if (Error error = program.checkWindow(open.op, access, last))
       return error;
 
   const Buffer &buffer = program.buffers[access.buffer];
@@ -373,10 +389,10 @@ Error ItemReader::close(const OpenAccess &open) {
     touched.endsWithItem = open.copy->endsWithItem;
   }
   forEachRectangle(buffer.getStart() + (first * bytes), bytes,
-                   {{open.offsetSlope * bytes, steps},
+                   {{access.columnStride * bytes, last.columns},
                     {access.rowStride * bytes, last.rows},
-                    {access.columnStride * bytes, last.columns}},
-                   [&](Rectangle rectangle) {
+                    {open.offsetSlope * bytes, steps}},
+                   [&](const Rectangle &rectangle) {
                      touched.bytes = rectangle;
                      addTouched(open.op, touched);
                    });

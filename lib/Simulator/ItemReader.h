@@ -132,6 +132,9 @@ private:
   Affine getMaximum(Affine a, Affine b) { return -getMinimum(-a, -b); }
   void keepSign(Affine value);
   int64_t getSlope(const Arithmetic &arithmetic, Affine a, Affine b, Affine c);
+  /// The same, for a result that starts at `base` and must not wrap.
+  int64_t getSafeSlope(const Arithmetic &arithmetic, Affine a, Affine b,
+                       Affine c, int64_t base);
 
   llvm::Error run(const Code &code);
   llvm::Error execute(Operation *op, const Arithmetic &arithmetic);
@@ -157,7 +160,7 @@ private:
   llvm::Error addMoved(Operation *op, unsigned buffer, int64_t elements);
 
   /// Opens an access to the rows and columns between `bounds`.
-  llvm::Error open(OpenAccess open, Affine offset,
+  llvm::Error open(OpenAccess &&open, Affine offset,
                    std::array<Affine, 4> bounds);
   /// Opens an access to the elements from `begin` up to `end`.
   llvm::Error openRange(Operation *op, bool isWrite, unsigned buffer,

@@ -14,7 +14,6 @@ Moment Ordering::add(llvm::ArrayRef<Moment> earlier) {
   llvm::append_range(edges, earlier);
   firstEdges.push_back(edges.size());
   endedBefore.resize(endedBefore.size() + numStreams);
-  endedAfter.resize(endedBefore.size(), std::numeric_limits<uint32_t>::max());
   uint32_t *clock = &endedBefore[moment * numStreams];
   for (Moment other : earlier)
     for (size_t i = 0; i < numStreams; ++i)
@@ -25,13 +24,15 @@ Moment Ordering::add(llvm::ArrayRef<Moment> earlier) {
 Moment Ordering::addStepEnd(size_t stream, llvm::ArrayRef<Moment> earlier) {
   Moment moment = add(earlier);
   isStepEnd[moment] = true;
-  size_t entry = (moment * numStreams) + stream;
-  endedAfter[entry] = ++endedBefore[entry];
+  ++endedBefore[stepEnds.emplace_back((moment * numStreams) + stream)];
   return moment;
 }
 
 void Ordering::finish() {
   isReached.resize(isStepEnd.size());
+  endedAfter.resize(endedBefore.size(), std::numeric_limits<uint32_t>::max());
+  for (size_t entry : stepEnds)
+    endedAfter[entry] = endedBefore[entry];
   for (Moment moment = isStepEnd.size(); moment-- > 0;) {
     for (Moment other : getEarlier(moment)) {
       uint32_t *clock = &endedAfter[other * numStreams];
@@ -43,10 +44,11 @@ void Ordering::finish() {
 
 static bool precedes(const uint32_t *endedAfter, const uint32_t *endedBefore,
                      size_t numStreams) {
+  // With no early exit, this loop takes a vector of streams at a time.
+  unsigned found = 0;
   for (size_t i = 0; i < numStreams; ++i)
-    if (endedAfter[i] <= endedBefore[i])
-      return true;
-  return false;
+    found |= endedAfter[i] <= endedBefore[i];
+  return found != 0;
 }
 
 bool Period::precedes(const Period &other) const {

@@ -70,6 +70,8 @@ private:
   /// The two clocks of each moment.
   std::vector<uint32_t> endedBefore, endedAfter;
   std::vector<bool> isStepEnd;
+  /// The entries of the clocks at which steps end.
+  std::vector<size_t> stepEnds;
 
   /// What the current search has reached, and how much of it is expanded.
   std::vector<Moment> reached;

@@ -48,13 +48,32 @@ private:
            instruction.op->getParentOfType<tile::WorkOp>();
   }
 
+  /// Whether `instruction` is a read of anywhere in a buffer, and so is another
+  /// that follows with no synchronisation in between. `later` is in reverse.
+  static bool isCovered(const Instruction &instruction, const Code &later) {
+    const auto *read = instruction.getIf<Access>();
+    if (!read || !read->isAnywhere)
+      return false;
+    for (const Instruction &next : llvm::reverse(later)) {
+      const auto *other = next.getIf<Access>();
+      if (other && other->isAnywhere && other->buffer == read->buffer)
+        return true;
+      if (!other && !next.getIf<Arithmetic>())
+        break;
+    }
+    return false;
+  }
+
   Code prune(const Code &code) {
     Code kept;
-    for (Instruction instruction : llvm::reverse(code))
+    for (Instruction instruction : llvm::reverse(code)) {
+      if (!keepsWork && isCovered(instruction, kept))
+        continue;
       if ((keepsWork && isWork(instruction)) ||
           std::visit([&](auto &action) { return keep(action); },
                      instruction.action))
         kept.push_back(std::move(instruction));
+    }
     std::ranges::reverse(kept);
     return kept;
   }

@@ -219,9 +219,9 @@ Error Program::checkWindow(Operation *op, const Access &access,
   if (Error error = checkRange(op, access.buffer, low, high))
     return error;
 
-  if (window.offset % access.vector != 0 ||
-      window.firstColumn % access.vector != 0 ||
-      window.columns % access.vector != 0)
+  // A vector divides a layout's, which is a power of two.
+  if ((window.offset | window.firstColumn | window.columns) &
+      (access.vector - 1))
     return makeError(op,
                      "promises vectors of {0}, but has offset {1} and columns "
                      "{2} to {3}",

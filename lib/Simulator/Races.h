@@ -40,7 +40,7 @@ struct Footprint {
 /// Two footprints that overlap, are not both reads or both scatters, and are
 /// not ordered.
 std::optional<std::pair<Footprint, Footprint>>
-findRace(std::vector<Footprint> footprints, Ordering &ordering);
+findRace(llvm::ArrayRef<Footprint> footprints, Ordering &ordering);
 
 } // namespace mlir::pkb::sim
 

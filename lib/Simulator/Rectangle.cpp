@@ -40,12 +40,14 @@ bool Rectangle::tryAbsorb(const Rectangle &other) {
   return *this == other;
 }
 
-static void repeat(Rectangle rectangle, llvm::ArrayRef<Repetition> repetitions,
-                   llvm::function_ref<void(Rectangle)> visit) {
+static void repeat(const Rectangle &first,
+                   llvm::ArrayRef<Repetition> repetitions,
+                   llvm::function_ref<void(const Rectangle &)> visit) {
   if (repetitions.empty()) {
-    visit(rectangle);
+    visit(first);
     return;
   }
+  Rectangle rectangle = first;
   for (int64_t i = 0; i < repetitions.back().count; ++i) {
     repeat(rectangle, repetitions.drop_back(), visit);
     rectangle.begin += repetitions.back().stride;
@@ -54,7 +56,7 @@ static void repeat(Rectangle rectangle, llvm::ArrayRef<Repetition> repetitions,
 
 void sim::forEachRectangle(int64_t begin, int64_t width,
                            llvm::ArrayRef<Repetition> repetitions,
-                           llvm::function_ref<void(Rectangle)> visit) {
+                           llvm::function_ref<void(const Rectangle &)> visit) {
   Rectangle rectangle{begin, width};
   llvm::SmallVector<Repetition, 3> rising;
   for (auto [stride, count] : repetitions) {
@@ -65,7 +67,8 @@ void sim::forEachRectangle(int64_t begin, int64_t width,
     if (count > 1)
       rising.push_back({std::abs(stride), count});
   }
-  std::ranges::sort(rising, {}, &Repetition::stride);
+  if (!std::ranges::is_sorted(rising, {}, &Repetition::stride))
+    std::ranges::sort(rising, {}, &Repetition::stride);
 
   llvm::SmallVector<Repetition, 2> unmerged;
   for (auto [stride, count] : rising) {

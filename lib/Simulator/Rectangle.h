@@ -40,7 +40,7 @@ struct Repetition {
 /// rectangles as merging whole repetitions allows.
 void forEachRectangle(int64_t begin, int64_t width,
                       llvm::ArrayRef<Repetition> repetitions,
-                      llvm::function_ref<void(Rectangle)> visit);
+                      llvm::function_ref<void(const Rectangle &)> visit);
 
 } // namespace mlir::pkb::sim
 
