@@ -2,6 +2,8 @@
 
 #include "Graph/GraphOps.h"
 
+#include "mlir/IR/TypeUtilities.h"
+
 using namespace mlir;
 using namespace mlir::pkb;
 
@@ -17,6 +19,11 @@ void SendOp::build(OpBuilder &builder, OperationState &state, Value input,
   if (!reason.empty())
     state.getOrAddProperties<Properties>().reason =
         builder.getStringAttr(reason);
+}
+
+bool SendOp::canWiden(Type sent, Type received) {
+  return isa<BFloat16Type, Float16Type>(getElementTypeOrSelf(sent)) &&
+         getElementTypeOrSelf(received).isF32();
 }
 
 int64_t SendOp::getGroupSize() {
@@ -153,6 +160,8 @@ LogicalResult SendOp::verify() {
       shape[*axis] = llvm::divideCeilSigned(shape[*axis], getGroupSize());
     return type.clone(shape);
   };
+  if (sums() && canWiden(input, whole))
+    whole = whole.clone(input.getElementType());
   Type sent = getPart(input, getSplit()), kept = getPart(whole, getConcat());
   if (sent != kept)
     return emitOpError("expected a member's part to be ")

@@ -40,6 +40,8 @@ def Graph_SendOp : Graph_Op<"send", [Pure]> {
     So an all-gather is `concat`, a reduce-scatter is `split` and `by`, an
     all-to-all is `split` and `concat`, and a broadcast is `from`.
 
+    A reduction of 16-bit floats may arrive in f32, and is then not rounded.
+
     Parts have one size, rounded up if the axis does not divide: `split` then pads
     the last part, and `concat` drops the padding. With `sizes`, `sizes[i][j]`
     indices go from member `i` to member `j`, packed from 0 on both sides. What
@@ -96,6 +98,8 @@ def Graph_SendOp : Graph_Op<"send", [Pure]> {
     bool gathers() {
       return getConcat() && !getSplit() && !getSizes() && !getTo();
     }
+    /// Whether a reduction of `sent` tensors can give a `received` one.
+    static bool canWiden(Type sent, Type received);
     /// Pairs count as one group of all ranks.
     int64_t getGroupSize();
     /// The size of an even part along `concat`, or else along `split`.

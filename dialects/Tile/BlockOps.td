@@ -362,4 +362,24 @@ def Tile_PaceOp : Tile_ActionOp<"pace"> {
   let hasVerifier = 1;
 }
 
+def Tile_StampOp : Tile_ActionOp<"stamp", [Tile_UsesSymbol]> {
+  let summary = "Records when and where a role comes this far in an item";
+  let description = [{
+    Writes element `offset + item * stride` of a result of i64: the SM's number in
+    the low 12 bits, and the low bits of the time in nanoseconds above them.
+    `activity` is what the role does next, and is empty at the end of the item.
+    Only a GPU runs this op, and the protocol check does not know it.
+
+    ```mlir
+    pkb_tile.stamp "wait" @timeline[%item] offset 64 stride 3
+    ```
+  }];
+  let arguments = (ins StrAttr:$activity, FlatSymbolRefAttr:$buffer, I32:$item,
+                       I64Attr:$offset, I64Attr:$stride);
+  let assemblyFormat = [{
+    $activity $buffer `[` $item `]` `offset` $offset `stride` $stride attr-dict
+  }];
+  let extraClassDeclaration = "static constexpr int64_t kSmBits = 12;";
+}
+
 #endif // PKB_TILE_BLOCK_OPS

@@ -106,6 +106,17 @@ LogicalResult WaitOp::verifySymbolUses(SymbolTableCollection &symbols) {
   return resolveMember<FlagsOp>(symbols, *this, getFlagsAttr());
 }
 
+LogicalResult StampOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  FailureOr<BufferOp> buffer =
+      resolveMember<BufferOp>(symbols, *this, getBufferAttr());
+  if (failed(buffer))
+    return failure();
+  if (buffer->getSpace() != Space::Result ||
+      !buffer->getElementType().isInteger(64))
+    return emitOpError("expected a result of i64");
+  return success();
+}
+
 static LogicalResult verifyNote(Operation *op, size_t words) {
   auto notes = op->getOperand(0).getDefiningOp<NotesOp>();
   if (!notes || notes.getWords() != words)

@@ -36,6 +36,12 @@ LogicalResult ProgramOp::verifyRegions() {
   return verifyCoversWorld(*this, "plans", ranks, getWorldSize());
 }
 
+int64_t ProgramOp::countMappedRanks() {
+  return static_cast<int64_t>(getTransport() == Transport::Peer
+                                  ? getWorldSize()
+                                  : getRanksPerHost().value_or(1));
+}
+
 PlanOp ProgramOp::getPlan(int64_t rank) {
   return *llvm::find_if(getOps<PlanOp>(), [&](PlanOp plan) {
     return llvm::is_contained(plan.getRanks(), rank);

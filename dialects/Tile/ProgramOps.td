@@ -17,7 +17,11 @@ def Tile_ProgramOp : Tile_Op<"program", [
     Every program of a group uses the same `workspace_bytes`, so nothing in the
     workspace outlives a call. `pace` is the link rate, in GB/s, that
     `pkb_tile.pace` holds a rank to. `collectives` is for the report: a
-    dictionary of `kind`, `fused` and `reason` for each collective of the graph.
+    dictionary of `kind`, `transport`, `fused` and `reason` for each collective.
+
+    A kernel reaches the memory of all ranks on the transport `peer`, and only its
+    own on `nccl`. On `mixed` it reaches the ranks of its host, each of which has
+    `ranks_per_host` neighbours, itself included.
 
     ```mlir
     pkb_tile.program @copy world 2 transport peer
@@ -28,6 +32,7 @@ def Tile_ProgramOp : Tile_Op<"program", [
                        ConfinedAttr<I64Attr, [IntPositive]>:$world_size,
                        Tile_Transport:$transport,
                        TypeAttrOf<FunctionType>:$signature,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$ranks_per_host,
                        OptionalAttr<F64Attr>:$pace,
                        OptionalAttr<DictArrayAttr>:$collectives,
                        DefaultValuedAttr<I64Attr, "0">:$workspace_bytes);
@@ -40,6 +45,8 @@ def Tile_ProgramOp : Tile_Op<"program", [
   let extraClassDeclaration = [{
     /// The plan that `rank` runs.
     PlanOp getPlan(int64_t rank);
+    /// How many neighbouring ranks map each other's memory.
+    int64_t countMappedRanks();
   }];
 }
 

@@ -46,7 +46,8 @@ class Tile_Enum<string name, string summary, list<I32EnumAttrCase> cases>
 
 def Tile_Transport : Tile_Enum<"Transport", "how data crosses ranks", [
   I32EnumAttrCase<"Peer", 0, "peer">,
-  I32EnumAttrCase<"Nccl", 1, "nccl">]>;
+  I32EnumAttrCase<"Nccl", 1, "nccl">,
+  I32EnumAttrCase<"Mixed", 2, "mixed">]>;
 
 def Tile_Space : Tile_Enum<"Space", "who owns a buffer", [
   I32EnumAttrCase<"Argument", 0, "argument">,

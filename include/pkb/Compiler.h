@@ -9,7 +9,7 @@
 #define PKB_COMPILER_H
 
 #include "Tile/TileOps.h"
-#include "pkb/Machine.h"
+#include "pkb/Pipelines.h"
 #include "pkb/artifact.h"
 
 #include "mlir/IR/BuiltinOps.h"
@@ -26,6 +26,8 @@
 namespace mlir::pkb {
 
 using ArtifactTransport = ::pkb::artifact::Transport;
+
+tile::Transport toTile(ArtifactTransport transport);
 
 //===----------------------------------------------------------------------===//
 // Reading graphs
@@ -74,13 +76,17 @@ struct CompileOptions {
   bool fuse = true;
   /// The rate in GB/s that senders hold to, or zero for none.
   double pace = 0;
+  /// Nothing lets the time model choose.
+  std::optional<Departures> plan;
+  /// Whether kernels record a timeline, in one more result.
+  bool addsStamps = false;
 
   /// The transports to compile `graph` for, the preferred one first.
-  SmallVector<ArtifactTransport, 2> getTransports(ModuleOp graph) const;
+  SmallVector<ArtifactTransport, 3> getTransports(ModuleOp graph) const;
 };
 
-/// Declares --target, --machine, --transport, --no-fuse and --pace for as long
-/// as it lives.
+/// Declares --target, --machine, --transport, --no-fuse, --plan and --pace for
+/// as long as it lives.
 class CompileFlags {
 public:
   explicit CompileFlags(llvm::cl::OptionCategory &category);
@@ -92,12 +98,14 @@ public:
   bool changesKernels() const;
 
 private:
-  enum class TransportFlag : uint8_t { Auto, Peer, Nccl };
+  /// In the order of ArtifactTransport.
+  enum class TransportFlag : uint8_t { Peer, Nccl, Mixed, Auto };
 
   llvm::cl::opt<std::string> target;
   llvm::cl::opt<std::string> machine;
   llvm::cl::opt<TransportFlag> transport;
   llvm::cl::opt<bool> noFuse;
+  llvm::cl::opt<std::string> plan;
   llvm::cl::opt<double> pace;
 };
 
@@ -116,12 +124,26 @@ struct TileModule {
   int64_t linkBytes = 0;
   /// For each kernel, what was decided for each of its phases, in words.
   std::vector<SmallVector<std::string, 0>> decisions;
+  Departures plan;
 };
 
 /// Lowers a copy of `graph` and checks its protocol. A graph that is already
-/// fused keeps the decisions written in it.
+/// fused keeps the decisions written in it. Any other follows the plan of
+/// `options`, or else the time model's.
 FailureOr<TileModule> lowerToTile(ModuleOp graph, const CompileOptions &options,
                                   ArtifactTransport transport);
+
+struct RankedPlan {
+  Departures plan;
+  /// In microseconds.
+  double time;
+};
+
+/// The plans that a greedy search with the time model meets, each of which
+/// gives other kernels, the fastest first. It starts from the rules.
+FailureOr<SmallVector<RankedPlan, 0>> rankPlans(ModuleOp graph,
+                                                const CompileOptions &options,
+                                                ArtifactTransport transport);
 
 struct Compilation {
   /// Has a variant for each transport. artifact::serialize gives its bytes.
@@ -130,8 +152,9 @@ struct Compilation {
   TileModule tile;
 };
 
-/// Compiles `graph`, which is left unchanged, down to cubins.
-FailureOr<Compilation> compile(ModuleOp graph, const CompileOptions &options);
+/// Compiles `graph`, which is left unchanged, down to cubins. All transports
+/// follow the plan of the first, and so give the same bits.
+FailureOr<Compilation> compile(ModuleOp graph, CompileOptions options);
 
 } // namespace mlir::pkb
 

@@ -19,6 +19,7 @@
 #define PKB_LINKS_H
 
 #include "Graph/GraphOps.h"
+#include "pkb/Machine.h"
 
 #include "llvm/ADT/SmallBitVector.h"
 
@@ -82,6 +83,9 @@ public:
   /// Whether any element leaves or reaches `rank`, if only to or from itself.
   bool sends(int64_t rank) const;
   bool receives(int64_t rank) const;
+
+  /// Whether some group or pair has ranks on two hosts.
+  bool leavesHost(const Machine &machine) const;
 
   /// The axis that getSent and getPlaced are about. Without one, they are
   /// [0, 1).

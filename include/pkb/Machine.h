@@ -45,9 +45,7 @@ struct Machine {
   int64_t getSMsPerRank(int64_t worldSize) const {
     return sharesGpu ? std::max<int64_t>(1, sms / worldSize) : sms;
   }
-  int64_t getHost(int64_t rank) const {
-    return sharesGpu ? 0 : rank / ranksPerHost;
-  }
+  int64_t getHost(int64_t rank) const { return rank / ranksPerHost; }
 
   int64_t sms, ranksPerHost;
   /// Whether all ranks are on one GPU, whose memory is then their link.

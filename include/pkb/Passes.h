@@ -26,12 +26,9 @@ constexpr StringLiteral kApproximateAttrName = "approximate";
 inline auto getTransportValues() {
   return llvm::cl::values(
       clEnumValN(tile::Transport::Peer, "peer", "Peer memory"),
-      clEnumValN(tile::Transport::Nccl, "nccl", "Chunks through NCCL"));
-}
-
-/// What a fused graph calls `transport`.
-inline Route getRoute(tile::Transport transport) {
-  return transport == tile::Transport::Peer ? Route::Peer : Route::Nccl;
+      clEnumValN(tile::Transport::Nccl, "nccl", "Chunks through NCCL"),
+      clEnumValN(tile::Transport::Mixed, "mixed",
+                 "Peer memory inside a host, and NCCL between hosts"));
 }
 
 #define GEN_PASS_DECL

@@ -17,6 +17,8 @@ def FuseOption : Option<"fuse", "fuse", "bool", "true",
     "If false, each op of the graph gets its own kernel">;
 def MachineOption : Option<"machine", "machine", "std::string",
     "kDefaultMachine", "The machine to tune for">;
+def FinenessOption : Option<"fineness", "fineness", "int64_t", "1",
+    "How many times finer than usual a GEMM goes through an exchange">;
 
 include "pkb/Passes/Attention.td"
 include "pkb/Passes/Counts.td"

@@ -10,6 +10,24 @@
 
 namespace mlir::pkb {
 
+/// A way in which a plan may depart from the rules of the passes.
+/// docs/machines.md says what each does.
+enum class Departure : uint8_t {
+  OtherTiles,
+  FineChunks,
+  Puts,
+  LateSums,
+  NoRelay,
+  OneExchange,
+  TwoExchanges,
+  Unfused
+};
+using Departures = SmallVector<Departure, 2>;
+
+/// A plan is written as "rules", or as its departures with "+" between them.
+std::string printPlan(const Departures &plan);
+llvm::Expected<Departures> parsePlan(StringRef text);
+
 struct PipelineOptions {
   tile::Transport transport = tile::Transport::Peer;
   std::string machine = kDefaultMachine;
@@ -17,6 +35,7 @@ struct PipelineOptions {
   /// The link rate in GB/s that senders hold to, or zero for none.
   double pace = 0;
   std::string target = kDefaultTarget.str();
+  Departures plan;
 };
 
 /// From a graph to a fused graph. All three pipelines run on a module.

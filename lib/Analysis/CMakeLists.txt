@@ -10,4 +10,5 @@ pkb_sources(
   Rounding.cpp
   Scratch.cpp
   TileGrid.cpp
+  Timeline.cpp
   Traffic.cpp)

@@ -71,7 +71,7 @@ KernelInterface::KernelInterface(KernelOp kernel,
 
   kernel.walk([&](Operation *op) {
     llvm::TypeSwitch<Operation *>(op)
-        .Case<GatherOp, LoadOp, ScatterOp, StoreOp>(addBuffer)
+        .Case<GatherOp, LoadOp, ScatterOp, StampOp, StoreOp>(addBuffer)
         .Case([&](CopyAsyncOp copy) {
           if (isAmpere)
             return addBuffer(copy);

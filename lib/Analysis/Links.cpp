@@ -112,6 +112,17 @@ bool Links::receives(int64_t rank) const {
   });
 }
 
+bool Links::leavesHost(const Machine &machine) const {
+  auto spansHosts = [&](ArrayRef<int64_t> ranks) {
+    return llvm::any_of(ranks, [&](int64_t rank) {
+      return machine.getHost(rank) != machine.getHost(ranks.front());
+    });
+  };
+  return llvm::any_of(send.getPairs() ? resolveGroups(send, send.getPairsAttr())
+                                      : groups,
+                      spansHosts);
+}
+
 SmallVector<int64_t> Links::getPartShape() const {
   SmallVector<int64_t> shape(send.getInput().getType().getShape());
   if (!sentAxis)

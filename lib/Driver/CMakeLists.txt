@@ -4,6 +4,7 @@ pkb_sources(
   Describe.cpp
   Limits.cpp
   Options.cpp
+  Planning.cpp
   Report.cpp
   ToolContext.cpp
 

@@ -2,29 +2,27 @@
 
 #include "pkb/Compiler.h"
 
-#include "Decisions.h"
 #include "Describe.h"
 #include "Graph/GraphOps.h"
+#include "Planning.h"
 #include "pkb/Architecture.h"
 #include "pkb/KernelInterface.h"
+#include "pkb/Passes.h"
 #include "pkb/Pipelines.h"
 #include "pkb/Protocol.h"
 #include "pkb/Target.h"
 
+#include "mlir/Dialect/LLVMIR/Transforms/Passes.h"
 #include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
 using namespace mlir::pkb;
 namespace artifact = ::pkb::artifact;
 
-static bool isFused(ModuleOp graph) {
-  return graph.walk([](KernelOp) { return WalkResult::interrupt(); })
-      .wasInterrupted();
-}
-
-static ArtifactTransport getTransport(Route route) {
-  return route == Route::Peer ? ArtifactTransport::Peer
-                              : ArtifactTransport::Nccl;
+tile::Transport mlir::pkb::toTile(ArtifactTransport transport) {
+  static_assert(static_cast<int>(ArtifactTransport::MAX) ==
+                tile::getMaxEnumValForTransport());
+  return static_cast<tile::Transport>(transport);
 }
 
 /// Returns the sends of a fused graph that cross ranks, each by a chosen route.
@@ -37,54 +35,58 @@ static SmallVector<SendOp> getRoutedSends(ModuleOp graph) {
   return sends;
 }
 
-SmallVector<ArtifactTransport, 2>
+static ArtifactTransport getTransport(SendOp send) {
+  return send.getRoute() == Route::Peer ? ArtifactTransport::Peer
+                                        : ArtifactTransport::Nccl;
+}
+
+SmallVector<ArtifactTransport, 3>
 CompileOptions::getTransports(ModuleOp graph) const {
+  using enum ArtifactTransport;
   if (transport)
     return {*transport};
   if (pace > 0)
-    return {ArtifactTransport::Peer};
-  if (SmallVector<SendOp> sends = getRoutedSends(graph); !sends.empty())
-    return {getTransport(*sends.front().getRoute())};
+    return {Peer};
+  if (auto routes = llvm::map_to_vector(getRoutedSends(graph), getTransport);
+      !routes.empty())
+    return {llvm::all_equal(routes) ? routes.front() : Mixed};
   std::optional<Machine> found =
       llvm::expectedToOptional(Machine::parse(machine));
-  if (found && found->getHost(getWorldSize(graph) - 1) > 0)
-    return {ArtifactTransport::Nccl, ArtifactTransport::Peer};
-  return {ArtifactTransport::Peer, ArtifactTransport::Nccl};
+  if (!found || found->getHost(getWorldSize(graph) - 1) == 0)
+    return {Peer, Nccl};
+  if (found->ranksPerHost == 1)
+    return {Nccl, Peer};
+  return {Mixed, Nccl, Peer};
 }
 
 FailureOr<TileModule> mlir::pkb::lowerToTile(ModuleOp graph,
                                              const CompileOptions &options,
                                              ArtifactTransport transport) {
-  PipelineOptions pipeline{
-      transport == ArtifactTransport::Peer ? tile::Transport::Peer
-                                           : tile::Transport::Nccl,
-      options.machine, options.fuse, options.pace, options.target};
   for (SendOp send : getRoutedSends(graph))
-    if (getTransport(*send.getRoute()) != transport)
+    if (transport != ArtifactTransport::Mixed &&
+        getTransport(send) != transport)
       return send.emitError("the graph is already fused to send this via ")
              << stringifyRoute(*send.getRoute())
              << ", but is being compiled for the transport "
-             << stringifyTransport(pipeline.transport);
+             << stringifyTransport(toTile(transport));
+  if (isFused(graph) &&
+      (!options.fuse || !options.plan.value_or(Departures()).empty()))
+    return emitError(graph.getLoc())
+           << (options.fuse ? "--plan" : "--no-fuse")
+           << " was given, but the graph is already fused";
 
-  PassManager pm(graph.getContext());
-  if (!isFused(graph))
-    buildFusePipeline(pm, pipeline);
-  else if (!options.fuse)
-    return emitError(graph.getLoc(), "--no-fuse was given, but the graph is "
-                                     "already fused");
-  TileModule tile{graph.clone()};
-  if (failed(pm.run(*tile.module)))
+  FailureOr<TileModule> tile = lowerPlan(graph, options, transport);
+  if (failed(tile))
     return failure();
-  tile.decisions = describeDecisions(*tile.module);
-
-  PassManager lowering(graph.getContext());
-  buildFusedToTilePipeline(lowering, pipeline);
-  if (failed(lowering.run(*tile.module)))
-    return failure();
-  FailureOr<ProtocolSummary> summary = verifyProtocol(tile.getProgram());
+  FailureOr<ProtocolSummary> summary = verifyProtocol(tile->getProgram());
   if (failed(summary))
     return failure();
-  tile.linkBytes = summary->linkBytes;
+  tile->linkBytes = summary->linkBytes;
+
+  PassManager stamping(graph.getContext());
+  stamping.addNestedPass<tile::ProgramOp>(createAddStampsPass());
+  if (options.addsStamps && failed(stamping.run(*tile->module)))
+    return failure();
   return tile;
 }
 
@@ -95,6 +97,8 @@ startBinary(const TileModule &tile, CodeGenerator &generator,
   OwningOpRef<ModuleOp> module = tile.module.get().clone();
   PassManager pm(module->getContext());
   buildTileToNVVMPipeline(pm);
+  pm.addPass(LLVM::createDIScopeForLLVMFuncOpPass(
+      {LLVM::DIEmissionKind::DebugDirectivesOnly}));
   if (failed(pm.run(*module)))
     return failure();
   if (auto shared =
@@ -106,7 +110,7 @@ startBinary(const TileModule &tile, CodeGenerator &generator,
 }
 
 FailureOr<Compilation> mlir::pkb::compile(ModuleOp graph,
-                                          const CompileOptions &options) {
+                                          CompileOptions options) {
   Location nowhere = UnknownLoc::get(graph.getContext());
   llvm::Expected<CudaToolkit> toolkit = CudaToolkit::find();
   if (!toolkit)
@@ -121,7 +125,7 @@ FailureOr<Compilation> mlir::pkb::compile(ModuleOp graph,
   Compilation compilation;
   std::vector<std::unique_ptr<artifact::VariantT>> variants;
   CodeGenerator generator(target->chip, *toolkit);
-  SmallVector<CodeGenerator::Pending<Binary>, 2> binaries;
+  SmallVector<CodeGenerator::Pending<Binary>, 3> binaries;
   for (ArtifactTransport transport : options.getTransports(graph)) {
     // A lone rank has nothing to transport.
     if (!variants.empty() && variants.front()->plans.size() == 1) {
@@ -134,6 +138,7 @@ FailureOr<Compilation> mlir::pkb::compile(ModuleOp graph,
     FailureOr<TileModule> tile = lowerToTile(graph, options, transport);
     if (failed(tile))
       return failure();
+    options.plan = tile->plan;
     variants.push_back(std::make_unique<artifact::VariantT>(
         describeVariant(tile->getProgram(), transport)));
     auto binary = startBinary(*tile, generator, *variants.back());

@@ -49,6 +49,8 @@ artifact::ProgramT mlir::pkb::describeProgram(ModuleOp graph,
   program.options->machine = options.machine;
   program.options->fuse = options.fuse;
   program.options->pace = options.pace;
+  if (options.plan && !options.plan->empty())
+    program.options->plan = printPlan(*options.plan);
   for (func::FuncOp function : functions) {
     for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
       describe(getArgumentName(function, index), type,
@@ -59,6 +61,9 @@ artifact::ProgramT mlir::pkb::describeProgram(ModuleOp graph,
                getResultRanks(function, index), program.world_size,
                append(program.results));
   }
+  if (options.addsStamps)
+    describe("timeline", lowered.getSignature().getResults().back(), {}, 0,
+             append(program.results));
   for (tile::BufferOp buffer : lowered.getOps<tile::BufferOp>())
     if (FlatSymbolRefAttr argument = buffer.getUpdatesAttr())
       program.results[*buffer.getPosition()]->updates =
@@ -214,6 +219,7 @@ artifact::VariantT mlir::pkb::describeVariant(tile::ProgramOp program,
   ProgramInterface members(program);
   artifact::VariantT variant;
   variant.transport = transport;
+  variant.ranks_per_host = program.getRanksPerHost().value_or(0);
   variant.workspace_bytes = program.getWorkspaceBytes();
   variant.counter_words = members.getCounterWords();
   variant.epoch_words = members.getEpochWords();

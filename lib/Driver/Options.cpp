@@ -29,14 +29,21 @@ CompileFlags::CompileFlags(cl::OptionCategory &category)
       transport("transport", cl::desc("How data travels between ranks"),
                 cl::values(
                     clEnumValN(TransportFlag::Auto, "auto",
-                               "Carry both, and choose when loading (default)"),
+                               "Carry each, and choose when loading (default)"),
                     clEnumValN(TransportFlag::Peer, "peer",
                                "Kernels write into their peers' memory"),
                     clEnumValN(TransportFlag::Nccl, "nccl",
-                               "NCCL moves chunks between launches")),
+                               "NCCL moves chunks between launches"),
+                    clEnumValN(TransportFlag::Mixed, "mixed",
+                               "Peer memory inside each of the machine's "
+                               "hosts, and NCCL between them")),
                 cl::init(TransportFlag::Auto), cl::cat(category)),
       noFuse("no-fuse", cl::desc("Compile the graph as separate kernels"),
              cl::cat(category)),
+      plan("plan",
+           cl::desc("Follow this plan, as --explain names it, and not the time "
+                    "model's"),
+           cl::value_desc("name"), cl::cat(category)),
       pace("pace", cl::desc("For measuring: hold senders to this link rate"),
            cl::value_desc("GB/s"), cl::cat(category)) {}
 
@@ -68,25 +75,30 @@ FailureOr<CompileOptions> CompileFlags::getOptions(ToolContext &context) const {
     return failure();
   if (pace.getNumOccurrences() && !(std::isfinite(pace) && pace > 0))
     return context.emitError() << "--pace must be a positive number of GB/s";
-  if (pace > 0 && transport == TransportFlag::Nccl)
-    return context.emitError() << "--pace holds back kernels that write to "
-                                  "peers, so it excludes --transport=nccl";
+  if (transport != TransportFlag::Auto)
+    options.transport = static_cast<ArtifactTransport>(transport.getValue());
+  if (pace > 0 && options.transport.value_or(ArtifactTransport::Peer) !=
+                      ArtifactTransport::Peer)
+    return context.emitError()
+           << "--pace holds back kernels that write to "
+              "peers, so it excludes --transport="
+           << stringifyTransport(toTile(*options.transport));
 
   FailureOr<std::string> description = describeMachine(machine, context);
   if (failed(description))
     return failure();
+  if (plan.getNumOccurrences())
+    if (llvm::Error error = parsePlan(plan).moveInto(options.plan))
+      return context.emitError() << llvm::toString(std::move(error));
   options.target = target;
   options.machine = *description;
   options.fuse = !noFuse;
   options.pace = pace;
-  if (transport != TransportFlag::Auto)
-    options.transport = transport == TransportFlag::Peer
-                            ? ArtifactTransport::Peer
-                            : ArtifactTransport::Nccl;
   return options;
 }
 
 bool CompileFlags::changesKernels() const {
   return target.getNumOccurrences() || machine.getNumOccurrences() ||
-         noFuse.getNumOccurrences() || pace.getNumOccurrences();
+         noFuse.getNumOccurrences() || plan.getNumOccurrences() ||
+         pace.getNumOccurrences();
 }

@@ -3,6 +3,7 @@
 #include "pkb/Report.h"
 
 #include "Describe.h"
+#include "Planning.h"
 #include "pkb/TimeModel.h"
 #include "pkb/Unicode.h"
 
@@ -15,7 +16,7 @@ using namespace mlir::pkb;
 
 namespace {
 struct Collective {
-  StringRef kind;
+  StringRef kind, transport;
   bool fused;
   StringRef reason;
 };
@@ -26,6 +27,7 @@ static SmallVector<Collective> getCollectives(tile::ProgramOp program) {
   if (ArrayAttr entries = program.getCollectivesAttr())
     for (auto entry : entries.getAsRange<DictionaryAttr>())
       collectives.push_back({entry.getAs<StringAttr>("kind"),
+                             entry.getAs<StringAttr>("transport"),
                              entry.getAs<BoolAttr>("fused").getValue(),
                              entry.getAs<StringAttr>("reason")});
   return collectives;
@@ -62,7 +64,7 @@ void mlir::pkb::printReport(const TileModule &tile, raw_ostream &os) {
   llvm::json::OStream json(os, /*IndentSize=*/2);
   auto printCollective = [&](const Collective &collective) {
     json.attribute("kind", toUnicode(collective.kind));
-    json.attribute("transport", stringifyTransport(program.getTransport()));
+    json.attribute("transport", collective.transport);
     json.attribute("fused", collective.fused);
     json.attribute("reason", toUnicode(collective.reason));
   };
@@ -86,7 +88,7 @@ void mlir::pkb::printReport(const TileModule &tile, raw_ostream &os) {
 }
 
 void mlir::pkb::printManifest(ModuleOp graph, const TileModule &tile,
-                              raw_ostream &os) {
+                              ArrayRef<RankedPlan> ranking, raw_ostream &os) {
   namespace artifact = ::pkb::artifact;
   artifact::ProgramT program =
       describeProgram(graph, tile.getProgram(), CompileOptions());
@@ -117,6 +119,11 @@ void mlir::pkb::printManifest(ModuleOp graph, const TileModule &tile,
     json.attributeBegin("report");
     json.rawValue([&](raw_ostream &raw) { printReport(tile, raw); });
     json.attributeEnd();
+    json.attribute("plan", printPlan(tile.plan));
+    json.attributeArray("plans", [&] {
+      for (const RankedPlan &each : ranking)
+        json.value(printPlan(each.plan));
+    });
     json.attributeArray("ranks", [&] {
       for (uint32_t rank : llvm::seq(program.world_size))
         json.object([&] { printRank(rank); });
@@ -146,18 +153,6 @@ static FailureOr<Estimate> estimateOn(const CompileOptions &options,
   return estimateTime(tile.getProgram(), *machine, keepsSpans);
 }
 
-/// Nothing if the graph has no such plan, as one that is already fused has not.
-static FailureOr<Estimate> estimateUnfused(ModuleOp graph,
-                                           CompileOptions options) {
-  ScopedDiagnosticHandler quiet(graph.getContext(), [](Diagnostic &) {});
-  options.fuse = false;
-  FailureOr<TileModule> tile =
-      lowerToTile(graph, options, options.getTransports(graph).front());
-  if (failed(tile))
-    return failure();
-  return estimateOn(options, *tile);
-}
-
 FailureOr<std::string> mlir::pkb::trace(const CompileOptions &options,
                                         const TileModule &tile) {
   FailureOr<Estimate> estimate = estimateOn(options, tile, /*keepsSpans=*/true);
@@ -165,7 +160,7 @@ FailureOr<std::string> mlir::pkb::trace(const CompileOptions &options,
     return failure();
   std::string text;
   llvm::raw_string_ostream os(text);
-  printTrace(*estimate, os);
+  estimate->timeline.print(os);
   return text;
 }
 
@@ -209,9 +204,22 @@ FailureOr<std::string> mlir::pkb::explain(ModuleOp graph,
                       Machine::isName(options.machine) ? options.machine
                                                        : "your machine",
                       estimate->time);
-  if (options.fuse)
-    if (auto unfused = estimateUnfused(graph, options); succeeded(unfused))
-      os << llvm::formatv(", and {0:f1} us with --no-fuse", unfused->time);
+  if (!options.fuse || isFused(graph))
+    return text + "\n";
+
+  auto ranking =
+      rankPlans(graph, options, options.getTransports(graph).front());
+  if (failed(ranking))
+    return failure();
+  auto *unfused = llvm::find_if(*ranking, [](const RankedPlan &each) {
+    return each.plan == Departures{Departure::Unfused};
+  });
+  if (unfused != ranking->end())
+    os << llvm::formatv(", and {0:f1} us with --no-fuse", unfused->time);
+  os << "\n  plan: " << printPlan(tile.plan) << ", of ";
+  llvm::interleaveComma(*ranking, os, [&](const RankedPlan &each) {
+    os << llvm::formatv("{0} ({1:f1} us)", printPlan(each.plan), each.time);
+  });
   os << "\n";
   return text;
 }

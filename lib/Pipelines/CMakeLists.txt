@@ -1,1 +1,1 @@
-pkb_sources(Pipelines.cpp LINK MLIRTransforms)
+pkb_sources(Pipelines.cpp Plans.cpp LINK MLIRTransforms)

@@ -2,6 +2,7 @@
 
 #include "pkb/Pipelines.h"
 
+#include "pkb/Links.h"
 #include "pkb/Passes.h"
 
 #include "mlir/Transforms/Passes.h"
@@ -10,6 +11,16 @@ using namespace mlir;
 using namespace mlir::pkb;
 
 void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
+  auto departs = [&](Departure how) {
+    return llvm::is_contained(options.plan, how);
+  };
+  bool fuse = options.fuse && !departs(Departure::Unfused);
+  int64_t fineness = departs(Departure::FineChunks) ? 2 : 1;
+  int64_t oneExchangeBytes =
+      departs(Departure::OneExchange)    ? 8 * kOneExchangeBytes
+      : departs(Departure::TwoExchanges) ? kOneExchangeBytes / 8
+                                         : kOneExchangeBytes;
+
   pm.addNestedPass<func::FuncOp>(createCheckSupportPass());
   pm.addPass(createSetTargetPass({options.target}));
   pm.addNestedPass<func::FuncOp>(createLowerCountsPass());
@@ -28,7 +39,7 @@ void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
   function.addPass(createFoldCastsPass());
   function.addPass(createResolveIndicesPass());
   function.addPass(createDecomposeIndexingPass());
-  if (options.fuse)
+  if (fuse)
     function.addPass(createRecognizeAttentionPass());
   function.addPass(createSpreadAttentionPass({options.machine}));
   function.addPass(createDecomposeAttentionPass());
@@ -36,36 +47,43 @@ void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
   function.addPass(createCSEPass());
   simplify();
   function.addPass(createSinkTransposesPass());
-  if (options.fuse)
+  if (fuse)
     function.addPass(createHoistShardsPass());
   function.addPass(createShapeGemmsPass());
   function.addPass(createSplitGemmsPass({options.machine}));
   simplify();
-  if (options.fuse) {
+  if (fuse) {
     function.addPass(createShareExchangesPass());
     function.addPass(createShardRowWorkPass());
   }
+  function.addPass(createSplitHostsPass({options.machine}));
   function.addPass(createSplitReductionsPass({options.machine}));
   simplify();
   function.addPass(createChoosePrecisionPass());
-  if (options.fuse) {
+  if (fuse) {
     function.addPass(createComposeTakesPass());
     function.addPass(createLimitRowsPass());
   }
-  function.addPass(createSplitCollectivesPass({options.transport}));
+  function.addPass(createSplitCollectivesPass(
+      {options.transport, options.machine, oneExchangeBytes}));
   function.addPass(createDecomposeConvolutionsPass());
   function.addPass(createStageOperandsPass());
-  function.addPass(createFormPhasesPass({options.fuse}));
-  function.addPass(createFormKernelsPass({options.fuse}));
-  function.addPass(createRelayGathersPass());
+  function.addPass(createFormPhasesPass({fuse}));
+  function.addPass(createFormKernelsPass({fuse, options.machine}));
+  if (!departs(Departure::NoRelay))
+    function.addPass(createRelayGathersPass());
   function.addPass(createSkipPaddingPass());
-  function.addPass(createChooseGemmTilesPass({options.machine}));
+  function.addPass(createChooseGemmTilesPass(
+      {options.machine, departs(Departure::OtherTiles)}));
   function.addPass(createChooseAttentionTilesPass({options.machine}));
   function.addPass(createChooseTilesPass({options.machine}));
-  function.addPass(createOrderTilesPass({options.machine}));
-  function.addPass(createSumEarlyPass({options.machine}));
+  function.addPass(createOrderTilesPass({options.machine, fineness}));
+  if (!departs(Departure::LateSums))
+    function.addPass(createSumEarlyPass(
+        {options.machine, fineness, !departs(Departure::Puts)}));
   function.addPass(createKeepOwnPartsPass());
-  function.addPass(createPullGathersPass());
+  if (!departs(Departure::Puts))
+    function.addPass(createPullGathersPass());
   function.addPass(
       createInterleavePhasesPass({options.transport, options.machine}));
 }
@@ -73,7 +91,8 @@ void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
 void pkb::buildFusedToTilePipeline(OpPassManager &pm,
                                    const PipelineOptions &options) {
   pm.addPass(createSetTargetPass({options.target}));
-  pm.addPass(createGraphToTilePass({options.transport, options.pace}));
+  pm.addPass(createGraphToTilePass(
+      {options.transport, options.machine, options.pace}));
   OpPassManager &program = pm.nest<tile::ProgramOp>();
   program.addPass(createCSEPass());
   program.addPass(createPlanWorkspacePass());

@@ -3,6 +3,7 @@ pkb_sources(
   CudaDevice.cpp
   Program.cpp
   RandomInputs.cpp
+  Recording.cpp
   RunMain.cpp
   Safetensors.cpp
 

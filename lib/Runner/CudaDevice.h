@@ -5,7 +5,8 @@
 
 #include "Signature.h"
 #include "pkb/Device.h"
-#include "pkb/runtime.h"
+#include "pkb/artifact.h"
+#include "pkb/internal.h"
 
 #include <memory>
 #include <optional>
@@ -52,8 +53,10 @@ public:
   llvm::Error enqueue(CallTensors arguments) override;
   llvm::Expected<std::vector<CallTensors>> wait() override;
 
-  pkb_transport getTransport() const {
-    return pkb_group_transport(group.get());
+  std::shared_ptr<pkb_group> getGroup() const { return group; }
+  ::pkb::artifact::Transport getTransport() const {
+    return static_cast<::pkb::artifact::Transport>(
+        pkb_internal_program_transport(program.get()));
   }
 
   /// Returns the median seconds of `samples` calls on the slowest local rank.

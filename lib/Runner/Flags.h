@@ -51,7 +51,8 @@ struct RunFlags {
       cl::value_desc("folder"), cl::cat(category)};
   cl::opt<std::string> trace{
       "trace",
-      cl::desc("In the simulator, write an estimated timeline, for Perfetto"),
+      cl::desc("Write the timeline of a call, for Perfetto: measured on CUDA, "
+               "and estimated in the simulator"),
       cl::value_desc("file"), cl::cat(category)};
 
   cl::OptionCategory compileCategory{"Compile options"};

@@ -55,8 +55,7 @@ std::unique_ptr<MemoryBuffer> Program::unpackArtifact(ToolContext &context,
     ArtifactTransport only = stored.variants.front()->transport;
     if (options.transport.value_or(only) != only) {
       context.emitError() << "'" << path << "' was compiled for --transport="
-                          << (only == ArtifactTransport::Peer ? "peer" : "nccl")
-                          << " only";
+                          << stringifyTransport(toTile(only)) << " only";
       return nullptr;
     }
     options.transport = only;
@@ -66,6 +65,8 @@ std::unique_ptr<MemoryBuffer> Program::unpackArtifact(ToolContext &context,
     options.machine = stored.options->machine;
     options.fuse = stored.options->fuse;
     options.pace = stored.options->pace;
+    options.plan = llvm::expectedToOptional(parsePlan(stored.options->plan))
+                       .value_or(Departures());
   }
   return MemoryBuffer::getMemBufferCopy(stored.source, path + " (source)");
 }

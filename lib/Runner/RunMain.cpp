@@ -8,6 +8,7 @@
 #include "Flags.h"
 #include "Program.h"
 #include "RandomInputs.h"
+#include "Recording.h"
 #include "Safetensors.h"
 #include "pkb/Accuracy.h"
 #include "pkb/Files.h"
@@ -16,6 +17,7 @@
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/Path.h"
 
 #include <algorithm>
 #include <cmath>
@@ -74,7 +76,7 @@ private:
     return launcherRank ? SmallVector<int>{*launcherRank} : getAllRanks();
   }
   CallTensors getInputs(int64_t call, ArrayRef<int> ranks) const;
-  void describePlace(const Twine &where, bool usesNccl);
+  void describePlace(const Twine &where, ArtifactTransport transport);
 
   ToolContext &context;
   const RunFlags &flags;
@@ -133,11 +135,9 @@ LogicalResult Run::chooseDevice() {
     return context.emitError() << "a launched process takes only one program";
   usesCuda = flags.device == DeviceKind::Cuda || launcherRank ||
              !llvm::errorToBool(countGpus().takeError());
-  if (usesCuda && !flags.trace.empty())
-    return context.emitError() << "--trace gives the simulator's estimate, so "
-                                  "it needs --device=sim";
   if (usesCuda && !launcherRank &&
-      program.getTransport() == ArtifactTransport::Nccl)
+      program.getTransport().value_or(ArtifactTransport::Peer) !=
+          ArtifactTransport::Peer)
     return context.emitError()
            << "the NCCL transport needs a process for each rank; start pkb-run "
               "under torchrun or mpirun, or use --transport=peer";
@@ -214,12 +214,15 @@ CallTensors Run::getInputs(int64_t call, ArrayRef<int> ranks) const {
   return tensors;
 }
 
-void Run::describePlace(const Twine &where, bool usesNccl) {
+void Run::describePlace(const Twine &where, ArtifactTransport transport) {
   place = launcherRank ? formatv("rank {0} of {1}", *launcherRank, worldSize)
                        : spellCount(worldSize, "rank");
   place += " " + where.str();
   if (worldSize > 1)
-    place += usesNccl ? ", through NCCL" : ", through peer memory";
+    place += transport == ArtifactTransport::Peer ? ", through peer memory"
+             : transport == ArtifactTransport::Nccl
+                 ? ", through NCCL"
+                 : ", through peer memory and NCCL";
 }
 
 LogicalResult Run::openSimulator(const Program &source, Loaded &loaded) {
@@ -246,7 +249,7 @@ LogicalResult Run::openSimulator(const Program &source, Loaded &loaded) {
     options.lateRank = flags.lateRank;
   if (flags.stoppedRank.getNumOccurrences())
     options.stoppedRank = flags.stoppedRank;
-  describePlace("in the simulator", transport == ArtifactTransport::Nccl);
+  describePlace("in the simulator", transport);
   return report(
       createSimulator(*loaded.tile->module, options).moveInto(loaded.device));
 }
@@ -263,7 +266,7 @@ LogicalResult Run::openCuda(const Program &source, Loaded &loaded) {
 
   pkb_group_options options{sizeof(options), flags.timeout, PKB_TRANSPORT_AUTO,
                             flags.firstEpoch};
-  if (transport)
+  if (transport && transport != ArtifactTransport::Mixed)
     options.transport = transport == ArtifactTransport::Peer
                             ? PKB_TRANSPORT_PEER
                             : PKB_TRANSPORT_NCCL;
@@ -283,7 +286,7 @@ LogicalResult Run::openCuda(const Program &source, Loaded &loaded) {
   describePlace(launcherRank ? "on a host with " + spellCount(*gpus, "GPU")
                 : *gpus < worldSize ? "sharing " + used
                                     : "on " + used,
-                cuda->getTransport() == PKB_TRANSPORT_NCCL);
+                cuda->getTransport());
   return success();
 }
 
@@ -346,13 +349,21 @@ Error Run::makeCalls(raw_ostream &os) {
 }
 
 LogicalResult Run::writeTrace() {
-  if (flags.trace.empty() || failed(main.tile))
+  if (flags.trace.empty() || (!cuda && failed(main.tile)))
     return success();
-  FailureOr<std::string> timeline = trace(program.getOptions(), *main.tile);
+  FailureOr<std::string> timeline =
+      cuda ? recordTrace(program, *cuda, getInputs(0, getLocalRanks()))
+           : trace(program.getOptions(), *main.tile);
   if (failed(timeline))
     return failure();
-  if (Error error = writeFiles(
-          OutputFile{flags.trace, [&](raw_ostream &os) { os << *timeline; }}))
+  SmallString<128> path(flags.trace);
+  if (launcherRank)
+    llvm::sys::path::replace_extension(
+        path, formatv("rank{0}{1}", *launcherRank,
+                      llvm::sys::path::extension(flags.trace))
+                  .str());
+  if (Error error = writeFiles(OutputFile{
+          std::string(path), [&](raw_ostream &os) { os << *timeline; }}))
     return context.emitError()
            << "cannot write " << llvm::toString(std::move(error));
   return success();

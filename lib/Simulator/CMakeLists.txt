@@ -23,7 +23,6 @@ pkb_sources(
   ThreadBlock.cpp
   Tile.cpp
   TimeModel.cpp
-  Trace.cpp
   Turns.cpp)
 
 # The inner loops. The precompiled header does not serve other flags.

@@ -123,7 +123,7 @@ static llvm::Expected<Plan> decodePlan(tile::PlanOp op,
 
 llvm::Expected<Program> Program::decode(tile::ProgramOp op) {
   Program program{op, static_cast<int>(op.getWorldSize()),
-                  op.getTransport() == tile::Transport::Peer,
+                  op.countMappedRanks(),
                   static_cast<int64_t>(op.getWorkspaceBytes())};
   SymbolIndices symbols;
 
@@ -171,11 +171,13 @@ Error Program::checkOwner(Operation *op, int rank, int64_t owner) const {
   if (owner < 0 || owner >= worldSize)
     return makeError(op, "expected a peer below {0}, found {1}", worldSize,
                      owner);
-  if (owner != rank && !mapsPeers)
-    return makeError(op,
-                     "reaches from rank {0} to rank {1}, whose memory the nccl "
-                     "transport does not map",
-                     rank, owner);
+  if (owner != rank && owner / mappedRanks != rank / mappedRanks)
+    return makeError(
+        op,
+        "reaches from rank {0} to rank {1}, whose memory the {2} "
+        "transport does not map",
+        rank, owner,
+        stringifyTransport(tile::ProgramOp(this->op).getTransport()));
   return Error::success();
 }
 

@@ -141,7 +141,7 @@ struct Program {
 
   tile::ProgramOp op;
   int worldSize;
-  bool mapsPeers;
+  int64_t mappedRanks;
   int64_t workspaceBytes;
   int64_t numFlags = 0;
   std::vector<Buffer> buffers;

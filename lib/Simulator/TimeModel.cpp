@@ -101,7 +101,7 @@ private:
   void record(int rank, AnyTrack track, StringRef kind, StringRef name,
               double begin, double end) {
     if (keepsSpans && end > begin)
-      estimate.spans.push_back(
+      estimate.timeline.spans.push_back(
           {rank, static_cast<int64_t>(track), kind, name, begin, end});
   }
   double send(int from, int to, double bytes);
@@ -380,12 +380,11 @@ llvm::Expected<Estimate> Player::run() {
       }))
     return makeError(program.op, "never ends in the time model");
 
-  estimate.tracks = {"launches", "transfers", "link"};
-  for (const TimeSpan &span : estimate.spans) {
-    while (std::ssize(estimate.tracks) <= span.track) {
-      size_t index =
-          estimate.tracks.size() - static_cast<size_t>(Track::FirstRole);
-      estimate.tracks.push_back(llvm::formatv(
+  auto &[isMeasured, tracks, spans] = estimate.timeline;
+  for (const TimeSpan &span : spans) {
+    while (std::ssize(tracks) <= span.track) {
+      size_t index = tracks.size() - static_cast<size_t>(Track::FirstRole);
+      tracks.push_back(llvm::formatv(
           "block {0}, role {1}", index / rolesInBlock, index % rolesInBlock));
     }
   }

@@ -6,6 +6,7 @@ pkb_sources(
 
   LINK
   MLIRBuiltinToLLVMIRTranslation
+  MLIRLLVMIRTransforms
   MLIRLLVMToLLVMIRTranslation
   MLIRNVVMToLLVMIRTranslation
   MLIRTargetLLVMIRExport

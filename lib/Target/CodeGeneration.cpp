@@ -12,6 +12,7 @@
 #include "llvm/Linker/Linker.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/Transforms/IPO/Internalize.h"
@@ -191,16 +192,43 @@ static OwningOpRef<ModuleOp> isolate(LLVM::LLVMFuncOp function,
   return module;
 }
 
+/// Gives the source files that `ptx` names their numbers among all `sources`.
+static std::string
+renumberSources(StringRef ptx, llvm::MapVector<StringRef, size_t> &sources) {
+  auto lines = llvm::split(ptx, '\n');
+  DenseMap<StringRef, size_t> numbers;
+  for (StringRef line : lines) {
+    if (!line.consume_front("\t.file\t"))
+      continue;
+    auto [number, name] = line.split(' ');
+    numbers[number] = sources.insert({name, sources.size() + 1}).first->second;
+  }
+  std::string text;
+  for (StringRef line : lines) {
+    if (line.consume_front("\t.loc\t")) {
+      auto [number, place] = line.split(' ');
+      text += llvm::formatv("\t.loc\t{0} {1}\n", numbers.at(number), place);
+    } else if (!line.starts_with("\t.file\t")) {
+      text += (line + "\n").str();
+    }
+  }
+  return text;
+}
+
 /// Joins files of PTX, which all start with the same directives.
 static llvm::Expected<std::string>
 join(ArrayRef<CodeGenerator::Pending<std::string>> files) {
   std::string ptx;
+  llvm::MapVector<StringRef, size_t> sources;
   for (const auto &file : files) {
     if (!file.get().error.empty())
       return llvm::createStringError(file.get().error);
     StringRef text = file.get().product;
-    ptx += ptx.empty() ? text : text.split(".address_size 64\n").second;
+    ptx += renumberSources(
+        ptx.empty() ? text : text.split(".address_size 64\n").second, sources);
   }
+  for (auto [name, number] : sources)
+    ptx += llvm::formatv("\t.file\t{0} {1}\n", number, name);
   return ptx;
 }
 

@@ -132,7 +132,8 @@ llvm::Expected<Binary> pkb::assemble(std::string ptx, StringRef target,
   int status = llvm::sys::ExecuteAndWait(
       toolkit.ptxas,
       {toolkit.ptxas, "--gpu-name", target, "--verbose", "--warn-on-spills",
-       "--split-compile=0", input, "--output-file", output},
+       "--generate-line-info", "--split-compile=0", input, "--output-file",
+       output},
       /*Env=*/std::nullopt, {StringRef(), logPath, logPath},
       /*SecondsToWait=*/0, /*MemoryLimit=*/0, &failure);
   if (status < 0)

@@ -50,6 +50,8 @@ struct Flags {
                              cl::desc("Write the tile level, as bytecode")};
   cl::opt<std::string> manifest{"manifest", cl::ReallyHidden,
                                 cl::desc("Describe each rank's call as JSON")};
+  cl::opt<bool> ranksPlans{"rank-plans", cl::ReallyHidden,
+                           cl::desc("List the plans there, the fastest first")};
 };
 } // namespace
 
@@ -133,7 +135,11 @@ static LogicalResult run(const Flags &flags, ToolContext &context) {
       flags.trace.empty() ? std::string() : trace(*options, *tile);
   FailureOr<std::string> explanation =
       flags.explain ? explain(*graph, *options, *tile) : std::string();
-  if (failed(timeline) || failed(explanation))
+  auto ranking =
+      flags.ranksPlans
+          ? rankPlans(*graph, *options, options->getTransports(*graph).front())
+          : SmallVector<RankedPlan, 0>();
+  if (failed(timeline) || failed(explanation) || failed(ranking))
     return failure();
 
   SmallVector<OutputFile, 4> outputs;
@@ -145,7 +151,7 @@ static LogicalResult run(const Flags &flags, ToolContext &context) {
     outputs.push_back({flags.trace, [&](raw_ostream &os) { os << *timeline; }});
   if (!flags.manifest.empty())
     outputs.push_back({flags.manifest, [&](raw_ostream &os) {
-                         printManifest(*graph, *tile, os);
+                         printManifest(*graph, *tile, *ranking, os);
                        }});
   if (llvm::Error error = writeFiles(outputs))
     return context.emitError()

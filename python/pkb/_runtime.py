@@ -72,6 +72,7 @@ def _library() -> ctypes.CDLL:
         "device_count": (pointer, POINTER(c_int32)),
         "group_transport": (ctypes.c_int, pointer),
         "group_limit_sms": (pointer, pointer, c_int32),
+        "internal_group_mapped_ranks": (c_int32, pointer),
         "internal_group_workspace_bytes": (c_size_t, pointer),
         "group_check": (pointer, pointer),
         "group_destroy": (None, pointer),
@@ -102,7 +103,7 @@ def count_gpus() -> int:
 
 
 def packed_call() -> Callable[[bytes], int | None]:
-    """pkb_internal_program_call of runtime/src/Internal.h, which returns a status."""
+    """pkb_internal_program_call of pkb/internal.h, which returns a status."""
     function = _library().pkb_internal_program_call
     function.restype = c_void_p  # Without `argtypes`, bytes go through the fastest.
     return function
@@ -210,6 +211,11 @@ class Group(_Handle):
     @property
     def transport(self) -> Transport:
         return Transport(_library().pkb_group_transport(self.handle))
+
+    @property
+    def mapped_ranks(self) -> int:
+        """How many neighbouring ranks map each other's memory."""
+        return int(_library().pkb_internal_group_mapped_ranks(self.handle))
 
     @property
     def workspace_bytes(self) -> int:

@@ -108,6 +108,8 @@ private:
     variant = &next;
     if (next.transport > Transport::MAX)
       return fail("an unknown transport");
+    if (next.transport == Transport::Mixed && next.ranks_per_host == 0)
+      return fail("hosts of no ranks");
     if (next.workspace_bytes > kMaxBytes)
       return fail("a workspace of ", next.workspace_bytes, " bytes");
     if (!next.kernels.empty() && next.cubin.empty() && next.ptx.empty())
@@ -217,7 +219,7 @@ private:
   }
 
   bool check(const TransferT &transfer) {
-    if (variant->transport != Transport::Nccl)
+    if (variant->transport == Transport::Peer)
       return fail("a transfer on the peer transport");
     for (const auto *messages : {&transfer.sends, &transfer.receives}) {
       for (const Message &message : *messages) {

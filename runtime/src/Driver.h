@@ -90,6 +90,7 @@ private:
   X(cuStreamSynchronize)                                                       \
   X(cuStreamWaitEvent)                                                         \
   X(cuStreamWriteValue32)                                                      \
+  X(cuStreamWriteValue64)                                                      \
   X(cuTensorMapEncodeTiled)
 
 struct Driver {

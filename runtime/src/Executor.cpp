@@ -9,6 +9,7 @@
 #include "Error.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <map>
 #include <optional>
@@ -34,12 +35,13 @@ Executor::Executor(Group &group, Rank &rank, const ProgramT &program,
     : group(group), rank(rank), program(program), variant(variant),
       plan(*variant.plans[rank.index]), resources(rank.context.handle),
       arguments(Operands::Kind::Argument, program.arguments, rank),
-      results(Operands::Kind::Result, program.results, rank) {
+      results(Operands::Kind::Result, program.results, rank),
+      number(group.loads) {
   ContextScope scope = rank.enter();
   context.resize(abi::getContextBytes(group.worldSize) / sizeof(uint64_t));
   loadKernels();
   prepareSteps();
-  prepareAbortExchange();
+  prepareClosing();
 }
 
 void Executor::loadKernels() {
@@ -128,22 +130,21 @@ uint32_t Executor::registerTransfer(const TransferT &transfer) {
        *peers.begin()});
 }
 
-void Executor::prepareAbortExchange() {
+void Executor::prepareClosing() {
   // Every rank must decide alike, so this looks at all plans.
   auto transfers = [](const auto &plan) {
     return std::ranges::any_of(plan->steps, [](const auto &step) {
       return step->action.type == Action::Transfer;
     });
   };
-  if (variant.checks.empty() || !group.communicator ||
-      std::ranges::none_of(variant.plans, transfers))
+  if (!group.communicator || std::ranges::none_of(variant.plans, transfers))
     return;
-  abortExchange = {group.getWatchdog().add(
-                       {describeWait(group.communicator->describeOthers(),
-                                     "the check of indices", program),
-                        rank.index == 0 ? 1U : 0U}),
-                   resources.allocate(group.worldSize * sizeof(uint32_t)),
-                   resources.allocateMapped<uint32_t>(group.worldSize)};
+  closing = {group.getWatchdog().add(
+                 {describeWait(group.communicator->describeOthers(),
+                               "the last exchange", program),
+                  rank.index == 0 ? 1U : 0U}),
+             resources.allocate(group.worldSize * sizeof(Closing)),
+             resources.allocateMapped<Closing>(group.worldSize)};
 }
 
 void Executor::bind(Workspace &shared, const Symmetric &states) {
@@ -158,7 +159,11 @@ void Executor::bind(Workspace &shared, const Symmetric &states) {
 
   Mapped<abi::Fault> fault = resources.allocateMapped<abi::Fault>();
   group.faults.watch(
-      {fault.host, rank.index, &program, &variant, abortExchange.copy.host});
+      {fault.host,
+       rank.index,
+       &program,
+       &variant,
+       {closing.copy.host, closing.ticket ? program.world_size : 0}});
   header.timeoutNs =
       std::chrono::round<std::chrono::nanoseconds>(group.options.timeout)
           .count();
@@ -166,7 +171,8 @@ void Executor::bind(Workspace &shared, const Symmetric &states) {
   header.rank = rank.index;
 
   for (int peer = 0; peer < group.worldSize; ++peer)
-    peers.push_back({0, states[peer], group.abortWord[peer]});
+    peers.push_back(
+        {0, states[peer], group.abortWord[states[peer] ? peer : rank.index]});
 }
 
 //===----------------------------------------------------------------------===//
@@ -286,14 +292,22 @@ void Executor::enqueue(const CopyT &copy) const {
   PKB_CUDA(cuMemcpy2DAsync, &rows, secondStream);
 }
 
-void Executor::enqueueAbortExchange(CUstream stream) {
-  group.getWatchdog().markStart(abortExchange.ticket, stream);
-  group.communicator->enqueueAllGather(group.abortWord[rank.index],
-                                       abortExchange.gathered, sizeof(uint32_t),
+void Executor::enqueueClosing(CUstream stream) {
+  CUdeviceptr own = group.abortWord[rank.index];
+  if (group.mustCompareCalls()) {
+    group.order.add(number);
+    PKB_CUDA(cuStreamWriteValue64, stream, own + offsetof(Closing, order),
+             std::bit_cast<uint64_t>(group.order),
+             CU_STREAM_WRITE_VALUE_DEFAULT);
+  } else if (variant.checks.empty() && variant.transport != Transport::Mixed) {
+    return;
+  }
+  group.getWatchdog().markStart(closing.ticket, stream);
+  group.communicator->enqueueAllGather(own, closing.gathered, sizeof(Closing),
                                        stream);
   group.getWatchdog().markEnd(stream);
-  PKB_CUDA(cuMemcpyAsync, abortExchange.copy.device, abortExchange.gathered,
-           group.worldSize * sizeof(uint32_t), stream);
+  PKB_CUDA(cuMemcpyAsync, closing.copy.device, closing.gathered,
+           group.worldSize * sizeof(Closing), stream);
 }
 
 void Executor::enqueuePlan(CUstream stream) {
@@ -324,8 +338,8 @@ void Executor::enqueuePlan(CUstream stream) {
     PKB_CUDA(cuEventRecord, join, secondStream);
     PKB_CUDA(cuStreamWaitEvent, stream, join, 0);
   }
-  if (abortExchange.ticket != 0)
-    enqueueAbortExchange(stream);
+  if (closing.ticket != 0)
+    enqueueClosing(stream);
 }
 
 void Executor::call(std::span<const void *const> argumentPointers,

@@ -58,7 +58,7 @@ private:
   void loadKernels();
   void prepareSteps();
   uint32_t registerTransfer(const artifact::TransferT &transfer);
-  void prepareAbortExchange();
+  void prepareClosing();
 
   CUdeviceptr getWorkspace() const { return workspace->memory[rank.index]; }
   uint64_t getValue(const artifact::ParameterT &parameter) const;
@@ -67,7 +67,7 @@ private:
   void enqueue(const artifact::LaunchT &launch, CUstream stream,
                bool followsLaunch);
   void enqueue(const artifact::CopyT &copy) const;
-  void enqueueAbortExchange(CUstream stream);
+  void enqueueClosing(CUstream stream);
 
   Group &group;
   Rank &rank;
@@ -90,15 +90,17 @@ private:
   CUevent fork = nullptr;
   CUevent join = nullptr;
 
-  /// Through NCCL a kernel cannot tell its peers of a bad index, and they would
-  /// take what it sent for good. So such a call ends by gathering all ranks'
-  /// abort words.
-  struct AbortExchange {
-    /// The watchdog's name for it, or 0 if there is none.
+  /// Through NCCL a kernel cannot tell its peers that it has failed, and they
+  /// would take what it sent for good. Nor do they notice that they have called
+  /// another program. So a call may end by gathering every rank's `Closing`.
+  struct {
+    /// The watchdog's name for it, or 0 if the program has no transfer.
     uint32_t ticket = 0;
     CUdeviceptr gathered = 0;
-    Mapped<uint32_t> copy;
-  } abortExchange;
+    Mapped<Closing> copy;
+  } closing;
+  /// The program's place among those that the group has loaded, from 1 on.
+  uint32_t number;
 };
 
 } // namespace pkb::runtime

@@ -9,6 +9,7 @@
 #include "Error.h"
 
 #include <algorithm>
+#include <optional>
 
 namespace pkb::runtime {
 
@@ -61,10 +62,21 @@ static std::string describeCheck(const FaultSource &source) {
 /// Returns the abort word that `source` has seen, or 0.
 static uint32_t getAbortWord(const FaultSource &source) {
   uint32_t word = source.fault->abort;
-  if (source.gatheredAborts)
-    for (uint32_t rank = 0; rank < source.program->world_size && !word; ++rank)
-      word = source.gatheredAborts[rank];
+  for (const Closing &closing : source.closings)
+    word = word ? word : closing.abort.load();
   return word;
+}
+
+/// A rank whose calls have differed from those of `source`, if there is one.
+static std::optional<size_t> findStray(const FaultSource &source) {
+  for (size_t rank = 0; rank < source.closings.size(); ++rank) {
+    // The GPU may be half way through the copy of a later call.
+    CallOrder own = source.closings[source.rank].order,
+              other = source.closings[rank].order;
+    if (own.calls == other.calls && own.hash != other.hash)
+      return rank;
+  }
+  return std::nullopt;
 }
 
 static std::string describeAbort(const FaultSource &source, uint32_t word) {
@@ -78,7 +90,7 @@ static std::string describeAbort(const FaultSource &source, uint32_t word) {
 
 static bool isSound(const FaultSource &source) {
   return source.fault->check == 0 && source.fault->flag == 0 &&
-         getAbortWord(source) == 0;
+         getAbortWord(source) == 0 && !findStray(source);
 }
 
 std::string Faults::findCause() {
@@ -88,6 +100,13 @@ std::string Faults::findCause() {
     return recorded;
   }
 
+  // Anything else may follow from this.
+  for (const FaultSource &source : sources)
+    if (std::optional<size_t> rank = findStray(source))
+      return concat(
+          "the ranks disagree: rank ", source.rank, " and rank ", *rank,
+          " have called different programs, no later than a call of '",
+          source.program->name, "'");
   // A rank with a bad index stops calling, so a timeout may follow from it. And
   // a rank's own record names the op, so it goes before a peer's word of it.
   for (const FaultSource &source : sources)

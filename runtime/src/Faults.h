@@ -11,11 +11,31 @@
 #include "pkb/artifact.h"
 #include "pkb/kernel_abi.h"
 
+#include <atomic>
 #include <mutex>
+#include <span>
 #include <string>
 #include <vector>
 
 namespace pkb::runtime {
+
+/// The calls so far of programs that use NCCL, which cannot tell whose bytes it
+/// moves. Once two ranks' hashes differ, they always will.
+struct alignas(uint64_t) CallOrder {
+  void add(uint32_t program) {
+    constexpr uint32_t kPrime = 0x01000193;
+    ++calls;
+    hash = (hash + program) * kPrime;
+  }
+
+  uint32_t calls = 0, hash = 0;
+};
+
+/// What each rank tells all others at the end of some calls over NCCL.
+struct Closing {
+  std::atomic<uint32_t> abort;
+  std::atomic<CallOrder> order;
+};
 
 /// Where one rank's kernels of one program record a fault.
 struct FaultSource {
@@ -23,8 +43,8 @@ struct FaultSource {
   int rank;
   const artifact::ProgramT *program;
   const artifact::VariantT *variant;
-  /// The abort word of every rank, if the program's calls gather them.
-  const volatile uint32_t *gatheredAborts;
+  /// One for each rank, if the program's calls gather them.
+  std::span<const Closing> closings;
 };
 
 /// "rank 1 in all_gather of program 'mlp'".

@@ -9,8 +9,10 @@
 #include "Error.h"
 #include "Rendezvous.h"
 
+#include <charconv>
 #include <cstring>
 #include <fstream>
+#include <numeric>
 #include <unistd.h>
 #include <utility>
 
@@ -37,6 +39,29 @@ static uint64_t getHostHash() {
   return std::hash<std::string>()(name.data());
 }
 
+/// PKB_RANKS_PER_HOST has each run of so many ranks pass for a host of its own.
+static uint64_t getPretendedHost(int rank) {
+  const char *given = std::getenv("PKB_RANKS_PER_HOST");
+  std::string_view text = given ? given : "";
+  if (text.empty())
+    return 0;
+  int length = 0;
+  if (std::from_chars(text.begin(), text.end(), length).ptr != text.end() ||
+      length < 1)
+    fail("expected PKB_RANKS_PER_HOST to be a positive number, but it is '",
+         text, "'");
+  return rank / length;
+}
+
+/// The longest runs of one length that each lie on one host.
+static int countRanksPerHost(const std::vector<Vote> &hosts) {
+  size_t length = hosts.size();
+  for (size_t rank = 1; rank < hosts.size(); ++rank)
+    if (hosts[rank].value != hosts[rank - 1].value)
+      length = std::gcd(length, rank);
+  return static_cast<int>(length);
+}
+
 static void checkWorldSize(int worldSize) {
   if (worldSize < 1 || worldSize > kMaxWorldSize)
     fail("expected a world of 1 to ", kMaxWorldSize, " ranks, but got ",
@@ -53,7 +78,9 @@ void Vote::setText(const std::string &words) {
 //===----------------------------------------------------------------------===//
 
 Group::Group(int worldSize, const GroupOptions &options)
-    : worldSize(worldSize), options(options), faults(options.timeout) {}
+    : worldSize(worldSize), options(options),
+      hasPeerMemory(options.transport != PKB_TRANSPORT_NCCL),
+      mappedRanks(hasPeerMemory ? worldSize : 1), faults(options.timeout) {}
 
 std::shared_ptr<Group> Group::createLocal(int worldSize,
                                           const GroupOptions &options) {
@@ -63,9 +90,8 @@ std::shared_ptr<Group> Group::createLocal(int worldSize,
          "torchrun or mpirun");
   auto group = std::make_shared<Group>(worldSize, options);
   group->isLocal = true;
-  group->hasPeerMemory = options.transport != PKB_TRANSPORT_NCCL;
   group->ranks = Rank::createAll(worldSize);
-  group->abortWord = group->allocateState(sizeof(uint32_t));
+  group->abortWord = group->allocateState(sizeof(Closing));
   return group;
 }
 
@@ -82,12 +108,11 @@ std::shared_ptr<Group> Group::create(const pkb_unique_id *id,
     fail("there is no GPU ", device, ": this process sees ", count);
 
   auto group = std::make_shared<Group>(worldSize, options);
-  group->hasPeerMemory = options.transport != PKB_TRANSPORT_NCCL;
   group->ranks.push_back(std::make_unique<Rank>(rank, device));
   group->hostGather = hostGather;
   if (worldSize > 1)
     group->join(id);
-  group->abortWord = group->allocateState(sizeof(uint32_t));
+  group->abortWord = group->allocateState(sizeof(Closing));
   return group;
 }
 
@@ -146,13 +171,19 @@ pkb_unique_id Group::shareUniqueId() {
 }
 
 void Group::tryPeerMemory() {
+  std::vector<Vote> hosts = vote(kInSetUp, [&](Vote &own) {
+    own.value = getHostHash() + getPretendedHost(ranks.front()->index);
+  });
+  mappedRanks = countRanksPerHost(hosts);
   // NCCL may have been told that ranks on one GPU are on separate hosts, so the
   // only way to know is to try. Each step fails on all ranks or on none.
   try {
-    agree(kInSetUp, [](Vote &own) {
-      own.value = getHostHash();
-      own.setText(concat("host ", std::hex, own.value));
+    auto other = std::ranges::find_if(hosts, [&](const Vote &host) {
+      return host.value != hosts.front().value;
     });
+    if (options.transport == PKB_TRANSPORT_PEER && other != hosts.end())
+      fail("rank 0 and rank ", other - hosts.begin(),
+           " are on different hosts");
     freeState = allocate(kSegmentBytes, 0, kInSetUp);
     freeStateBytes = kSegmentBytes;
   } catch (const std::runtime_error &error) {
@@ -160,8 +191,9 @@ void Group::tryPeerMemory() {
     if (options.transport == PKB_TRANSPORT_PEER)
       fail("the peer transport needs ranks that can map each other's memory: ",
            error.what());
-    hasPeerMemory = false;
+    mappedRanks = 1;
   }
+  hasPeerMemory = mappedRanks == worldSize;
 }
 
 Rank *Group::findRank(int index) const {
@@ -261,7 +293,7 @@ Symmetric Group::allocate(size_t bytes, uint8_t fill, const char *step) {
 
 void Group::allocateAndMap(Symmetric &memory, size_t bytes, uint8_t fill,
                            const char *step) {
-  bool exchange = imports && hasPeerMemory;
+  bool exchange = imports && mappedRanks > 1;
   std::vector<Vote> votes = vote(step, [&](Vote &own) {
     for (const auto &rank : ranks) {
       memory[rank->index] = rank->allocate(rank->resources, bytes, fill);
@@ -275,7 +307,8 @@ void Group::allocateAndMap(Symmetric &memory, size_t bytes, uint8_t fill,
 
   vote(step, [&](Vote &) {
     ContextScope scope = ranks.front()->enter();
-    for (int peer = 0; peer < worldSize; ++peer) {
+    int first = ranks.front()->index / mappedRanks * mappedRanks;
+    for (int peer = first; peer < first + mappedRanks; ++peer) {
       if (findRank(peer))
         continue;
       PKB_CUDA(cuIpcOpenMemHandle, &memory[peer], votes[peer].handle,
@@ -364,15 +397,18 @@ void Group::stopTransfers(const Watchdog::Wait &wait) {
                                 communicator->explainStall()));
 
   // The kernels behind the transfer are about to run on data that never came.
-  // The abort word makes them return NaN.
+  // The abort word makes them return NaN, and so those of peers that wait for
+  // them.
   runWithin(std::chrono::milliseconds(500),
-            [context = rank.context.handle, word = abortWord[rank.index],
+            [context = rank.context.handle, words = abortWord,
              value = abi::encodeAbort(rank.index, wait.peer),
              stream = abortStream] {
               const Driver &driver = getDriver();
               driver.cuCtxPushCurrent(context);
-              driver.cuStreamWriteValue32(stream, word, value,
-                                          CU_STREAM_WRITE_VALUE_DEFAULT);
+              for (CUdeviceptr word : words)
+                if (word)
+                  driver.cuStreamWriteValue32(stream, word, value,
+                                              CU_STREAM_WRITE_VALUE_DEFAULT);
               driver.cuStreamSynchronize(stream);
             });
   communicator->abort();
@@ -424,7 +460,7 @@ bool Group::leave() noexcept {
     faults.check();
     imports->release();
     if (hostGather)
-      return !hasPeerMemory;
+      return mappedRanks == 1;
     vote("while destroying the group", [](Vote &) {});
     return true;
   } catch (const std::exception &) {

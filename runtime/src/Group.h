@@ -10,8 +10,8 @@
 
 #include "Communicator.h"
 #include "Faults.h"
-#include "Internal.h"
 #include "Watchdog.h"
+#include "pkb/internal.h"
 
 #include <array>
 #include <deque>
@@ -99,6 +99,10 @@ public:
 
   Watchdog &getWatchdog();
 
+  /// Whether only the runtime can notice ranks that call different programs.
+  /// Those that vote through their hosts compare each call there.
+  bool mustCompareCalls() const { return !hostGather && loads > 1; }
+
   /// Waits for the GPUs, and fails if the group has.
   void check();
 
@@ -109,7 +113,9 @@ public:
   const int worldSize;
   const GroupOptions options;
   /// Whether all ranks map each other's memory.
-  bool hasPeerMemory = true;
+  bool hasPeerMemory;
+  /// How many neighbouring ranks do: all, those of one host, or 1.
+  int mappedRanks;
   /// Whether a null stream means the rank's own.
   bool isLocal = false;
   /// The most SMs that a launch may use, or 0 for all.
@@ -117,13 +123,17 @@ public:
   std::vector<std::unique_ptr<Rank>> ranks;
   std::unique_ptr<Communicator> communicator;
   Faults faults;
+  /// Each is the start of its rank's `Closing`.
   Symmetric abortWord;
+  /// How many programs have been loaded.
+  uint32_t loads = 0;
+  CallOrder order;
 
 private:
   void join(const pkb_unique_id *id);
   void createCommunicator(const pkb_unique_id &id);
 
-  /// Clears `hasPeerMemory` unless all ranks can map each other's memory.
+  /// Sets `mappedRanks`, and clears `hasPeerMemory` unless that is all ranks.
   void tryPeerMemory();
 
   /// Returns a new id on all ranks, or fails on all.

@@ -5,9 +5,9 @@
 //===----------------------------------------------------------------------===//
 
 #include "Error.h"
-#include "Internal.h"
 #include "Launcher.h"
 #include "Program.h"
+#include "pkb/internal.h"
 #include "pkb/runtime.h"
 
 #include <algorithm>
@@ -308,6 +308,14 @@ pkb_status *pkb_internal_group_create(pkb_internal_all_gather allGather,
 
 size_t pkb_internal_group_workspace_bytes(const pkb_group *group) {
   return group->group->countWorkspaceBytes();
+}
+
+int32_t pkb_internal_group_mapped_ranks(const pkb_group *group) {
+  return group->group->mappedRanks;
+}
+
+int32_t pkb_internal_program_transport(const pkb_program *program) {
+  return static_cast<int32_t>(program->program->getTransport());
 }
 
 pkb_status *pkb_internal_program_call(void *const *words) {

@@ -44,13 +44,25 @@ const artifact::VariantT &Program::chooseVariant() const {
   };
   const artifact::VariantT *peer = find(Transport::Peer);
   const artifact::VariantT *nccl = find(Transport::Nccl);
+  const artifact::VariantT *mixed = find(Transport::Mixed);
   if (peer && group->hasPeerMemory)
     return *peer;
   if (group->worldSize == 1)
     return nccl ? *nccl : *program.variants.front();
-  if (nccl && group->communicator &&
-      group->options.transport != PKB_TRANSPORT_PEER)
-    return *nccl;
+  if (group->communicator && group->options.transport != PKB_TRANSPORT_PEER) {
+    if (mixed && (group->hasPeerMemory ||
+                  group->mappedRanks % mixed->ranks_per_host == 0))
+      return *mixed;
+    if (nccl)
+      return *nccl;
+  }
+  if (mixed && !peer && !nccl)
+    fail("program '", program.name,
+         "' was compiled only for NCCL between hosts of ",
+         mixed->ranks_per_host, " ranks, but in this group ",
+         group->hasPeerMemory ? "all use peer memory"
+                              : concat("runs of ", group->mappedRanks,
+                                       " map each other's memory"));
   fail("program '", program.name, "' was compiled only for the ",
        peer ? "peer" : "nccl", " transport, but this group uses ",
        group->hasPeerMemory ? "peer" : "nccl");
@@ -86,6 +98,7 @@ std::unique_ptr<Program> Program::load(std::shared_ptr<Group> group,
   group->check();
   auto loaded = std::make_unique<Program>(std::move(group));
   Group &owner = *loaded->group;
+  ++owner.loads;
   owner.agree(kInLoad, [&](Vote &vote) { loaded->prepare(bytes, vote); });
 
   const artifact::VariantT &variant = *loaded->variant;

@@ -34,6 +34,8 @@ public:
 
   int getFirstHeldRank() const { return group->ranks.front()->index; }
 
+  artifact::Transport getTransport() const { return variant->transport; }
+
 private:
   /// The part of loading that involves no other process.
   void prepare(std::span<const uint8_t> bytes, Vote &vote);

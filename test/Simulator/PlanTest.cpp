@@ -87,8 +87,8 @@ class Plans : public IRTest {
 protected:
   ModuleOp lower(StringRef graph, ArtifactTransport transport,
                  bool fuse = true) {
-    FailureOr<TileModule> tile =
-        lowerToTile(parse(graph), {.fuse = fuse}, transport);
+    FailureOr<TileModule> tile = lowerToTile(
+        parse(graph), {.fuse = fuse, .plan = Departures()}, transport);
     return keep(succeeded(tile) ? std::move(tile->module) : nullptr);
   }
 

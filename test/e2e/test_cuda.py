@@ -7,6 +7,7 @@ checked once, by whichever pytest-xdist worker comes first, and every other run 
 import contextlib
 import fcntl
 import importlib.util
+import itertools
 import json
 import os
 import re
@@ -61,8 +62,14 @@ LAUNCHED = {
     **{name: program for name, program in FROM_EXAMPLES.items() if program.world > 1},
     **{f"sweep{w}{half}": half_of_sweep(w, half) for w in (8, 4, 2) for half in HALVES},
 }
+TWO_HOSTS = '--machine={"ranks_per_host": 2, "shares_gpu": true}'
+ON_HOSTS = {
+    f"hosts_{name}": LAUNCHED[name]._replace(flags=(TWO_HOSTS,))
+    for name in ("tp_mlp", "gemm_ar", "sharded_adam", "sweep4a", "sweep4b")
+}
 PROGRAMS = {
     **FROM_EXAMPLES,
+    **ON_HOSTS,
     **LAUNCHED,
     "sweep1a": half_of_sweep(1, "a", "--transport=peer"),
     "sweep3b": half_of_sweep(3, "b", "--transport=peer"),
@@ -88,9 +95,10 @@ def shared(request, tmp_path_factory):
 
     def compile_program(name):
         world, source, flags = PROGRAMS[name]
+        flags += () if TWO_HOSTS in flags else tuple(machine_flags(world))
         # A failure is kept for the tests of this one program.
         try:
-            compile_graph(source, folder / f"{name}.pkb", [*flags, *machine_flags(world)])
+            compile_graph(source, folder / f"{name}.pkb", flags)
         except CompileError as error:
             (folder / f"{name}.error").write_text(str(error))
 
@@ -171,6 +179,16 @@ def test_process_for_each_rank(prepared, tmp_path, name, transport, words):
     assert_same_bits(read_outputs(tmp_path), checked)
 
 
+@pytest.mark.parametrize("name", ON_HOSTS)
+def test_two_hosts_of_two_ranks(prepared, tmp_path, name, monkeypatch):
+    artifact, checked = prepared
+    monkeypatch.setenv("PKB_RANKS_PER_HOST", "2")
+    command = [PKB_RUN, artifact, *FLAGS, f"--outputs={tmp_path}"]
+    for text in launch_ranks(name, command, mps=True):
+        assert "through peer memory and NCCL" in text, text
+    assert_same_bits(read_outputs(tmp_path), checked)
+
+
 @pytest.mark.skipif(not SANITIZER, reason="needs compute-sanitizer")
 @pytest.mark.parametrize("transport", ["peer", "nccl"])
 @pytest.mark.parametrize("name", FROM_EXAMPLES)
@@ -214,6 +232,33 @@ def test_launcher(prepared, tmp_path, launcher):
     (printed,) = launch([(command, open_mpi)])
     assert printed.count(CHECK_PASSED) == 4
     assert_same_bits(read_outputs(tmp_path), checked)
+
+
+def read_spans(path):
+    return [event for event in json.loads(path.read_text())["traceEvents"] if "ts" in event]
+
+
+@pytest.mark.parametrize("name", ["tp_mlp"])
+def test_trace(runner, prepared, tmp_path):
+    artifact, checked = prepared
+    trace = tmp_path / "trace.json"
+    assert_same_bits(runner.run(artifact, *FLAGS, f"--trace={trace}", device="cuda"), checked)
+    spans = read_spans(trace)
+    for rank in range(4):
+        own = [span for span in spans if span["pid"] == rank + 1]
+        assert {span["name"] for span in own} >= {"multiply", "load", "put", "wait", "fence"}
+        first, second = (span for span in own if span["cat"] == "launch")
+        assert 0 < first["dur"] <= second["ts"] - first["ts"] < 100_000
+    for a, b in itertools.pairwise(spans):
+        if (a["pid"], a["tid"]) == (b["pid"], b["tid"]):
+            assert a["ts"] + a["dur"] <= b["ts"] + 1e-6
+
+
+@pytest.mark.parametrize("name", ["gemm_rs"])
+def test_a_launched_rank_writes_a_trace_of_its_own(prepared, tmp_path, name):
+    launch_ranks(name, [PKB_RUN, prepared[0], *FLAGS, f"--trace={tmp_path}/t.json"], mps=True)
+    for rank in range(4):
+        assert {span["pid"] for span in read_spans(tmp_path / f"t.rank{rank}.json")} == {rank + 1}
 
 
 def test_tiny(runner):

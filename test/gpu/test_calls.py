@@ -18,6 +18,7 @@ BETWEEN_RANKS = [
 SCENARIOS = {
     ("peer", 3): BETWEEN_RANKS,
     ("nccl", 2): BETWEEN_RANKS,
+    ("mixed", 4): [*BETWEEN_RANKS, "calls.absent_rank"],
     ("peer", 1): ["norms.large_mean", "norms.past_32_bits", "experts.past_32_bits"],
     ("peer", 4): ["soak.million_calls"],
 }

@@ -21,6 +21,8 @@ MOST_SECONDS = DEADLINE_SECONDS + 2
 GRAPHS = {
     "usual": _graphs.gemm_ar(2, 1024, 512, 256),
     "other": _graphs.gemm_ar(2, 768, 512, 256),
+    # It sends the same messages as the usual one.
+    "twin": _graphs.gemm_ar(2, 1024, 512, 384),
     # Its workspace takes 192 GiB or more. Filling a GPU instead would fail the tests beside this.
     "huge": _graphs.collective("all_gather", 2, (3 << 16, 1 << 17), "f64"),
 }
@@ -101,16 +103,18 @@ def test_ranks_that_load_different_programs_see_both(play):
         assert re.search("disagree: rank 0 has .*1024x128.* rank 1 has .*768x128", seen["error"])
 
 
-# NCCL cannot tell whose bytes it moves. Under pkb.compile the hosts agree before each call.
-@pytest.mark.parametrize("transport", ["peer"])
-def test_ranks_that_call_different_programs_give_up(play):
-    for rank, seen in enumerate(play("calls_another_program", programs=("usual", "other"))):
-        assert_lost(seen, absent=1 - rank)
-        assert_call_failed(seen)
+def test_ranks_that_call_different_programs_give_up(play, transport):
+    for rank, seen in enumerate(play("calls_another_program", programs=("usual", "twin"))):
+        if transport == "peer":
+            assert_lost(seen, absent=1 - rank)
+            assert_call_failed(seen)
+        else:
+            assert f"rank {rank} and rank {1 - rank} have called different" in seen["error"]
+            assert seen["later_error"] == seen["error"]
 
 
 def test_a_load_without_memory_fails_on_all_and_leaves_the_group_usable(play):
-    for seen in play("lacks_memory", programs=GRAPHS):
+    for seen in play("lacks_memory", programs=("usual", "other", "huge")):
         assert re.search(r"rank 0: cannot allocate \d+ bytes .*CUDA error 2\)", seen["error"])
 
 

@@ -1,9 +1,11 @@
 """Streams, CUDA graphs, the host's time and the end of the process, on a GPU."""
 
 import math
+import os
 import statistics
 import threading
 import time
+from unittest import mock
 
 import pytest
 import torch
@@ -11,6 +13,7 @@ import torch.distributed as dist
 
 import pkb
 from pkb import _execution, _launch, _ranks, _runtime
+from pkb._execution import tuning
 
 from . import harness
 
@@ -165,6 +168,40 @@ def load_many():
 def test_a_hundred_programs_are_cheap(cuda_ranks):
     for seconds, used in cuda_ranks(2).run(load_many):
         assert seconds < 10 and used < 256 << 20
+
+
+def project(x, weight, total):
+    y = x @ weight
+    dist.all_reduce(y)
+    total += y
+    return y
+
+
+def call_projection(**variables):
+    """Returns the report, and how often plans were timed."""
+    x, weight = (torch.ones(size, 64, device="cuda").bfloat16() for size in (2048, 64))
+    total = torch.zeros_like(x)
+    with (
+        mock.patch.dict(os.environ, variables),
+        mock.patch.object(tuning, "measure", wraps=tuning.measure) as measure,
+    ):
+        fast = pkb.compile(project, strict=True)
+        for _ in range(2):
+            assert_all(fast(x, weight, total), 64 * dist.get_world_size())
+    assert_all(total, 2 * 64 * dist.get_world_size())
+    pkb.check()
+    return fast.report(), measure.call_count
+
+
+@gpu
+def test_tuning_changes_no_result_and_no_argument(cuda_ranks):
+    assert [count for _, count in cuda_ranks(2).run(call_projection, PKB_TUNE="1")] == [1, 1]
+
+
+@gpu
+def test_two_hosts_of_two_ranks(cuda_ranks):
+    for report, _ in cuda_ranks(4, fresh=True).run(call_projection, PKB_RANKS_PER_HOST="2"):
+        assert [each["transport"] for each in report["collectives"]] == ["mixed"]
 
 
 def time_the_host():

@@ -14,7 +14,8 @@ import torch
 import torch.distributed as dist
 
 import pkb
-from pkb import _execution, _launch, _runtime, _tools
+from pkb import _execution, _graphs, _launch, _runtime, _tools
+from pkb._execution import tuning
 
 DRIVER = _tools.lib_dir().parent / "test/runtime/mocks/libcuda.so.1"
 
@@ -107,6 +108,36 @@ def limit_sms(text):
 def test_a_limit_on_sms_reaches_the_runtime(pool):
     assert all("PKB_MAX_SMS" in each and "'half'" in each for each in pool.run(limit_sms, "half"))
     assert pool.run(limit_sms, "24") == [0, 24]
+
+
+def tune(times_of_ranks):
+    """Returns the kernels that a first call leaves, how many plans were timed, and the compiles."""
+    pretend()
+    graph = _graphs.gemm_rs(2, 256, 128, 256)
+
+    def measure(runs):
+        for run in runs:
+            run()
+        return times_of_ranks[dist.get_rank()][: len(runs)]
+
+    with (
+        mock.patch.dict(os.environ, PKB_TUNE=str(dist.get_rank())),
+        mock.patch.object(tuning, "measure", side_effect=measure) as measured,
+        mock.patch.object(tuning, "list_rivals", return_value=["unfused"]),
+        mock.patch.object(torch.cuda, "device"),
+    ):
+        executable = load(str(graph))
+        for _ in range(2):
+            executable(*(torch.ones(x.dims).bfloat16() for x in graph.arguments.values()))
+    return len(executable.report["kernels"]), measured.call_count, executable.compiled
+
+
+@pytest.mark.parametrize(
+    ("times", "kernels"), [([[9, 1], [5, 7]], 2), ([[9, 1], [5, 10]], 1), ([[9, 8.9]] * 2, 1)]
+)
+def test_tuning_goes_by_the_slowest_rank_and_is_cached(pool, times, kernels):
+    assert pool.run(tune, times) == [(kernels, 1, True)] * 2
+    assert pool.run(tune, []) == [(kernels, 0, False)] * 2
 
 
 def call_after_offers():

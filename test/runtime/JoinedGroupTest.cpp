@@ -5,8 +5,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Internal.h"
 #include "MockFixture.h"
+#include "pkb/internal.h"
 
 #include <barrier>
 #include <cstring>
@@ -462,6 +462,97 @@ TEST_F(JoinedGroup, TellsPeersOfABadIndexThroughNccl) {
   EXPECT_EQ(check(groups[0]),
             "rank 0 abandoned a call of program 'mlp' because "
             "rank 1 found an index out of range, or failed another check");
+}
+
+TEST_F(JoinedGroup, NoticesRanksThatSwapTwoProgramsOverNccl) {
+  ASSERT_NO_FATAL_FAILURE(start(2, PKB_TRANSPORT_NCCL));
+  std::vector<ProgramPtr> firsts =
+      std::exchange(programs, std::vector<ProgramPtr>(2));
+  ASSERT_THAT(loadAll(), Each(""));
+  std::array<CUstream_st, 2> streams;
+  auto callBoth = [&](const ProgramPtr &onFirst, const ProgramPtr &onSecond) {
+    return call(onFirst, 0, streams.data()) + call(onSecond, 1, &streams[1]);
+  };
+  ASSERT_EQ(callBoth(firsts[0], firsts[1]), "");
+  ASSERT_EQ(callBoth(programs[0], programs[1]), "");
+  ASSERT_EQ(check(groups[0]), "");
+
+  ASSERT_EQ(callBoth(firsts[0], programs[1]), "");
+  EXPECT_THAT(check(groups[0]),
+              HasSubstr("rank 0 and rank 1 have called different programs"));
+  EXPECT_THAT(check(groups[1]),
+              HasSubstr("rank 1 and rank 0 have called different programs"));
+}
+
+/// Four ranks that pass for two hosts, unless a test says otherwise.
+class TwoHosts : public JoinedGroup {
+protected:
+  TwoHosts() { setRanksPerHost("2"); }
+  ~TwoHosts() override { unsetenv("PKB_RANKS_PER_HOST"); }
+
+  static void setRanksPerHost(const char *text) {
+    setenv("PKB_RANKS_PER_HOST", text, /*overwrite=*/1);
+  }
+
+  /// Adds a variant like that for NCCL, that needs hosts of so many ranks.
+  static auto mix(uint32_t ranksPerHost) {
+    return [=](int, ProgramT &source) {
+      VariantT &mixed = append(source.variants, *source.variants[1]);
+      mixed.transport = Transport::Mixed;
+      mixed.ranks_per_host = ranksPerHost;
+      mixed.kernels[0]->symbol = "mixed";
+    };
+  }
+};
+
+TEST_F(TwoHosts, MapOnlyTheirOwnRanks) {
+  ASSERT_THAT(joinAll(4), Each(""));
+  ASSERT_THAT(loadAll(mix(2)), Each(""));
+  EXPECT_EQ(pkb_group_transport(groups[0].get()), PKB_TRANSPORT_NCCL);
+  machine.work.clear();
+  machine.kernel = [](const mock::Work &launch) {
+    if (launch.header.rank == 2)
+      for (const abi::PeerMemory &peer : launch.peers)
+        *at<uint32_t>(peer.abort) = abi::encodeAbort(2, 3);
+  };
+  std::array<CUstream_st, 4> streams;
+  for (int rank : {3, 1, 0, 2})
+    ASSERT_EQ(call(programs[rank], rank, &streams[rank]), "");
+
+  const mock::Work &launch = machine.work.front();
+  EXPECT_EQ(launch.name, "mixed");
+  for (int peer : {0, 1, 2, 3})
+    EXPECT_EQ(launch.peers[peer].workspace != 0, peer >= 2) << peer;
+  EXPECT_THAT(check(groups[0]),
+              HasSubstr("because rank 2 timed out waiting for rank 3"));
+}
+
+TEST_F(TwoHosts, TakeNcclAloneIfTheProgramNeedsLargerOnes) {
+  ASSERT_THAT(joinAll(4), Each(""));
+  ASSERT_THAT(loadAll(mix(4)), Each(""));
+  machine.work.clear();
+  ASSERT_EQ(call(programs[0], 0), "");
+  EXPECT_EQ(machine.work.at(0).name, "nccl");
+}
+
+TEST_F(TwoHosts, OfUnequalSizesMapNothing) {
+  setRanksPerHost("3");
+  ASSERT_THAT(joinAll(4), Each(""));
+  EXPECT_EQ(pkb_internal_group_mapped_ranks(groups[0].get()), 1);
+}
+
+TEST_F(TwoHosts, CannotHavePeerMemoryAlone) {
+  options.transport = PKB_TRANSPORT_PEER;
+  EXPECT_THAT(joinAll(4),
+              Each(HasSubstr("rank 0 and rank 2 are on different hosts")));
+}
+
+TEST_F(TwoHosts, NeedANumber) {
+  setRanksPerHost("2 ranks");
+  EXPECT_THAT(
+      joinAll(4),
+      Each(HasSubstr(
+          "PKB_RANKS_PER_HOST to be a positive number, but it is '2 ranks'")));
 }
 
 TEST_F(JoinedGroup, RefusesAPlaceOutsideTheWorld) {

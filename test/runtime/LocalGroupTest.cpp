@@ -6,7 +6,7 @@
 
 #include "MockFixture.h"
 
-#include "Internal.h"
+#include "pkb/internal.h"
 
 #include <cmath>
 #include <cstring>

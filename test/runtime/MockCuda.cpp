@@ -285,6 +285,13 @@ CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr address,
   });
 }
 
+CUresult cuStreamWriteValue64(CUstream stream, CUdeviceptr address,
+                              cuuint64_t value, unsigned) {
+  return inOrder(stream, [=] {
+    __atomic_store_n(at<uint64_t>(address), value, __ATOMIC_SEQ_CST);
+  });
+}
+
 CUresult cuEventCreate(CUevent *event, unsigned) { return create(event); }
 CUresult cuEventDestroy(CUevent event) { return destroy(event); }
 

@@ -1,4 +1,4 @@
-"""--machine, and the estimates of --explain and --trace."""
+"""--machine, --plan, and the estimates of --explain and --trace."""
 
 import itertools
 import json
@@ -16,7 +16,12 @@ def explain(graph, *flags):
 
 
 def estimates(graph, *flags):
-    return list(map(float, re.findall(r"([\d.]+) us", explain(graph, *flags).splitlines()[-1])))
+    return list(
+        map(
+            float,
+            re.findall(r"([\d.]+) us", re.search("estimate for .*", explain(graph, *flags))[0]),
+        )
+    )
 
 
 def spans(path):
@@ -36,16 +41,63 @@ class TestExplain:
         assert estimates(large, "--no-fuse") == [unfused]
 
     def test_names_the_decisions(self, large):
-        assert "    gemm over 8192x1024 in tiles of 128x256, 4 stages" in explain(large)
+        assert "    gemm over 8192x1024 in tiles of 128x256, 4 stages" in explain(
+            large, "--plan=rules"
+        )
 
     def test_of_a_fused_graph_has_one_estimate(self, large):
         succeed(large, "--pkb-fuse", "-o", "fused.mlir", tool="pkb-opt")
-        assert estimates("fused.mlir") == estimates(large)[:1]
+        assert estimates("fused.mlir") == estimates(large, "--plan=rules")[:1]
 
-    def test_across_hosts_is_of_nccl(self, large):
+    def test_across_hosts_is_of_the_mixed_transport(self, large):
         Path("pairs.json").write_text('{"ranks_per_host": 2}')
-        assert "nccl transport" in explain(large, "--machine=pairs.json")
+        assert "mixed transport" in explain(large, "--machine=pairs.json")
         assert "peer transport" in explain(large, "--machine=h100-hosts")
+
+
+def plans(graph, *flags):
+    """Returns the plan that was followed, and the estimate of each."""
+    chosen, ranking = re.search(r"plan: (\S+), of (.*)", explain(graph, *flags)).groups()
+    return chosen, {name: float(us) for name, us in re.findall(r"(\S+) \((\S+) us", ranking)}
+
+
+class TestPlans:
+    @pytest.fixture
+    def thin(self):
+        """Its GEMM waits for the link, so that smaller tiles leave a shorter tail."""
+        Path("thin.mlir").write_text(str(_graphs.ag_gemm(8, 8192, 14336, 4096)))
+        return "thin.mlir"
+
+    def test_the_rules_stand_without_a_clear_gain(self, large):
+        chosen, times = plans(large, "--machine=h100-shared")
+        assert chosen == "rules"
+        assert times.keys() >= {"rules", "other-tiles", "no-relay", "unfused"}
+
+    def test_the_model_departs_from_them(self, thin):
+        chosen, times = plans(thin)
+        assert times[chosen] == min(times.values()) < 0.92 * times["rules"]
+        assert estimates(thin)[0] == times[chosen]
+        assert estimates(thin, "--plan=rules")[0] == times["rules"]
+
+    def test_the_model_declines_to_fuse(self):
+        """Each round of NCCL then costs more than the GEMM that it could hide."""
+        Path("short.mlir").write_text(str(_graphs.gemm_rs(8, 1024, 4096, 1024)))
+        assert plans("short.mlir", "--transport=nccl")[0] == "unfused"
+        assert plans("short.mlir", "--transport=peer")[0] != "unfused"
+
+    def test_an_artifact_keeps_its_plan(self):
+        Path("two.mlir").write_text(str(_graphs.gemm_rs(2, 64, 64, 64)))
+        succeed("two.mlir", "--plan=unfused+puts", "--trace=compiled.json")
+        succeed("two.pkb", "--device=sim", "--trace=run.json", tool="pkb-run")
+        succeed("two.mlir", "--trace=rules.json")
+        ran, compiled, rules = (
+            [span["ts"] for span in spans(f"{x}.json")] for x in ("run", "compiled", "rules")
+        )
+        assert ran == compiled != rules
+
+    @pytest.mark.parametrize("plan", ["", "fast", "puts+", "rules+puts", "puts,unfused"])
+    def test_an_unknown_one_is_refused(self, plan):
+        assert "expected rules, or some of other-tiles, " in refuse("small.mlir", f"--plan={plan}")
 
 
 class TestFile:
@@ -112,8 +164,3 @@ class TestTrace:
     @pytest.mark.parametrize("path", ["small.mlir", "small.pkb", "report.json"])
     def test_overwrites_nothing_else(self, path):
         assert path in refuse("small.mlir", "--report=report.json", f"--trace={path}")
-
-    def test_is_refused_on_cuda(self):
-        done = run("pkb-run", "small.mlir", "--device=cuda", "--trace=trace.json")
-        assert done.returncode == 1
-        assert b"needs --device=sim" in done.stderr

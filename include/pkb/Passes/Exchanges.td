@@ -9,6 +9,27 @@ def ListCollectivesPass : FunctionPass<"pkb-list-collectives"> {
   }];
 }
 
+def SplitHostsPass : FunctionPass<"pkb-split-hosts"> {
+  let summary = "Cuts a collective into one inside hosts and one between them";
+  let description = [{
+    Takes an all-gather, reduce-scatter or all-reduce whose groups each list the
+    same number of ranks, above 1, from one host after another. The stage between
+    hosts joins the ranks that have the same place in their hosts, and carries
+    only their share. A sum of 16-bit floats crosses the network in f32, so that it
+    is still rounded once. Other collectives gain nothing from a second stage, or
+    are rare, and stay whole.
+
+    ```mlir
+    %y = pkb.all_reduce %x : tensor<8xf32>
+    // becomes, on two hosts of two ranks,
+    %0 = pkb.reduce_scatter %x axis 0 groups [[0, 1], [2, 3]] : ...
+    %1 = pkb.all_reduce %0 groups [[0, 2], [1, 3]] : tensor<4xf32>
+    %y = pkb.all_gather %1 axis 0 groups [[0, 1], [2, 3]] : ...
+    ```
+  }];
+  let options = [MachineOption];
+}
+
 def SplitCollectivesPass : FunctionPass<"pkb-split-collectives"> {
   let summary = "Chooses each collective's algorithm and splits it into halves";
   let description = [{
@@ -16,7 +37,10 @@ def SplitCollectivesPass : FunctionPass<"pkb-split-collectives"> {
     collective that stays within its ranks or whose result is unused. Each operand
     of a `pkb.merge` gets a send of its own. A barrier is a send that nothing
     receives. Where a rank needs a result that nobody sends it, a select gives
-    zeros.
+    zeros. A sum of floats that were just widened to f32 sends them as they were.
+
+    On the transport `mixed`, an exchange goes via `peer` if none of its links
+    leaves a host, and otherwise via `nccl`.
 
     An all-reduce, a reduce and a broadcast are one exchange up to 256 KiB.
     Above that each is a scatter and a gather, in which a root owns no part. So a
@@ -34,7 +58,10 @@ def SplitCollectivesPass : FunctionPass<"pkb-split-collectives"> {
     %y = pkb.receive %channel : ...
     ```
   }];
-  let options = [TransportOption];
+  let options = [
+    TransportOption, MachineOption,
+    Option<"oneExchangeBytes", "one-exchange-bytes", "int64_t", "256 << 10",
+           "The most that is reduced or broadcast in one exchange">];
 }
 
 def RelayGathersPass : FunctionPass<"pkb-relay-gathers"> {
@@ -64,7 +91,7 @@ def OrderTilesPass : FunctionPass<"pkb-order-tiles"> {
     if one row of tiles (of one part, in a split of columns) is a quarter of
     all tiles or more. So do uneven parts, and those of a batch of GEMMs.
   }];
-  let options = [MachineOption];
+  let options = [MachineOption, FinenessOption];
 }
 
 def SumEarlyPass : FunctionPass<"pkb-sum-early"> {
@@ -78,7 +105,9 @@ def SumEarlyPass : FunctionPass<"pkb-sum-early"> {
     leave more than a quarter of it, and the ranks share a GPU, the gather gets
     `pull` instead.
   }];
-  let options = [MachineOption];
+  let options = [
+    MachineOption, FinenessOption,
+    Option<"pulls", "pulls", "bool", "true", "Whether a gather may get `pull`">];
 }
 
 def KeepOwnPartsPass : FunctionPass<"pkb-keep-own-parts"> {

@@ -50,9 +50,10 @@ def FormKernelsPass : FunctionPass<"pkb-form-kernels"> {
     or runs on a lone rank with no GEMM in sight. Among several ranks that takes a
     reduction of over 2^20 elements. So does a take from over 2^23 elements that
     the kernel has stored, and any read of its `pkb.overwrite`.
+    What leaves a host is received in a later kernel, on every transport.
     Afterwards the function holds only kernels.
   }];
-  let options = [FuseOption];
+  let options = [FuseOption, MachineOption];
 }
 
 def InterleavePhasesPass : FunctionPass<"pkb-interleave-phases"> {
@@ -78,7 +79,7 @@ def GraphToTilePass : Pass<"pkb-convert-graph-to-tile", "::mlir::ModuleOp"> {
     takes part.
   }];
   let options = [
-    TransportOption,
+    TransportOption, MachineOption,
     Option<"pace", "pace", "double", "0",
            "The link rate in GB/s that senders hold to, or 0 for none">];
   let dependentDialects = [

@@ -122,5 +122,8 @@ def ChooseGemmTilesPass : FunctionPass<"pkb-choose-gemm-tiles"> {
     pkb.phase gemm -> ... attributes {stages = 4, tile = array<i64: 128, 256>}
     ```
   }];
-  let options = [MachineOption];
+  let options = [
+    MachineOption,
+    Option<"secondBest", "second-best", "bool", "false",
+           "Has a kernel's lone `gemm` phase take the runner-up">];
 }

@@ -22,6 +22,24 @@ def BudgetPass : Pass<"pkb-budget", "::mlir::pkb::tile::ProgramOp"> {
   }];
 }
 
+def AddStampsPass : Pass<"pkb-add-stamps", "::mlir::pkb::tile::ProgramOp"> {
+  let summary = "Has kernels record a timeline";
+  let description = [{
+    Expects a program whose protocol has been checked. Adds a last result, and a
+    `pkb_tile.stamp` wherever a role turns from one activity to another within an
+    item. A loop counts as one activity, so a wait inside a GEMM's loop along K
+    counts as its loads. Every stamp of a call has an element of its own.
+
+    ```mlir
+    pkb_tile.stamp "wait" @timeline[%item] offset 0 stride 3
+    pkb_tile.wait @arrived[%first]
+    pkb_tile.stamp "compute" @timeline[%item] offset 1 stride 3
+    %sum = pkb_tile.load ...
+    pkb_tile.stamp "" @timeline[%item] offset 2 stride 3
+    ```
+  }];
+}
+
 def TileToNVVMPass : Pass<"pkb-convert-tile-to-nvvm", "::mlir::ModuleOp"> {
   let summary = "Lowers kernels to the target's instructions";
   let description = [{
@@ -42,6 +60,6 @@ def FinalizeNVVMPass : Pass<"pkb-finalize-nvvm", "::mlir::ModuleOp"> {
   let summary = "Lowers the upstream dialects that remain to LLVM";
   let description = [{
     `math` becomes calls of libdevice. Fails unless only the `llvm` and `nvvm`
-    dialects are left.
+    dialects are left. Each op keeps one location, without a folder, for profilers.
   }];
 }

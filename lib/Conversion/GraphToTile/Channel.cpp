@@ -62,7 +62,7 @@ Channel::Channel(ArrayRef<SendOp> sends, const Storage *result,
   // On NCCL each phase is a launch of its own.
   auto program = storage.buffer.getParentOp();
   if (send.getRoute() == Route::Peer ||
-      (isReadInKernel && program.getTransport() == tile::Transport::Peer))
+      (isReadInKernel && program.getTransport() != tile::Transport::Nccl))
     for (Feed &feed : feeds)
       feed.arrived = addFlags(declarations, feed.links,
                               storage.buffer.getSymName() + "_arrived",
@@ -96,7 +96,7 @@ void Channel::declareBuffer(ArrayRef<ReceiveOp> receivers,
                             Declarations &declarations) {
   RankedTensorType type =
       isPulled() ? send.getInput().getType() : send.getType().getTensor();
-  Type element = type.getElementType();
+  Type element = getElementTypeOrSelf(send.getInput());
   auto layOut = [&](Storage &slot, ArrayRef<int64_t> shape, bool padsRows) {
     slot.shape.assign(shape);
     SmallVector<int64_t> padded(shape);
@@ -315,7 +315,7 @@ Value Channel::read(Emitter &b, const Box &box) const {
     return storage.load(b, box);
   // All loads come first, so that they are in flight together.
   SmallVector<Value> terms = loadTerms(b, box);
-  Type element = getElementTypeOrSelf(terms.front());
+  Type element = send.getType().getTensor().getElementType();
   Type wide = getAccumulatorType(element);
   Value result;
   for (Value term : terms) {

@@ -64,7 +64,7 @@ static LogicalResult checkTensorCoreTile(PhaseOp phase) {
 }
 
 /// Users may edit decisions, so nothing about them is taken on trust.
-static LogicalResult checkDecisions(PhaseOp phase, Route route) {
+static LogicalResult checkDecisions(PhaseOp phase, tile::Transport transport) {
   bool hasTiles = usesTensorCores(phase)
                       ? phase.getStages().has_value()
                       : phase.getStep() && phase.getWarps() && phase.getLanes();
@@ -76,7 +76,7 @@ static LogicalResult checkDecisions(PhaseOp phase, Route route) {
                                     : checkMapDecisions(phase)))
     return failure();
   if (phase.getOrderSlab() &&
-      (phase.getAnchor() != Anchor::Gemm || route != Route::Peer))
+      (phase.getAnchor() != Anchor::Gemm || transport == tile::Transport::Nccl))
     return phase.emitOpError("expected slabs only in a GEMM, on peer memory");
   if (auto starts = phase.getOrderStarts())
     if (std::ssize(*starts) != getWorldSize(phase) ||
@@ -134,7 +134,7 @@ static LogicalResult checkPadding(PhaseOp phase) {
   return success();
 }
 
-static LogicalResult checkTurns(PhaseOp phase, Route route) {
+static LogicalResult checkTurns(PhaseOp phase, tile::Transport transport) {
   if (!phase.getLag())
     return success();
   auto hasRounds = [&](PhaseOp each) {
@@ -146,7 +146,8 @@ static LogicalResult checkTurns(PhaseOp phase, Route route) {
            each.getRoundAttr()[1] <= TileGrid(each).getItems();
   };
   constexpr uint64_t kMaxLag = 1 << 12;
-  if (route != Route::Peer || phase.getLag() > kMaxLag || !hasRounds(phase) ||
+  if (transport == tile::Transport::Nccl || phase.getLag() > kMaxLag ||
+      !hasRounds(phase) ||
       !hasRounds(dyn_cast_if_present<PhaseOp>(phase->getPrevNode())))
     return phase.emitOpError("expected a lag of at most ")
            << kMaxLag
@@ -174,12 +175,31 @@ static LogicalResult checkWarps(KernelOp kernel) {
   return success();
 }
 
-static LogicalResult checkInPlace(SendOp send) {
-  auto isBeside = [&](ReceiveOp receive) {
+static bool isReadInKernel(SendOp send) {
+  return llvm::any_of(send.getReceivers(), [&](ReceiveOp receive) {
     return send->getParentOfType<KernelOp>()->isAncestor(receive);
-  };
+  });
+}
+
+static LogicalResult checkRoute(SendOp send, tile::Transport transport) {
+  bool isOverNccl = send.getRoute() == Route::Nccl;
+  if (!send.isLocal() &&
+      transport == (isOverNccl ? tile::Transport::Peer : tile::Transport::Nccl))
+    return send.emitOpError("was fused for the transport '")
+           << stringifyRoute(*send.getRoute()) << "', not for '"
+           << stringifyTransport(transport) << "'";
+  if (transport == tile::Transport::Mixed && isOverNccl && isReadInKernel(send))
+    return send.emitOpError("expected only later kernels to read what goes via "
+                            "nccl, on the transport 'mixed'");
+  if (send.getPull() && (send.getSkipSelf() || !findPullingPhase(send)))
+    return send.emitOpError("expected 'pull' only on a gather that one phase "
+                            "reads on all ranks, each tile from one part");
+  return success();
+}
+
+static LogicalResult checkInPlace(SendOp send) {
   if (send.getInput().getDefiningOp<OverwriteOp>() &&
-      (!send.getInPlace() || llvm::any_of(send.getReceivers(), isBeside)))
+      (!send.getInPlace() || isReadInKernel(send)))
     return send.emitOpError("expected only later kernels to read a "
                             "pkb.overwrite, and 'in_place'");
   if (send.getInPlace() && !findHoldingResult(send) &&
@@ -190,30 +210,22 @@ static LogicalResult checkInPlace(SendOp send) {
   return success();
 }
 
-LogicalResult pkb::checkFused(func::FuncOp function, Route route) {
+LogicalResult pkb::checkFused(func::FuncOp function,
+                              tile::Transport transport) {
   for (Operation &op : function.getOps())
     if (!isa<KernelOp, func::ReturnOp>(op))
       return op.emitOpError("expected a fused graph, in which all ops are in "
                             "kernels");
   WalkResult walk = function.walk([&](Operation *op) -> WalkResult {
     if (auto send = dyn_cast<SendOp>(op))
-      if (send.getRoute().value_or(route) != route)
-        return op->emitOpError("was fused for the transport '")
-               << stringifyRoute(*send.getRoute()) << "', not for '"
-               << stringifyRoute(route) << "'";
-    if (auto send = dyn_cast<SendOp>(op); send && failed(checkInPlace(send)))
-      return failure();
-    if (auto send = dyn_cast<SendOp>(op))
-      if (send.getPull() && (send.getSkipSelf() || !findPullingPhase(send)))
-        return op->emitOpError(
-            "expected 'pull' only on a gather that one phase "
-            "reads on all ranks, each tile from one part");
+      return success(succeeded(checkRoute(send, transport)) &&
+                     succeeded(checkInPlace(send)));
     if (auto kernel = dyn_cast<KernelOp>(op))
       return checkWarps(kernel);
     auto phase = dyn_cast<PhaseOp>(op);
-    return success(!phase || (succeeded(checkDecisions(phase, route)) &&
+    return success(!phase || (succeeded(checkDecisions(phase, transport)) &&
                               succeeded(checkPadding(phase)) &&
-                              succeeded(checkTurns(phase, route))));
+                              succeeded(checkTurns(phase, transport))));
   });
   return failure(walk.wasInterrupted());
 }

@@ -75,22 +75,27 @@ struct GraphToTile : pkb::impl::GraphToTilePassBase<GraphToTile> {
   using Base::Base;
 
   void runOnOperation() override {
-    Route route = getRoute(transport);
+    FailureOr<Machine> found = Machine::get(machine, &getContext());
+    if (failed(found))
+      return signalPassFailure();
     for (auto function :
          llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
-      if (failed(checkFused(function, route)))
+      if (failed(checkFused(function, transport)))
         return signalPassFailure();
-      convert(function);
+      convert(function, found->ranksPerHost);
     }
   }
 
-  void convert(func::FuncOp function) {
+  void convert(func::FuncOp function, int64_t ranksPerHost) {
     OpBuilder builder(function);
     auto program = tile::ProgramOp::create(
         builder, function.getLoc(), function.getName(), getWorldSize(function),
         transport, function.getFunctionType(),
+        transport == tile::Transport::Mixed
+            ? builder.getI64IntegerAttr(ranksPerHost)
+            : nullptr,
         pace > 0 ? builder.getF64FloatAttr(pace) : nullptr,
-        describeCollectives(function));
+        describeCollectives(function, transport));
     program.getBodyRegion().emplaceBlock();
 
     Declarations declarations(program);

@@ -64,8 +64,9 @@ private:
   int64_t items = 0;
 };
 
-/// Checks that `function` is fused for `route`, by decisions that fit together.
-LogicalResult checkFused(func::FuncOp function, Route route);
+/// Checks that `function` is fused for `transport`, by decisions that fit
+/// together.
+LogicalResult checkFused(func::FuncOp function, tile::Transport transport);
 
 /// The warps that compute a phase.
 int64_t getWarps(PhaseOp phase);
@@ -111,7 +112,7 @@ void emitPlans(tile::ProgramOp program, ArrayRef<PhaseItems> phases,
 /// The report's names for the ops of the graph that `kernel` runs.
 SmallVector<StringRef> getOpNames(KernelOp kernel);
 /// The report's entry for each collective.
-ArrayAttr describeCollectives(func::FuncOp function);
+ArrayAttr describeCollectives(func::FuncOp function, tile::Transport transport);
 
 } // namespace mlir::pkb
 

@@ -17,6 +17,10 @@
 // Ranks may split their launches differently, but all go through the same
 // rounds in the same order.
 //
+// A mixed plan launches whole kernels, each followed by one transfer of all
+// that it sends via NCCL. A kernel that waits for peers follows all transfers
+// so far. So no transfer ever needs an SM on which a block spins.
+//
 //===----------------------------------------------------------------------===//
 
 #include "Transfers.h"
@@ -71,6 +75,8 @@ public:
       : b(b), memory(memory), packing(packing), rank(rank) {}
 
   void plan(PhaseItems phaseItems);
+  /// For a mixed plan. `last` is the kernel's last phase.
+  void planKernel(PhaseItems last);
 
 private:
   /// A part of a channel that a transfer brings.
@@ -89,6 +95,8 @@ private:
   void launchUpTo(int64_t count);
   /// The transfer that the phase's `item`, and all of its run, wait for.
   size_t getNeed(int64_t item);
+
+  void launch(int64_t begin, int64_t end, size_t need);
 
   int64_t countItems() const {
     return PhaseOp(items.phase).runsOn(rank) ? items.end - items.begin : 0;
@@ -157,20 +165,23 @@ size_t NcclPlanner::getNeed(int64_t item) {
   return need;
 }
 
+void NcclPlanner::launch(int64_t begin, int64_t end, size_t need) {
+  ValueRange after;
+  if (std::exchange(awaited, need) < need)
+    after = transfers[need - 1];
+  lastLaunch =
+      tile::LaunchOp::create(b, items.kernel.getSymName(), begin, end,
+                             /*leave_room=*/awaited < transfers.size(), after);
+}
+
 void NcclPlanner::launchUpTo(int64_t count) {
   count = std::min(count, countItems());
   while (launched < count) {
     size_t need = getNeed(launched);
-    ValueRange after;
-    if (std::exchange(awaited, need) < need)
-      after = transfers[need - 1];
     int64_t end = launched;
-    while (end < count && getNeed(end) == need)
+    while (end < count && getNeed(end) <= need)
       end = order ? std::min(order->getRunEnd(end), count) : count;
-
-    lastLaunch = tile::LaunchOp::create(
-        b, items.kernel.getSymName(), items.begin + launched, items.begin + end,
-        /*leave_room=*/awaited < transfers.size(), after);
+    launch(items.begin + launched, items.begin + end, need);
     launched = end;
   }
 }
@@ -241,7 +252,7 @@ void NcclPlanner::plan(PhaseItems phaseItems) {
   for (SendOp send : phase.getOps<SendOp>()) {
     if (send.isLocal())
       continue;
-    Rounds rounds(send, memory);
+    Rounds rounds(send, memory, /*overlaps=*/true);
     if (isStreamed(send)) {
       stream(rounds);
     } else {
@@ -254,6 +265,35 @@ void NcclPlanner::plan(PhaseItems phaseItems) {
     startTransfer(rest, round, {0, INT64_MAX});
 }
 
+static bool waitsForPeers(tile::KernelOp kernel) {
+  auto check = [](tile::WaitOp wait) {
+    return tile::lookupMember<tile::FlagsOp>(wait, wait.getFlagsAttr())
+                   .getGroups()
+               ? WalkResult::interrupt()
+               : WalkResult::advance();
+  };
+  return kernel.walk(check).wasInterrupted();
+}
+
+void NcclPlanner::planKernel(PhaseItems last) {
+  if (items.phase)
+    due = std::max(due, lastUses.lookup(items.phase->getParentOp()));
+  items = last;
+  auto kernel = items.phase->getParentOfType<KernelOp>();
+  sources.clear();
+  kernel.walk([&](ReceiveOp receive) { sources.emplace_back(receive, false); });
+  if (takesPart(memory, kernel, rank))
+    launch(0, items.end,
+           waitsForPeers(items.kernel) ? transfers.size() : getNeed(0));
+
+  SmallVector<Rounds, 0> exchanges;
+  kernel.walk([&](SendOp send) {
+    if (send.getRoute() == Route::Nccl)
+      exchanges.emplace_back(send, memory, /*overlaps=*/false);
+  });
+  startTransfer(exchanges, 1, {0, INT64_MAX});
+}
+
 void pkb::emitPlans(tile::ProgramOp program, ArrayRef<PhaseItems> phases,
                     Memory &memory, Declarations &declarations) {
   ImplicitLocOpBuilder b(program.getLoc(), program.getContext());
@@ -263,22 +303,27 @@ void pkb::emitPlans(tile::ProgramOp program, ArrayRef<PhaseItems> phases,
   };
   auto ranks = llvm::seq(program.getWorldSizeAttr().getInt());
 
-  if (program.getTransport() == tile::Transport::Nccl) {
+  // A kernel's last phase stands for it.
+  llvm::MapVector<tile::KernelOp, PhaseItems> kernels;
+  for (const PhaseItems &items : phases)
+    kernels[items.kernel] = items;
+
+  if (program.getTransport() != tile::Transport::Peer) {
     Packing packing(declarations);
     for (int64_t rank : ranks) {
       startPlan(rank);
       NcclPlanner planner(b, memory, packing, rank);
-      for (const PhaseItems &items : phases)
-        planner.plan(items);
+      if (program.getTransport() == tile::Transport::Mixed)
+        for (const PhaseItems &items : llvm::make_second_range(kernels))
+          planner.planKernel(items);
+      else
+        for (const PhaseItems &items : phases)
+          planner.plan(items);
     }
     return;
   }
 
-  // A kernel's last phase stands for it. Ranks with the same launches share a
-  // plan.
-  llvm::MapVector<tile::KernelOp, PhaseItems> kernels;
-  for (const PhaseItems &items : phases)
-    kernels[items.kernel] = items;
+  // Ranks with the same launches share a plan.
   llvm::MapVector<SmallVector<size_t>, SmallVector<int64_t>> plans;
   for (int64_t rank : ranks) {
     SmallVector<size_t> launches;

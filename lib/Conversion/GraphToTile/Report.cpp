@@ -122,7 +122,9 @@ static Half describeSending(SendOp send) {
 static StringRef describeWaits(ReceiveOp receive, PhaseOp phase) {
   SendOp send = receive.getSender();
   bool isOverNccl = send.getRoute() == Route::Nccl;
-  if (getArrivalAxis(phase, receive) && (multiplies(phase) || !isOverNccl))
+  bool isBeside = phase->getParentOp() == send->getParentOfType<KernelOp>();
+  if (getArrivalAxis(phase, receive) &&
+      ((multiplies(phase) && isBeside) || !isOverNccl))
     return " as chunks arrive";
   if (isOverNccl)
     return " once it has arrived";
@@ -170,7 +172,17 @@ static Half describeExchanges(ArrayRef<SendOp> sends) {
     if (!halves.front().isFused && send.getId() == first.getId())
       if (Half half = describeSending(send); half.isFused)
         halves.front() = half;
-  if (last.getId() != first.getId())
+  auto isRegrouped = [&](SendOp send) {
+    return send.getGroups() != first.getGroups();
+  };
+  if (llvm::any_of(sends, isRegrouped))
+    halves.push_back({llvm::any_of(sends,
+                                   [](SendOp send) {
+                                     return describeSending(send).isFused ||
+                                            describeReceiving(send).isFused;
+                                   }),
+                      "in stages inside hosts and between them"});
+  else if (last.getId() != first.getId())
     halves.push_back({describeReceiving(first).isFused,
                       "split into a reduce_scatter and an all_gather, with the "
                       "work on its rows between them"});
@@ -184,7 +196,18 @@ static Half describeExchanges(ArrayRef<SendOp> sends) {
   return {isFused, llvm::join(texts, "; ")};
 }
 
-ArrayAttr pkb::describeCollectives(func::FuncOp function) {
+/// "peer" or "nccl" if all of `sends` go that way, or else the program's.
+static StringRef describeRoutes(ArrayRef<SendOp> sends,
+                                tile::Transport transport) {
+  auto routes =
+      llvm::map_range(sends, [](SendOp send) { return *send.getRoute(); });
+  return !sends.empty() && llvm::all_equal(routes)
+             ? stringifyRoute(*routes.begin())
+             : stringifyTransport(transport);
+}
+
+ArrayAttr pkb::describeCollectives(func::FuncOp function,
+                                   tile::Transport transport) {
   std::map<int64_t, SmallVector<SendOp>> exchanges;
   function.walk([&](SendOp send) {
     if (!send.isLocal())
@@ -223,9 +246,10 @@ ArrayAttr pkb::describeCollectives(func::FuncOp function) {
         whole.text +=
             llvm::formatv("; one of {0} that share an exchange", count);
     }
-    return Attribute(
-        b.getDictionaryAttr({{"kind", entry.kind},
-                             {"fused", b.getBoolAttr(whole.isFused)},
-                             {"reason", b.getStringAttr(whole.text)}}));
+    return Attribute(b.getDictionaryAttr(
+        {{"kind", entry.kind},
+         {"transport", b.getStringAttr(describeRoutes(sends, transport))},
+         {"fused", b.getBoolAttr(whole.isFused)},
+         {"reason", b.getStringAttr(whole.text)}}));
   }));
 }

@@ -15,12 +15,14 @@ static bool isInGemmPhase(Operation *op) {
   return multiplies(op->getParentOfType<PhaseOp>());
 }
 
-Rounds::Rounds(SendOp send, Memory &memory)
+Rounds::Rounds(SendOp send, Memory &memory, bool overlaps)
     : channel(memory.getChannel(send)),
       links(memory.getSender(send).getLinks()) {
   constexpr int64_t kMostRounds = 7;
   width = llvm::divideCeilSigned(std::max<int64_t>(links.getMembers() - 1, 1),
                                  kMostRounds);
+  if (!overlaps)
+    return;
   if (send.getSplit() && isInGemmPhase(send))
     step = 1;
   else if (send.getConcat() && llvm::any_of(send.getReceivers(), isInGemmPhase))

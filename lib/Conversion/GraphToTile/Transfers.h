@@ -22,7 +22,8 @@ namespace mlir::pkb {
 /// How one send travels, which all ranks agree on.
 class Rounds {
 public:
-  Rounds(SendOp send, Memory &memory);
+  /// It has one round unless it `overlaps` with its GEMM.
+  Rounds(SendOp send, Memory &memory, bool overlaps);
 
   int64_t size() const {
     return step == 0 ? 1

@@ -13,6 +13,7 @@
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Transforms/DialectConversion.h"
+#include "llvm/Support/Path.h"
 
 namespace mlir::pkb {
 #define GEN_PASS_DEF_FINALIZENVVMPASS
@@ -20,6 +21,15 @@ namespace mlir::pkb {
 } // namespace mlir::pkb
 
 using namespace mlir;
+
+/// Leaves each op one place in a file, with no folder, so that an artifact does
+/// not depend on where its graph lay.
+static void keepOnePlace(Operation *op) {
+  if (auto place = op->getLoc()->findInstanceOf<FileLineColLoc>())
+    op->setLoc(FileLineColLoc::get(
+        op->getContext(), llvm::sys::path::filename(place.getFilename()),
+        place.getLine(), place.getColumn()));
+}
 
 namespace {
 struct FinalizeNVVM : pkb::impl::FinalizeNVVMPassBase<FinalizeNVVM> {
@@ -47,7 +57,8 @@ struct FinalizeNVVM : pkb::impl::FinalizeNVVMPassBase<FinalizeNVVM> {
     });
     if (failed(
             applyFullConversion(getOperation(), target, std::move(patterns))))
-      signalPassFailure();
+      return signalPassFailure();
+    getOperation().walk(keepOnePlace);
   }
 };
 } // namespace

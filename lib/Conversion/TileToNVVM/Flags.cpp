@@ -68,6 +68,19 @@ void KernelLowering::lower(PaceOp op) {
   syncWarp();
 }
 
+void KernelLowering::lower(StampOp op) {
+  onLeader([&] {
+    Int sm = wrap(NVVM::SmIdOp::create(*this, getI32Type())).widen();
+    Value time =
+        LLVM::ShlOp::create(*this, i64(getTime()), i64(StampOp::kSmBits));
+    Int index = getInt(op.getItem()).widen() * op.getStrideAttr().getInt() +
+                op.getOffsetAttr().getInt();
+    LLVM::StoreOp::create(*this, LLVM::OrOp::create(*this, time, i64(sm)),
+                          advance(getParameter(op), getI64Type(), index));
+  });
+  syncWarp();
+}
+
 //===----------------------------------------------------------------------===//
 // Waiting
 //===----------------------------------------------------------------------===//

@@ -203,6 +203,7 @@ private:
   void giveUp(WaitOp op, Int index);
   void lower(FenceOp op);
   void lower(PaceOp op);
+  void lower(StampOp op);
   void lower(SignalOp op);
   void lower(WaitOp op);
 

@@ -204,8 +204,8 @@ void KernelLowering::lowerOp(Operation &op) {
       .Case<ArgsortOp, ArriveOp, AwaitOp, BroadcastOp, CheckOp, CloseOp,
             CopyAsyncOp, ExtractOp, FenceOp, GatherOp, IotaOp, LoadOp, MmaOp,
             MmaResultOp, MmaSumOp, MmaWaitOp, PaceOp, ReadNoteOp, ReduceOp,
-            RelayoutOp, ScanOp, ScatterOp, SignalOp, SliceOp, StoreOp, WaitOp,
-            WorkOp, WriteNoteOp>([&](auto op) { lower(op); })
+            RelayoutOp, ScanOp, ScatterOp, SignalOp, SliceOp, StampOp, StoreOp,
+            WaitOp, WorkOp, WriteNoteOp>([&](auto op) { lower(op); })
       // Their users read these ops' attributes.
       .Case<BarriersOp, NotesOp, QueueOp, RoleOp, SharedOp, tile::YieldOp>(
           [](auto) {})

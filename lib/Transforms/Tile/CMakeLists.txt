@@ -1,4 +1,5 @@
 pkb_sources(
+  AddStamps.cpp
   Budget.cpp
   PlanWorkspace.cpp
   SetTarget.cpp)

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import itertools
 import os
+import random
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +22,7 @@ NORM_GROUPS = ("norm_forward", "norm_backward")
 _EXPERT_GROUPS = ("grouped", "moe")
 _ATTENTION_GROUPS = ("attention_forward", "attention_backward", "ring")
 GROUPS = (
-    *("gemm", "overlap", "paced", "mlp", "collective", *NORM_GROUPS),
+    *("gemm", "overlap", "paced", "random", "mlp", "collective", *NORM_GROUPS),
     *(*_EXPERT_GROUPS, "fp8", *_ATTENTION_GROUPS, "model"),
 )
 DTYPES = ("bf16", "f16", "f32")
@@ -30,6 +31,7 @@ OURS, UNFUSED = "ours", "no_fuse"
 LARGE_GEMMS = [(4096, 4096, 4096), (8192, 8192, 8192), (8192, 3584, 8192), (8192, 8192, 1024)]
 _SMALL_GEMMS = [(1024, 1024, 512), (16, 8192, 8192)]
 _LLAMA_MLP = (8192, 4096, 14336)
+_FUSED_KINDS, _RANDOM_SHAPES = ("ag_gemm", "gemm_rs", "gemm_ar"), 50
 _COLLECTIVES = ("all_reduce", "allreduce_rmsnorm", "reduce_scatter", "all_gather", "all_to_all")
 _MESSAGES = [(1, 8192), (128, 8192), (4096, 8192)]  # 16 KiB, 2 MiB and 64 MiB in bf16.
 _EXPERTS = [(8, 2048, 4096, 4096), (16, 1024, 2048, 5120), (64, 128, 1536, 2048)]
@@ -135,6 +137,16 @@ class Case:
         return family(self.world, tokens, hidden, inner, self.dtype, self.layout)
 
 
+def _draw_cases() -> Iterator[Case]:
+    """Always the same. Each size is even on a scale of logarithms, in multiples of 64."""
+    rng = random.Random(0)
+    for _ in range(_RANDOM_SHAPES):
+        sizes = tuple(
+            64 * round(2 ** rng.uniform(low, high)) for low, high in ((0, 7), (3, 7), (4, 8))
+        )
+        yield Case("random", rng.choice(_FUSED_KINDS), rng.choice((2, 4, 8)), sizes)
+
+
 def list_cases(
     group: str,
     worlds: Sequence[int] | None,
@@ -155,6 +167,8 @@ def list_cases(
         norms = "layer_norm", "rms_norm"
         for dtype, kind, sizes in itertools.product(dtypes or DTYPES, norms, shapes or _NORMS):
             yield Case(group, kind, 1, sizes, dtype)
+    elif group == "random" and not shapes:
+        yield from (case for case in _draw_cases() if case.world in (worlds or [case.world]))
     elif group == "fp8":
         for kind, sizes in itertools.product(_expert_graphs.SCALINGS, shapes or LARGE_GEMMS):
             yield Case(group, kind, 1, sizes)
@@ -178,7 +192,7 @@ def list_cases(
                 yield Case(group, "layer", world, sizes)
     else:
         own_kinds = {"mlp": ["tp_mlp"], "collective": _COLLECTIVES}
-        kinds = own_kinds.get(group, ["ag_gemm", "gemm_rs", "gemm_ar"])
+        kinds = own_kinds.get(group, _FUSED_KINDS)
         worlds = worlds or ([4] if group == "mlp" else [2, 4, 8])
         shapes = shapes or (_MESSAGES if group == "collective" else [_LLAMA_MLP])
         for kind, world, sizes in itertools.product(kinds, worlds, shapes):
@@ -197,10 +211,10 @@ class Compilers:
     folder: Path
 
     def build(self, paces: Mapping[Case, float | None]) -> dict[Case, Builds]:
-        """Compiles cases in parallel. One with a pace, in GB/s, also gets its unfused peer."""
+        """Compiles in parallel. A random case, or one with a pace in GB/s, gets an unfused peer."""
         # The ranks compile a model themselves.
         jobs = [(case, name) for case in paces if case.group != "model" for name in self.commands]
-        jobs += [(case, UNFUSED) for case, pace in paces.items() if pace]
+        jobs += [(case, UNFUSED) for case, pace in paces.items() if pace or case.group == "random"]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             futures = {job: pool.submit(self._build, *job, paces[job[0]]) for job in jobs}
         builds: dict[Case, Builds] = {case: {} for case in paces}

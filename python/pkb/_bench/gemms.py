@@ -96,7 +96,7 @@ class Gemms(Workload):
         peers: dict[str, _Plain] = {}
         if self.case.group == "gemm":
             peers = {"cublas": _Plain(), "cublaslt": _CublasLt()}
-        elif self.case.group != "paced":
+        elif self.case.group not in ("paced", "random"):
             peers = {"cublas+nccl": _Plain()}
             if self.case.kind != "gemm_ar":
                 peers["async_tp"] = _AsyncTp()
@@ -104,7 +104,7 @@ class Gemms(Workload):
 
     def make_floor(self, arguments: Sequence[Tensor]) -> Run | None:
         """Returns one rank's GEMMs alone, on random operands that are already in place."""
-        if self.case.world == 1:
+        if self.case.world == 1 or self.case.group == "random":
             return None
         weights = [argument for argument in arguments[1:] if argument.dim() == 2]
         operands = [(w.new_empty(self.case.sizes[0], w.shape[1]).normal_(), w.T) for w in weights]

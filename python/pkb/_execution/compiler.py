@@ -35,7 +35,7 @@ class Compilation:
 
     @property
     def manifest(self) -> dict[str, Any]:
-        """Has `report`, and in `ranks` the `kernels`, `arguments` and `results` of each."""
+        """Has `report`, `plan`, `plans`, and in `ranks` the kernels and tensors of each."""
         manifest: dict[str, Any] = json.loads(self.data.partition(b"\n")[0])
         return manifest
 

@@ -3,6 +3,7 @@
 import atexit
 import base64
 import contextlib
+import json
 import os
 import struct
 import sys
@@ -32,6 +33,13 @@ os.register_at_fork(after_in_child=_groups.clear)
 
 def compile_flags(transport: str, shared_gpu: bool) -> list[str]:
     return [f"--transport={transport}", *([SHARED_GPU_FLAG] if shared_gpu else [])]
+
+
+def _choose_flags(group: _runtime.Group, shared_gpu: bool) -> list[str]:
+    if group.mapped_ranks in (1, group.world_size):
+        return compile_flags(group.transport.name.lower(), shared_gpu)
+    machine = {"ranks_per_host": group.mapped_ranks, "shares_gpu": shared_gpu}
+    return ["--transport=mixed", f"--machine={json.dumps(machine)}"]
 
 
 def _identify_gpu(index: int) -> str:
@@ -74,7 +82,7 @@ class TeamGroup:
             member=_runtime.Member(team.place, len(team.ranks), index, all_gather),
         )
         self.runtime.limit_sms(most_sms)
-        self.flags = compile_flags(self.runtime.transport.name.lower(), shared_gpu)
+        self.flags = _choose_flags(self.runtime, shared_gpu)
         self.failure_was_told = False
         self._programs: list[_runtime.Program] = []
 

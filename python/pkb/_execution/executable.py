@@ -55,16 +55,20 @@ class Executable:
     def __init__(
         self, manifest: dict[str, Any], place: int, compiled: bool, make_call: MakeCall
     ) -> None:
-        #: As pkb-compile's --report, but with this member's kernels.
-        self.report: dict[str, Any] = manifest["report"] | {
-            "compiles": int(compiled),
-            "kernels": manifest["ranks"][place]["kernels"],
-        }
         #: False if the code came from the cache.
         self.compiled = compiled
+        self._place = place
+        self.describe(manifest)
         #: The same as calling this object, for those who count microseconds.
         self.call = make_call({})
         self._make_call, self._results = make_call, operands(manifest, place, "results")
+
+    def describe(self, manifest: dict[str, Any]) -> None:
+        #: As pkb-compile's --report, but with this member's kernels.
+        self.report: dict[str, Any] = manifest["report"] | {
+            "compiles": int(self.compiled),
+            "kernels": manifest["ranks"][self._place]["kernels"],
+        }
 
     def overwriting(self, wishes: Mapping[int, int]) -> Call:
         """As `call`, but each of these results lies in the given argument if the code allows it."""

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import torch
 
 from pkb._errors import CompileError, Error
-from pkb._execution import cache, compiler, cuda, simulator
+from pkb._execution import cache, compiler, cuda, simulator, tuning
 from pkb._execution.compiler import Compilation
-from pkb._execution.executable import Executable, MakeCall
+from pkb._execution.executable import Executable
 from pkb._execution.team import Team
 
 _WHAT = "the compile of a function"
@@ -22,15 +22,22 @@ def _compile(key: str, module: str, flags: Sequence[str]) -> Compilation:
     return compilation
 
 
+def _look_up(
+    team: Team, module: str, flags: Sequence[str]
+) -> tuple[str, Compilation | None, list[list[str | None]]]:
+    """Returns this member's key and cache entry, and each member's key and checksum."""
+    key = team.together(lambda: cache.key_of(module, flags), _WHAT)
+    own = cache.read(key)
+    return key, own, team.gather([key, own and hashlib.sha256(own.data).hexdigest()], _WHAT)
+
+
 def _obtain(team: Team, module: str, flags: Sequence[str]) -> tuple[Compilation, bool]:
     """Returns the code, and whether it had to be compiled.
 
     Members on different hosts have different caches, and may even have different compilers, whose
     protocols need not match. So all take the code of one member.
     """
-    key = team.together(lambda: cache.key_of(module, flags), _WHAT)
-    own = cache.read(key)
-    holdings = team.gather([key, own and hashlib.sha256(own.data).hexdigest()], _WHAT)
+    key, own, holdings = _look_up(team, module, flags)
     if own and holdings.count(holdings[0]) == len(holdings):
         return own, False
 
@@ -49,6 +56,33 @@ def _obtain(team: Team, module: str, flags: Sequence[str]) -> tuple[Compilation,
     return compilation, not holders
 
 
+def _load_on_gpu(group: cuda.TeamGroup, compilation: Compilation, compiled: bool) -> Executable:
+    program, manifest = group.load(compilation.code), compilation.manifest
+    make_call = functools.partial(cuda.make_call, group, program, manifest)
+    return Executable(manifest, group.team.place, compiled, make_call)
+
+
+def _load_tuned(group: cuda.TeamGroup, module: str) -> Executable:
+    team, gpu = group.team, torch.cuda.get_device_properties(group.runtime.device).name
+    key, winner, holdings = _look_up(team, module, [*group.flags, f"tuned on {gpu}"])
+    if winner and holdings.count(holdings[0]) == len(holdings):
+        return _load_on_gpu(group, winner, compiled=False)
+
+    own, compiled = _obtain(team, module, [*group.flags, "--rank-plans"])
+    plans = tuning.list_rivals(own)
+    if not plans:
+        return _load_on_gpu(group, own, compiled)
+    rivals = [_obtain(team, module, [*group.flags, f"--plan={plan}"])[0] for plan in plans]
+
+    def keep(winner: Compilation) -> None:
+        cache.write(key, winner)
+        executable.describe(winner.manifest)
+
+    tuner = tuning.Tuner(group, [own, *rivals], keep)
+    executable = Executable(own.manifest, team.place, compiled, tuner.make_call)
+    return executable
+
+
 def load(team: Team, module: str, device: torch.device | str) -> Executable:
     """Loads a module whose ranks are the places of `team`. All members call this, and all raise."""
     device = torch.device(device)
@@ -63,15 +97,14 @@ def load(team: Team, module: str, device: torch.device | str) -> Executable:
         if device.type == "cpu":
             simulator.check_team(team)
             compilation, compiled = _obtain(team, module, simulator.FLAGS)
-            make_call: MakeCall = simulator.Simulator(team, compilation).make_call
-        elif device.type == "cuda":
-            group = cuda.TeamGroup.of(team, device)
-            compilation, compiled = _obtain(team, module, group.flags)
-            program = group.load(compilation.code)
-            make_call = functools.partial(cuda.make_call, group, program, compilation.manifest)
-        else:
+            make_call = simulator.Simulator(team, compilation).make_call
+            return Executable(compilation.manifest, team.place, compiled, make_call)
+        if device.type != "cuda":
             raise CompileError(f"pkb runs CPU and CUDA tensors, but these are on {device.type}")
-    return Executable(compilation.manifest, team.place, compiled, make_call)
+        group = cuda.TeamGroup.of(team, device)
+        if any(team.gather(team.together(tuning.is_wanted, _WHAT), _WHAT)):
+            return _load_tuned(group, module)
+        return _load_on_gpu(group, *_obtain(team, module, group.flags))
 
 
 def precompile(module: str, device: str = "cuda", *, shared_gpu: bool = False) -> bool:

@@ -13,11 +13,16 @@ from pkb._launch import machine_flags
 from pkb._tools import bin_dir
 
 DEVICES = ("sim", "cuda", "none")
-"""On "none" a graph is only compiled, down to the cubins of both transports."""
+"""On "none" a graph is only compiled, down to the cubins of every transport."""
 
 _FRAME_OF_OURS = re.compile(r"^ *#\d+ 0x\w+ (.*?(?:pkb|namespace\))(?:::\w+)+)", re.M)
 GRAPH_FILE = "graph.mlir"
 SECONDS_TO_RUN = 300
+_DEPARTURES = (
+    *("other-tiles", "fine-chunks", "puts", "late-sums", "no-relay"),
+    *("one-exchange", "two-exchanges"),
+)
+_HOSTS = '--machine={"ranks_per_host":'
 CUDA_FLAGS = ("--device=cuda", "--timeout=5", "--check")
 
 
@@ -45,8 +50,12 @@ def choose_flags(sample: Sample, device: str) -> tuple[random.Random, list[str]]
     """Returns the flags of the compiler, and the source of any further choices."""
     rng = random.Random(f"flags {sample.seed}")
     flags = ["--no-fuse"] * (rng.random() < 0.12)
+    if rng.random() < 0.25:
+        flags.append(f"--plan={'+'.join(rng.sample(_DEPARTURES, 3))}")
     if device == "cuda":
         return rng, [*flags, *machine_flags(sample.module.world), "--transport=peer"]
+    if sample.module.world > 2 and rng.random() < 0.4:
+        return rng, [*flags, f"{_HOSTS}{rng.randint(2, max(2, sample.module.world // 2))}}}"]
     return rng, flags + ["--machine=h100-shared"] * (rng.random() < 0.5)
 
 
@@ -59,10 +68,13 @@ def list_commands(sample: Sample, device: str) -> list[list[str]]:
         return [["pkb-run", GRAPH_FILE, *flags, *CUDA_FLAGS]]
     run = ["pkb-run", GRAPH_FILE, *flags, "--device=sim", f"--seed={sample.seed}"]
     commands = []
-    for transport in rng.sample(["peer", "nccl"], 2):
+    transports = rng.sample(["peer", "nccl"], 2)
+    if any(flag.startswith(_HOSTS) for flag in flags):
+        transports[0] = "mixed"
+    for index, transport in enumerate(transports):
         schedule = [f"--sim-resident-blocks={rng.randint(1, 3)}"]
         schedule += [f"--sim-late-rank={rng.randrange(world)}"] * (rng.random() < 0.6)
-        outputs = f"--outputs={transport}"
+        outputs = f"--outputs={index}"
         commands.append([*run, f"--transport={transport}", *schedule, outputs])
     commands[0].append("--check")
     return commands
@@ -97,11 +109,11 @@ def try_sample(sample: Sample, device: str) -> Failure | None:
             if message := execute(command, folder, sample):
                 return Failure(sample, [command], message)
         if device == "sim":
-            peer, nccl = (
-                {file.name: file.read_bytes() for file in (folder / transport).iterdir()}
-                for transport in ("peer", "nccl")
+            first, second = (
+                {file.name: file.read_bytes() for file in (folder / outputs).iterdir()}
+                for outputs in "01"
             )
-            if peer != nccl:
+            if first != second:
                 return Failure(sample, commands, "the two transports give different bits")
     return None
 

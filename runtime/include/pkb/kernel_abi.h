@@ -29,8 +29,8 @@ struct LaunchHeader {
   uint32_t unused;
 };
 
-/// One rank's memory, as mapped in the launching process. On the NCCL transport
-/// only the launching rank's entry is valid.
+/// One rank's memory, as mapped in the launching process. A rank that it does
+/// not map has only an abort word, which is the launching rank's own.
 struct PeerMemory {
   /// The large buffer that the programs of a group share.
   uint64_t workspace;

@@ -44,7 +44,8 @@ PKB_API void pkb_status_destroy(pkb_status *status);
 typedef struct pkb_group pkb_group;
 
 typedef enum pkb_transport {
-  /// Peer memory if all ranks can map each other's, and otherwise NCCL.
+  /// Peer memory if all ranks can map each other's, and otherwise NCCL, beside
+  /// which a program may use peer memory inside each host.
   PKB_TRANSPORT_AUTO = 0,
   PKB_TRANSPORT_PEER = 1,
   PKB_TRANSPORT_NCCL = 2,

@@ -4,11 +4,14 @@ Inputs are small integers, so that every sum is exact in any order.
 """
 
 import random
+import time
 
+import pytest
 import torch
 
 from pkb import _graphs
-from pkb._ranks import capture
+from pkb._ranks import barrier, capture
+from pkb._runtime import Error
 
 GUARD_BYTES = 1 << 16
 GUARD = 0xFF  # Reads as NaN, so that a load out of bounds shows too.
@@ -131,3 +134,19 @@ def guard_bytes(world):
         }
         problems += [f"{seed}, {graph.name}: not {what}" for what, ok in holds.items() if not ok]
     assert not problems, problems
+
+
+def absent_rank(world):
+    """All others learn of it in one deadline, also those of another host."""
+    graph, deadline = _graphs.gemm_rs(world.size, 256, 128, 256), 5
+    program = world.load(*world.start([graph], timeout_seconds=deadline))
+    arguments, expected = draw(world, program, "gemm_rs", seed=0)
+    assert torch.equal(program(arguments)[0], expected)
+    world.group.check()
+    barrier()
+    start = time.monotonic()
+    if world.rank < world.size - 1:
+        program(arguments)
+        with pytest.raises(Error, match="timed out"):
+            world.group.check()
+        assert deadline - 1 < time.monotonic() - start < deadline + 2

@@ -118,7 +118,7 @@ def loads_another_program(steps):
 
 def calls_another_program(steps):
     load = steps.go_to("load")
-    steps.program = [load("usual"), load("other")][steps.rank]
+    steps.program = [load("usual"), load("twin")][steps.rank]
     barrier()
     return steps.fail(steps.call)
 

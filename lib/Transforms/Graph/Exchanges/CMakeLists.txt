@@ -5,4 +5,5 @@ pkb_sources(
   PullGathers.cpp
   RelayGathers.cpp
   SplitCollectives.cpp
+  SplitHosts.cpp
   SumEarly.cpp)

@@ -175,7 +175,7 @@ static bool goesByHeads(PhaseOp phase) {
          });
 }
 
-static void orderTiles(PhaseOp phase, int64_t sms) {
+static void orderTiles(PhaseOp phase, int64_t sms, int64_t fineness) {
   TileGrid grid(phase);
   if (grid.shape.empty())
     return;
@@ -189,7 +189,7 @@ static void orderTiles(PhaseOp phase, int64_t sms) {
   if (!multiplies(phase))
     return;
 
-  int64_t parts = guide ? guide->send.getGroupSize() : 1;
+  int64_t parts = guide ? guide->send.getGroupSize() * fineness : 1;
   phase.setOrderRun(chooseRun(
       phase, divideCeilSigned(grid.shape[axis], parts * grid.tile[axis]), sms));
   if (SendOp send = findSendToCut(phase, guide))
@@ -206,7 +206,7 @@ struct OrderTiles : pkb::impl::OrderTilesPassBase<OrderTiles> {
       return signalPassFailure();
     getOperation().walk([&](PhaseOp phase) {
       if (phase.getTile())
-        orderTiles(phase, *sms);
+        orderTiles(phase, *sms, std::max<int64_t>(fineness, 1));
     });
   }
 };

@@ -64,20 +64,36 @@ struct Way {
   ArrayAttr sizes, pairs;
 };
 
+/// What is the same for all collectives of a function.
+struct Policy {
+  Route getRoute(const Links &links) const {
+    bool needsNccl =
+        transport == tile::Transport::Nccl ||
+        (transport == tile::Transport::Mixed && links.leavesHost(machine));
+    return needsNccl ? Route::Nccl : Route::Peer;
+  }
+
+  tile::Transport transport;
+  Machine machine;
+  /// The most that takes only one exchange: among two ranks, and among more.
+  int64_t pairBytes, groupBytes;
+};
+
 /// Builds the exchanges of one collective.
 class Splitter {
 public:
-  Splitter(Operation *op, Route route, int64_t id, int64_t pairBytes)
-      : op(op), b(GraphBuilder::decomposing(op)), route(route), id(id),
+  Splitter(Operation *op, const Policy &policy, int64_t id)
+      : op(op), b(GraphBuilder::decomposing(op)), policy(policy), id(id),
         groups(op->getAttrOfType<ArrayAttr>("groups")),
-        members(std::ssize(resolveGroups(op, groups).front())),
-        pairBytes(pairBytes) {}
+        members(std::ssize(resolveGroups(op, groups).front())) {}
 
   /// Gives the collective's result, on the ranks where it is `needed`.
   Value split(const Ranks &needed);
   void splitBarrier();
 
 private:
+  /// The 16-bit floats that `tensor` was widened from, or else itself.
+  Value narrow(Value tensor);
   /// A send for each function's input. One that carries nothing is left out.
   SmallVector<Value> send(Value input, const Way &way, Type received);
   /// The last exchange, with zeros in place of all that nobody sends.
@@ -88,12 +104,10 @@ private:
 
   Operation *op;
   GraphBuilder b;
-  Route route;
+  const Policy &policy;
   int64_t id;
   ArrayAttr groups;
   int64_t members;
-  /// The most that two ranks all-reduce in one exchange.
-  int64_t pairBytes;
 };
 } // namespace
 
@@ -122,9 +136,22 @@ static Way getWay(Operation *op) {
       .Case([](PermuteOp op) { return Way{.pairs = op.getPairs()}; });
 }
 
+Value Splitter::narrow(Value tensor) {
+  auto view = tensor.getDefiningOp<ViewOp>();
+  bool isReshaped =
+      tensor.getDefiningOp<ReshapeOp>() || (view && view.isReshape());
+  Value source = isReshaped ? tensor.getDefiningOp()->getOperand(0) : tensor;
+  auto widen = source.getDefiningOp<arith::ExtFOp>();
+  if (!widen || !SendOp::canWiden(widen.getIn().getType(), widen.getType()))
+    return tensor;
+  return b.reshape(widen.getIn(), getShape(tensor));
+}
+
 SmallVector<Value> Splitter::send(Value input, const Way &way, Type received) {
   SmallVector<Value> channels;
   auto sendFrom = [&](Value tensor, const Ranks &holders) {
+    if (way.by)
+      tensor = narrow(tensor);
     auto send = SendOp::create(b, tensor);
     send->getResult(0).setType(
         ChannelType::get(b.getContext(), cast<RankedTensorType>(received)));
@@ -136,7 +163,9 @@ SmallVector<Value> Splitter::send(Value input, const Way &way, Type received) {
     send.setSizesAttr(way.sizes);
     send.setPairsAttr(way.pairs);
     send.setGroupsAttr(groups);
-    send.setRoute(route);
+    // Only a send that has a route has links.
+    send.setRoute(Route::Peer);
+    send.setRoute(policy.getRoute(Links(send)));
     send.setKind(Origin(op).name);
     send.setId(id);
 
@@ -164,7 +193,8 @@ Way Splitter::scatterFirst(Value &input, const Way &way) {
   std::optional<uint64_t> root = way.from ? way.from : way.to;
   int64_t owners = root ? members - 1 : members;
   if (way.split || way.concat || way.pairs ||
-      countBytes(type) <= (members == 2 ? pairBytes : kOneExchangeBytes) ||
+      countBytes(type) <=
+          (members == 2 ? policy.pairBytes : policy.groupBytes) ||
       owners < 2)
     return way;
   std::optional<int64_t> axis = chooseAxis(type.getShape(), owners);
@@ -269,12 +299,14 @@ void Splitter::splitBarrier() {
 /// NCCL only a scatter travels while a GEMM is still computing. The exchanges
 /// shape the kernels, and those the order of a reduction, which the transport
 /// must not change.
-static int64_t choosePairBytes(func::FuncOp function, Route route) {
+static int64_t choosePairBytes(func::FuncOp function,
+                               tile::Transport transport) {
   if (llvm::none_of(function.getOps(), llvm::IsaPred<AttendOp, GemmOp>))
     return kMemoryBoundBytes;
   bool reduces =
       llvm::any_of(function.getOps(), llvm::IsaPred<CumsumOp, ReduceAxisOp>);
-  return route == Route::Nccl || reduces ? kOneExchangeBytes : INT64_MAX;
+  return transport != tile::Transport::Peer || reduces ? kOneExchangeBytes
+                                                       : INT64_MAX;
 }
 
 namespace {
@@ -287,8 +319,11 @@ struct SplitCollectives
     IRRewriter rewriter(&getContext());
     (void)runRegionDCE(rewriter, function.getBody());
 
-    Route route = getRoute(transport);
-    int64_t pairBytes = choosePairBytes(function, route);
+    FailureOr<Machine> found = Machine::get(machine, &getContext());
+    if (failed(found))
+      return signalPassFailure();
+    Policy policy{transport, *found, choosePairBytes(function, transport),
+                  oneExchangeBytes};
 
     // Going backwards tells where each result is needed. What is built for a
     // collective is visited next.
@@ -306,7 +341,7 @@ struct SplitCollectives
       bool isReplaced = isCollective(op) || isa<MergeOp>(op);
       if (isCollective(op)) {
         list.assign(op, --id);
-        replace(op, Splitter(op, route, id, pairBytes), needed, needs);
+        replace(op, Splitter(op, policy, id), needed, needs);
       } else if (!isReplaced) {
         for (OpOperand &use : op->getOpOperands())
           needs[use.get()] |=

@@ -132,7 +132,8 @@ static int64_t countSlabs(const TileGrid &grid, int64_t axis, int64_t sms) {
   return allowsMany ? kMany : kFew;
 }
 
-static void sumEarly(PhaseOp gemm, PhaseOp map, int64_t sms, bool sharesGpu) {
+static void sumEarly(PhaseOp gemm, PhaseOp map, int64_t sms, int64_t fineness,
+                     bool mayPull) {
   constexpr int64_t kMaxVectors = 4, kBytesInFlight = 256;
   constexpr double kLeastShare = 0.25, kLeastPutShare = 0.75;
   SendOp send = findLightSum(gemm, map);
@@ -142,7 +143,8 @@ static void sumEarly(PhaseOp gemm, PhaseOp map, int64_t sms, bool sharesGpu) {
   // if the slabs cut across them.
   TileGrid grid(gemm);
   int64_t axis = send.getSplit() == 0U ? 1 : 0;
-  int64_t slabs = countSlabs(grid, axis, sms), slab = grid.counts[axis] / slabs;
+  int64_t slabs = countSlabs(grid, axis, sms) * fineness,
+          slab = grid.counts[axis] / slabs;
   double share = estimateShare(gemm, map, countCopies(map));
   if (grid.getItems() < slabs * sms || share < kLeastShare || slab == 0 ||
       gemm.getOrderAxis() != send.getSplit().value_or(0) ||
@@ -154,7 +156,7 @@ static void sumEarly(PhaseOp gemm, PhaseOp map, int64_t sms, bool sharesGpu) {
     followSlabs(map, extent);
     // Puts that outlast the GEMM are a loss where the link is the GPU's memory,
     // since they have to be copied again.
-    if (sharesGpu && share < kLeastPutShare)
+    if (mayPull && share < kLeastPutShare)
       pullSums(map, extent);
     share = estimateShare(gemm, map, countCopies(map));
   }
@@ -192,7 +194,8 @@ struct SumEarly : pkb::impl::SumEarlyPassBase<SumEarly> {
     getOperation().walk([&](PhaseOp phase) {
       auto next = dyn_cast<PhaseOp>(phase->getNextNode());
       if (next && phase.getAnchor() == Anchor::Gemm && phase.getTile())
-        sumEarly(phase, next, sms, found->sharesGpu);
+        sumEarly(phase, next, sms, std::max<int64_t>(fineness, 1),
+                 pulls && found->sharesGpu);
     });
   }
 };

@@ -2,6 +2,7 @@
 
 #include "pkb/Access.h"
 #include "pkb/GraphBuilder.h"
+#include "pkb/Links.h"
 #include "pkb/Passes.h"
 #include "pkb/SmallProducts.h"
 
@@ -68,6 +69,16 @@ static bool readsOverwritten(ArrayRef<PhaseOp> open, PhaseOp next) {
   return llvm::any_of(getSources(next), [&](SendOp send) {
     return send.getInput().getDefiningOp<OverwriteOp>() &&
            llvm::is_contained(open, send->getParentOp());
+  });
+}
+
+/// Whether `next` reads what one of `open` sends to another host. That may take
+/// NCCL, for which no kernel waits.
+static bool readsFromNetwork(ArrayRef<PhaseOp> open, PhaseOp next,
+                             const Machine &machine) {
+  return llvm::any_of(getSources(next), [&](SendOp send) {
+    return llvm::is_contained(open, send->getParentOp()) &&
+           Links(send).leavesHost(machine);
   });
 }
 
@@ -147,12 +158,12 @@ static bool hasRoom(ArrayRef<PhaseOp> open, PhaseOp next) {
 
 /// Where to split `open` so that its tail starts the kernel of `next`, or
 /// nothing if `next` joins all of it.
-static std::optional<Phases::iterator> findSplit(Phases &open, PhaseOp next,
-                                                 bool fuse) {
+static std::optional<Phases::iterator>
+findSplit(Phases &open, PhaseOp next, bool fuse, const Machine &machine) {
   if (!fuse && Origin(open.back()).identity != Origin(next).identity)
     return open.end();
   if (isBetterLaunched(open, next) || indexesLargeTensor(open, next) ||
-      readsOverwritten(open, next))
+      readsOverwritten(open, next) || readsFromNetwork(open, next, machine))
     return open.end();
 
   auto product = llvm::find_if(llvm::reverse(open), multiplies);
@@ -209,12 +220,15 @@ struct FormKernels : pkb::impl::FormKernelsPassBase<FormKernels> {
   using Base::Base;
 
   void runOnOperation() override {
+    FailureOr<Machine> found = Machine::get(machine, &getContext());
+    if (failed(found))
+      return signalPassFailure();
     if (fuse)
       gatherSiblings(getOperation());
     Phases open;
     for (PhaseOp phase : llvm::to_vector(getOperation().getOps<PhaseOp>())) {
-      if (auto split =
-              open.empty() ? std::nullopt : findSplit(open, phase, fuse)) {
+      if (auto split = open.empty() ? std::nullopt
+                                    : findSplit(open, phase, fuse, *found)) {
         formKernel({open.begin(), *split});
         open.erase(open.begin(), *split);
       }

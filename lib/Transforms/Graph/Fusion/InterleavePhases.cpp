@@ -192,7 +192,7 @@ struct InterleavePhases
     FailureOr<int64_t> sms = getSMsPerRank(machine, getOperation());
     if (failed(sms))
       return signalPassFailure();
-    if (transport == tile::Transport::Peer)
+    if (transport != tile::Transport::Nccl)
       for (KernelOp kernel : getOperation().getOps<KernelOp>())
         interleave(kernel, *sms);
   }

@@ -9,6 +9,8 @@
 #include "pkb/SmallProducts.h"
 #include "pkb/TileGrid.h"
 
+#include <map>
+
 namespace mlir::pkb {
 #define GEN_PASS_DEF_CHOOSEGEMMTILESPASS
 #include "pkb/Passes.h.inc"
@@ -112,11 +114,11 @@ static int64_t limitColumns(PhaseOp phase) {
   return kAccumulatorColumns / (hasFewRows || isCrowded ? 2 : 1);
 }
 
-static void chooseGemmTile(PhaseOp phase, int64_t sms) {
+static void chooseGemmTile(PhaseOp phase, int64_t sms, bool secondBest) {
   constexpr int64_t kMinStages = 3;
   GemmLoop loop(phase);
-  std::array<int64_t, 2> best{};
-  int64_t leastCycles = INT64_MAX;
+  // Of two that are as fast, the larger comes first.
+  std::multimap<int64_t, std::array<int64_t, 2>> tiles;
   for (int64_t rows = Architecture::of(phase).productRows; rows >= 64;
        rows /= 2) {
     for (int64_t columns : {256, 128, 64}) {
@@ -126,13 +128,12 @@ static void chooseGemmTile(PhaseOp phase, int64_t sms) {
       int64_t cycles = countWaves(phase, rows, columns, sms) *
                        loop.estimateCycles(rows, columns);
       if (columns * loop.products <= limitColumns(phase) &&
-          loop.countStages(rows, columns) >= kMinStages &&
-          cycles < leastCycles) {
-        best = {rows, columns};
-        leastCycles = cycles;
-      }
+          loop.countStages(rows, columns) >= kMinStages)
+        tiles.insert({cycles, {rows, columns}});
     }
   }
+  std::array best =
+      std::next(tiles.begin(), secondBest && tiles.size() > 1)->second;
   phase.setTile(best);
   phase.setStages(loop.countStages(best[0], best[1]));
 }
@@ -223,7 +224,7 @@ struct ChooseGemmTiles : pkb::impl::ChooseGemmTilesPassBase<ChooseGemmTiles> {
       return signalPassFailure();
     getOperation().walk([&](PhaseOp phase) {
       if (phase.getAnchor() == Anchor::Gemm)
-        chooseGemmTile(phase, *sms);
+        chooseGemmTile(phase, *sms, secondBest);
       else if (phase.getAnchor() == Anchor::Dot)
         chooseDotTile(phase, *sms);
     });

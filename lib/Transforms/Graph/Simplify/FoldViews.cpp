@@ -231,7 +231,8 @@ static void absorbBatches(GemmOp last) {
       llvm::any_of(terms, std::mem_fn(&GemmOp::getTransposeLhs)))
     return;
   Operation *user = last;
-  while (user->hasOneUse() && (user == last || isReshape(user)))
+  while (user->hasOneUse() &&
+         (user == last || isReshape(user) || isa<arith::ExtFOp>(user)))
     user = *user->user_begin();
   Value source = last.getLhs();
   while (isReshape(source.getDefiningOp()))

@@ -1,7 +1,7 @@
-//===- Internal.h - What only the Python package calls ----------*- C++ -*-===//
+//===- internal.h - What only pkb's tools and package call ------*- C++ -*-===//
 //
-// The package and the library ship together. Unlike runtime.h, this is not
-// installed, and may change in any release.
+// They and the library ship together. Unlike runtime.h, this is not installed,
+// and may change in any release.
 //
 //===----------------------------------------------------------------------===//
 
@@ -29,6 +29,12 @@ PKB_API pkb_status *pkb_internal_group_create(pkb_internal_all_gather allGather,
 
 /// The GPU memory that the workspaces of `group` take on each rank.
 PKB_API size_t pkb_internal_group_workspace_bytes(const pkb_group *group);
+
+/// How many neighbouring ranks map each other's memory.
+PKB_API int32_t pkb_internal_group_mapped_ranks(const pkb_group *group);
+
+/// The artifact::Transport of the variant that was loaded.
+PKB_API int32_t pkb_internal_program_transport(const pkb_program *program);
 
 /// pkb_program_call with one parameter, because Python's ctypes takes as long
 /// to convert the seven as the driver to launch a kernel. The words are the
