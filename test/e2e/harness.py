@@ -29,7 +29,8 @@ DTYPES = {
     "i64": np.int64,
 }
 CHECK_PASSED = "Every result meets the accuracy rule"
-SECONDS_TO_RUN = 240
+# The simulator multiplies many times slower under the sanitizers.
+SECONDS_TO_RUN = 1200 if "ASAN_OPTIONS" in os.environ else 240
 
 
 def load_file(path):

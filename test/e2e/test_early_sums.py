@@ -54,7 +54,7 @@ def test_same_bits_as_unfused(runner, build, device):
     assert ("in_place" in fused) == (build is own_part_in_place)
     assert (" pull" in fused) == (build is pulled)
 
-    flags = f"--machine={MACHINE}", "--transport=peer", "--timeout=20"
+    flags = f"--machine={MACHINE}", "--transport=peer", "--plan=rules", "--timeout=20"
     late = ["--sim-late-rank=1", "--sim-resident-blocks=1"] if device == "sim" else []
     early = runner.run(g, *flags, *late, "--check", device=device)
     assert_same_bits(early, runner.run(g, *flags, "--no-fuse", device=device))
