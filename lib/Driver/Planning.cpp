@@ -11,6 +11,7 @@
 #include "Graph/GraphOps.h"
 #include "pkb/Access.h"
 #include "pkb/Links.h"
+#include "pkb/TileGrid.h"
 #include "pkb/TimeModel.h"
 
 #include "llvm/ADT/StringSet.h"
@@ -116,8 +117,8 @@ mlir::pkb::rankPlans(ModuleOp graph, const CompileOptions &options,
 /// Whether a search may pay for its time. A departure holds for all kernels, so
 /// it seldom suits many. And the model does not know work that data decides.
 static bool isWorthSearching(ModuleOp fused) {
-  constexpr int64_t kMostKernels = 4, kLeastBytes = 4 << 20;
-  int64_t kernels = 0, bytes = 0;
+  constexpr int64_t kMostKernels = 4, kLeastBytes = 4 << 20, kMostItems = 1 << 17;
+  int64_t kernels = 0, bytes = 0, items = 0;
   bool hasGemm = false, isKnown = true;
   fused.walk([&](Operation *op) {
     kernels += isa<KernelOp>(op);
@@ -125,12 +126,14 @@ static bool isWorthSearching(ModuleOp fused) {
       bytes += std::max(countBytes(send.getInput().getType()),
                         countBytes(send.getType().getTensor()));
     if (auto phase = dyn_cast<PhaseOp>(op)) {
+      items += TileGrid(phase).getItems();
       hasGemm |= phase.getAnchor() == Anchor::Gemm;
       isKnown &=
           !hasUnevenLoops(phase) && !phase.getPaddedAxis() && !findLimit(phase);
     }
   });
-  return hasGemm && isKnown && kernels <= kMostKernels && bytes >= kLeastBytes;
+  return hasGemm && isKnown && kernels <= kMostKernels && bytes >= kLeastBytes &&
+         items * getWorldSize(fused) <= kMostItems;
 }
 
 FailureOr<TileModule> mlir::pkb::lowerPlan(ModuleOp graph,
