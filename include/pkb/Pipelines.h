@@ -17,6 +17,7 @@ enum class Departure : uint8_t {
   FineChunks,
   Puts,
   LateSums,
+  DeepRelay,
   NoRelay,
   OneExchange,
   TwoExchanges,

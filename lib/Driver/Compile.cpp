@@ -167,7 +167,7 @@ FailureOr<Compilation> mlir::pkb::compile(ModuleOp graph,
   if (std::string error; !artifact::verify(compilation.program, error))
     return emitError(nowhere,
                      "the runtime would refuse this program: " + error);
-  if (target->name != kDefaultTarget)
+  if (target->kind == Architecture::Kind::Blackwell)
     emitWarning(nowhere) << "pkb's code for " << target->name
                          << " has never run on a GPU, so check its results "
                             "with pkb-run --check";

@@ -97,6 +97,8 @@ FailureOr<SmallVector<RankedPlan, 0>> Planner::search() const {
        llvm::enum_seq(Departure::OtherTiles, Departure::Unfused,
                       llvm::force_iteration_on_noniterable_enum)) {
     Departures plan = best.plan;
+    if (how == Departure::NoRelay)
+      llvm::erase(plan, Departure::DeepRelay);
     plan.push_back(how);
     if (add(plan) && ranking.back().time < best.time)
       best = ranking.back();
@@ -117,7 +119,7 @@ mlir::pkb::rankPlans(ModuleOp graph, const CompileOptions &options,
 /// Whether a search may pay for its time. A departure holds for all kernels, so
 /// it seldom suits many. And the model does not know work that data decides.
 static bool isWorthSearching(ModuleOp fused) {
-  constexpr int64_t kMostKernels = 4, kLeastBytes = 4 << 20, kMostItems = 1 << 17;
+  constexpr int64_t kMostKernels = 4, kMostItems = 1 << 17;
   int64_t kernels = 0, bytes = 0, items = 0;
   bool hasGemm = false, isKnown = true;
   fused.walk([&](Operation *op) {
@@ -132,8 +134,8 @@ static bool isWorthSearching(ModuleOp fused) {
           !hasUnevenLoops(phase) && !phase.getPaddedAxis() && !findLimit(phase);
     }
   });
-  return hasGemm && isKnown && kernels <= kMostKernels && bytes >= kLeastBytes &&
-         items * getWorldSize(fused) <= kMostItems;
+  return hasGemm && isKnown && kernels <= kMostKernels &&
+         bytes > kOneExchangeBytes && items * getWorldSize(fused) <= kMostItems;
 }
 
 FailureOr<TileModule> mlir::pkb::lowerPlan(ModuleOp graph,
@@ -149,8 +151,12 @@ FailureOr<TileModule> mlir::pkb::lowerPlan(ModuleOp graph,
       return failure();
     auto *rules = llvm::find_if(
         *ranking, [](const RankedPlan &each) { return each.plan.empty(); });
-    if (ranking->front().time < kClearGain * rules->time)
-      tile = planner.fuse(ranking->front().plan);
+    // Only a measurement justifies more bytes on links that others share.
+    auto *best = llvm::find_if(*ranking, [](const RankedPlan &each) {
+      return !llvm::is_contained(each.plan, Departure::OneExchange);
+    });
+    if (best->time < kClearGain * rules->time)
+      tile = planner.fuse(best->plan);
   }
   if (failed(tile) || failed(planner.lower(*tile)))
     return failure();

@@ -76,7 +76,8 @@ void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
   function.addPass(createChooseGemmTilesPass(
       {options.machine, departs(Departure::OtherTiles)}));
   function.addPass(createChooseAttentionTilesPass({options.machine}));
-  function.addPass(createChooseTilesPass({options.machine}));
+  function.addPass(
+      createChooseTilesPass({options.machine, departs(Departure::DeepRelay)}));
   function.addPass(createOrderTilesPass({options.machine, fineness}));
   if (!departs(Departure::LateSums))
     function.addPass(createSumEarlyPass(

@@ -10,8 +10,9 @@ using namespace mlir::pkb;
 constexpr StringLiteral kNoDeparture = "rules";
 /// In the order of `Departure`.
 constexpr std::array<StringLiteral, llvm::to_underlying(Departure::Unfused) + 1>
-    kNames{"other-tiles", "fine-chunks",  "puts",          "late-sums",
-           "no-relay",    "one-exchange", "two-exchanges", "unfused"};
+    kNames{"other-tiles",  "fine-chunks",   "puts",
+           "late-sums",    "deep-relay",    "no-relay",
+           "one-exchange", "two-exchanges", "unfused"};
 
 std::string pkb::printPlan(const Departures &plan) {
   auto getName = [](Departure how) { return kNames[llvm::to_underlying(how)]; };

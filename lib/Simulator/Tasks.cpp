@@ -15,7 +15,9 @@ using llvm::Error;
 
 // An SM, whatever the machine around it. Times are in microseconds.
 constexpr double kCycleRate = 1700, kSchedulers = 4, kCyclesBetweenIssues = 2;
-constexpr double kCopyRate = 90e3, kAccessRate = 60e3, kLoadLatency = 0.55;
+constexpr double kCopyRate = 82e3, kAccessRate = 60e3, kLoadLatency = 0.55;
+/// The loads of a relay queue behind the copies of its GEMM.
+constexpr double kRelayLatency = 2.2;
 /// A buffer beyond this is gone from L2 when a later item reads it again.
 constexpr int64_t kCachedBytes = 32 << 20;
 
@@ -124,12 +126,13 @@ Stretch TaskBuilder::finish(Effort effort, tile::RoleOp role) const {
                    std::max(warps / kSchedulers, kCyclesBetweenIssues);
   double multiplying =
       effort.flops * static_cast<double>(machine.sms) / machine.flopRate;
+  double latency = role.getKind() == tile::RoleKind::Communicate ? kRelayLatency
+                                                                 : kLoadLatency;
   // Warps hide some of each other's work, the more so the less alike it is.
-  effort.stretch.time =
-      std::hypot(multiplying, issuing,
-                 effort.accessed * blocksOnSm / kAccessRate) +
-      (effort.copied / kCopyRate) +
-      (effort.flops > 0 ? 0 : effort.roundTrips * kLoadLatency);
+  effort.stretch.time = std::hypot(multiplying, issuing,
+                                   effort.accessed * blocksOnSm / kAccessRate) +
+                        (effort.copied / kCopyRate) +
+                        (effort.flops > 0 ? 0 : effort.roundTrips * latency);
   effort.stretch.multiplies = effort.flops > 0;
   return std::move(effort.stretch);
 }

@@ -21,11 +21,11 @@ def run(graph, target, *flags):
 
 
 def compile_quietly(graph, target):
-    """Returns the PTX. A spill would be a second warning."""
+    """Returns the PTX. A spill would be another warning."""
     done = run(graph, target, "--emit=ptx")
     assert done.returncode == 0, done.stderr
-    [warning] = done.stderr.splitlines()
-    assert f"code for {target} has never run on a GPU" in warning
+    never_ran = ["has never run on a GPU" in line for line in done.stderr.splitlines()]
+    assert never_ran == [True] * (target == "sm_100"), done.stderr
     return done.stdout
 
 

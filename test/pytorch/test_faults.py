@@ -67,6 +67,7 @@ def interrupt_rank_0():
     call_well(fast)
     shorten_timeout()
     if dist.get_rank() == 0:
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
         with pytest.raises(KeyboardInterrupt):
             fast(ones())

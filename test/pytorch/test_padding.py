@@ -89,6 +89,7 @@ PADDED = {
     "size as an operand": lambda x, w: x * x.shape[1] + x.shape[1] ** -0.5,
     "size of a result": lambda x, w: F.mse_loss(twice(x), twice(x).cos()),
     "extremes": lambda x, w: (-x.abs()).amax(1) * x.abs().amin(1) + x.abs().min(),
+    "all": lambda x, w: x * (twice(x) > -1).all(1, keepdim=True) * (x != 0).all(2, keepdim=True),
     "softmax": lambda x, w: twice(x).softmax(1) + twice(x).log_softmax(1),
     "norms": lambda x, w: F.rms_norm(F.layer_norm(x, [8], w[0], w[1]), [8], w[2]),
     "positions": lambda x, w: twice(x) * positions(twice(x))[:, None],
@@ -238,6 +239,7 @@ def exchange(x, w):
     tokens = functional.all_gather_tensor_autograd(x, 1, world)
     mixed = attend((tokens @ w.T).tanh() @ w, is_causal=True).transpose(1, 2).flatten(2)
     own = functional.reduce_scatter_tensor_autograd(mixed.contiguous(), "sum", 1, world)
+    own = own.flatten(0, 1).view(own.shape)  # Over NCCL, PyTorch 2.11 needs a dense gradient.
     rows = twice(own).transpose(0, 1).contiguous()
     return functional.all_to_all_single_autograd(rows, None, None, world).softmax(0)
 

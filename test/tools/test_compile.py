@@ -189,14 +189,26 @@ class TestInputs:
         assert ptx("small.mlirbc") == ptx("small.mlir")
 
     def test_saved_on_windows(self):
-        Path("windows.mlir").write_text(SMALL, encoding="utf-8-sig", newline="\r\n")
-        assert ptx("windows.mlir") == ptx("small.mlir")
+        plain = ptx("small.mlir")
+        Path("small.mlir").write_text(SMALL, encoding="utf-8-sig", newline="\r\n")
+        assert ptx("small.mlir") == plain
+
+    @pytest.mark.parametrize(
+        ("name", "written"),
+        [("grün", r"gr\303\274n"), ('"a"', "'a'"), ("a\\", r"a\\"), ("a\n;b", r"a\n;b")],
+    )
+    def test_instructions_carry_their_lines(self, name, written):
+        path = Path("a b", name)
+        path.parent.mkdir()
+        path.write_text(SMALL)
+        assert re.search(r"\.loc\t1 3 10\n", text := ptx(path))
+        assert re.findall(r"\.file\t(.*)", text) == [f'1 "{written}"']
 
     def test_fused_graph_keeps_its_decisions(self):
-        fused = succeed(AG_GEMM, "--pkb-fuse", tool="pkb-opt")
-        assert ptx("-", stdin=fused) == ptx(AG_GEMM)
+        fused = succeed(AG_GEMM, "--pkb-fuse", "--mlir-print-debuginfo", tool="pkb-opt")
+        assert ptx("-", stdin=fused) == ptx(AG_GEMM, "--plan=rules")
         edited = re.sub(rb"stages = \d+", b"stages = 2", fused)
-        assert ptx("-", stdin=edited) != ptx(AG_GEMM)
+        assert ptx("-", stdin=edited) != ptx("-", stdin=fused)
 
     def test_fused_graph_keeps_its_transport(self):
         succeed("small.mlir", "--pkb-fuse=transport=nccl", "-o", "fused.mlir", tool="pkb-opt")

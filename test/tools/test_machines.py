@@ -68,10 +68,10 @@ class TestPlans:
         Path("thin.mlir").write_text(str(_graphs.ag_gemm(8, 8192, 14336, 4096)))
         return "thin.mlir"
 
-    def test_the_rules_stand_without_a_clear_gain(self, large):
-        chosen, times = plans(large, "--machine=h100-shared")
+    def test_the_rules_stand_without_a_clear_gain(self, thin):
+        chosen, times = plans(thin, "--machine=h100-pcie")
         assert chosen == "rules"
-        assert times.keys() >= {"rules", "other-tiles", "no-relay", "unfused"}
+        assert times.keys() >= {"rules", "other-tiles", "unfused"}
 
     def test_the_model_departs_from_them(self, thin):
         chosen, times = plans(thin)

@@ -58,5 +58,8 @@ def ChooseTilesPass : FunctionPass<"pkb-choose-tiles"> {
     The choices fix the order of each sum. They depend on the graph and the
     machine, and not on the transport or the number of blocks that run.
   }];
-  let options = [MachineOption];
+  let options = [
+    MachineOption,
+    Option<"deepRelay", "deep-relay", "bool", "false",
+           "Gives a relay that only moves data steps of twice the size">];
 }

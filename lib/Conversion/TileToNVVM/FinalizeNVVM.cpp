@@ -25,10 +25,14 @@ using namespace mlir;
 /// Leaves each op one place in a file, with no folder, so that an artifact does
 /// not depend on where its graph lay.
 static void keepOnePlace(Operation *op) {
-  if (auto place = op->getLoc()->findInstanceOf<FileLineColLoc>())
-    op->setLoc(FileLineColLoc::get(
-        op->getContext(), llvm::sys::path::filename(place.getFilename()),
-        place.getLine(), place.getColumn()));
+  auto place = op->getLoc()->findInstanceOf<FileLineColLoc>();
+  if (!place)
+    return;
+  std::string name = llvm::sys::path::filename(place.getFilename()).str();
+  // ptxas ends a string at any quote, escaped or not.
+  std::ranges::replace(name, '"', '\'');
+  op->setLoc(FileLineColLoc::get(op->getContext(), name, place.getLine(),
+                                 place.getColumn()));
 }
 
 namespace {

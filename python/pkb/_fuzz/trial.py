@@ -19,7 +19,7 @@ _FRAME_OF_OURS = re.compile(r"^ *#\d+ 0x\w+ (.*?(?:pkb|namespace\))(?:::\w+)+)",
 GRAPH_FILE = "graph.mlir"
 SECONDS_TO_RUN = 300
 _DEPARTURES = (
-    *("other-tiles", "fine-chunks", "puts", "late-sums", "no-relay"),
+    *("other-tiles", "fine-chunks", "puts", "late-sums", "deep-relay", "no-relay"),
     *("one-exchange", "two-exchanges"),
 )
 _HOSTS = '--machine={"ranks_per_host":'

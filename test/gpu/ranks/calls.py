@@ -126,8 +126,10 @@ def guard_bytes(world):
         world.be_late(seed)
         program(arguments, [y])
         world.group.check()
+        # Between hosts, ragged parts go through memory.
         holds = {
-            "fused": all(collective["fused"] for collective in artifact.report["collectives"]),
+            "fused": world.is_mixed
+            or all(each["fused"] for each in artifact.report["collectives"]),
             "right": torch.equal(y, expected),
             "arguments kept": all(map(torch.equal, arguments, plain)),
             "guards intact": all((side == GUARD).all() for sides in guards for side in sides),

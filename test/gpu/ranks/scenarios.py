@@ -43,7 +43,7 @@ class World:
         def build(graph):
             output = Path(tempfile.mkdtemp(dir=self.folder), f"{graph.name}.pkb")
             machine = [HOSTS_OF_TWO] if self.is_mixed else machine_flags(self.size)
-            flags = [f"--transport={self.transport}", *machine]
+            flags = [f"--transport={self.transport}", "--plan=rules", *machine]
             return compile_graph(str(graph), output, flags)
 
         try:

@@ -61,7 +61,10 @@ static SmallVector<int32_t> getStarts(Guide guide, const TileGrid &grid) {
 
 /// The run that makes the tiles of one wave of `sms` blocks nearly a square,
 /// which reads the least, and that divides `tiles` if one does.
-static int64_t chooseRun(PhaseOp phase, int64_t tiles, int64_t sms) {
+/// A wave needs all its run's rows, so a run that `awaits` them is never the
+/// longer side.
+static int64_t chooseRun(PhaseOp phase, int64_t tiles, int64_t sms,
+                         bool awaits = false) {
   ArrayRef<int64_t> tile = *phase.getTile();
   int64_t axis =
       phase.getOrderAxisAttr().getInt() + 2 - std::ssize(phase.getShape());
@@ -81,7 +84,8 @@ static int64_t chooseRun(PhaseOp phase, int64_t tiles, int64_t sms) {
     ideal = std::min(ideal,
                      std::clamp(inGroup / kRunsInGroup, kShortest, kLongest));
   }
-  for (int64_t run = std::min(tiles, ideal * 4 / 3); run > ideal / 2; --run)
+  for (int64_t run = std::min(tiles, awaits ? ideal : ideal * 4 / 3);
+       run > ideal / 2; --run)
     if (tiles % run == 0)
       return run;
   return std::clamp<int64_t>(ideal, 1, tiles);
@@ -191,7 +195,8 @@ static void orderTiles(PhaseOp phase, int64_t sms, int64_t fineness) {
 
   int64_t parts = guide ? guide->send.getGroupSize() * fineness : 1;
   phase.setOrderRun(chooseRun(
-      phase, divideCeilSigned(grid.shape[axis], parts * grid.tile[axis]), sms));
+      phase, divideCeilSigned(grid.shape[axis], parts * grid.tile[axis]), sms,
+      guide && !guide->isSent));
   if (SendOp send = findSendToCut(phase, guide))
     cutParts(phase, send, sms);
 }

@@ -72,6 +72,8 @@ struct Role {
   /// Whether it only serves exchanges, whose small tensors are bound by
   /// latency.
   bool exchanges = false;
+  /// Whether it spends most of its few registers on loads that it only moves.
+  bool isDeep = false;
 };
 
 /// How a role's threads share a step.
@@ -362,11 +364,12 @@ Spread Chooser::spreadMap(const Role &role) const {
   if (role.isAlone && width * traffic.widest == kVectorBytes) {
     if (traffic.widest == 4)
       width = std::gcd(columns, hopper::kVectorElements);
-    int64_t bytesInFlight = role.getRegisters(1) > 128 ? 256 : 128;
     bool onlyMoves = llvm::all_of(PhaseOp(phase).getOps(), [&](Operation &op) {
       return isa<ReceiveOp, SendOp, YieldOp>(op) ||
              (isa<ViewOp>(op) && anchor == Anchor::Relay);
     });
+    int64_t bytesInFlight =
+        role.getRegisters(1) > 128 || (role.isDeep && onlyMoves) ? 256 : 128;
     vectors = floorToPowerOf2(
         std::min(bytesInFlight / (width * std::max<int64_t>(traffic.loaded, 1)),
                  bytesInFlight / (onlyMoves ? kVectorBytes : 64)));
@@ -475,7 +478,7 @@ void Chooser::growTile(const Role &role, int64_t blocks) {
   phase.setTile(tile);
 }
 
-static void chooseKernelTiles(KernelOp kernel, int64_t sms) {
+static void chooseKernelTiles(KernelOp kernel, int64_t sms, bool deepRelay) {
   Role role{.claims = getWorldSize(kernel) > 1};
   SmallVector<Chooser, 0> choosers;
   for (PhaseOp phase : kernel.getOps<PhaseOp>()) {
@@ -496,10 +499,14 @@ static void chooseKernelTiles(KernelOp kernel, int64_t sms) {
                        ? phase.getTileAttr()[0] / hopper::kRowsPerGemmWarp
                        : llvm::product_of(*phase.getWarps());
     } else if (phase.getAnchor() == Anchor::Relay) {
-      constexpr Role kRelay{kRelayWarps, true, true, 104};
+      Role mover{.warps = kRelayWarps,
+                 .isAlone = true,
+                 .claims = true,
+                 .maxRegisters = 104,
+                 .isDeep = deepRelay};
       Chooser relay(phase, sms);
-      relay.choose(kRelay);
-      relay.growTile(kRelay, 1);
+      relay.choose(mover);
+      relay.growTile(mover, 1);
     } else {
       choosers.emplace_back(phase, sms);
     }
@@ -542,7 +549,7 @@ struct ChooseTiles : pkb::impl::ChooseTilesPassBase<ChooseTiles> {
     if (failed(sms))
       return signalPassFailure();
     for (KernelOp kernel : getOperation().getOps<KernelOp>())
-      chooseKernelTiles(kernel, *sms);
+      chooseKernelTiles(kernel, *sms, deepRelay);
   }
 };
 } // namespace

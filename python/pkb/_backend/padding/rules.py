@@ -184,6 +184,11 @@ def _sum(op: Operation) -> Any:
     return op.run(**op.zeroed()) if op.varies_along(op.first, "dim") else op.run()
 
 
+@_rule(aten.all)
+def _all(op: Operation) -> Any:
+    return op.clear(op.run(self=op.writer.fill(op.given["self"], op.first, 1)))
+
+
 @_rule(aten.mean.default, aten.mean.dim)
 def _mean(op: Operation) -> Any:
     if not op.varies_along(op.first, "dim"):
@@ -204,7 +209,7 @@ def _extreme(op: Operation) -> Any:
 
 
 @_rule(aten.var.correction, aten.var_mean.correction, aten.linalg_vector_norm, aten.logsumexp)
-@_rule(aten.argmax, aten.argmin, aten.max.dim, aten.min.dim, aten.all)
+@_rule(aten.argmax, aten.argmin, aten.max.dim, aten.min.dim)
 @_rule(aten.std.correction, aten.prod.dim_int, aten.sort, aten.index_select, aten.index_add)
 def _along_fixed_axes(op: Operation) -> Any:
     _require(not op.varies_along(op.first, "dim"))
