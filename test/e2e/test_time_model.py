@@ -58,8 +58,7 @@ def sizes(cell):
 
 def measured_alone():
     for shape, ours, *_ in table("A GEMM alone"):
-        if "H200" not in shape:
-            yield Case("gemm", "gemm", 1, sizes(shape)), "", ours
+        yield Case("gemm", "gemm", 1, sizes(shape)), "", ours
     for shape, *cells in table("Norms", 1):
         for group, ours in zip(("norm_forward", "norm_backward"), cells, strict=True):
             yield Case(group, "layer_norm", 1, sizes(shape), "f16"), "", ours
