@@ -233,7 +233,7 @@ static Answer visit(const Address &address, const Launcher &launcher,
     socket.write(Hello{kMagic, launcher.rank, launcher.worldSize});
     // Rank 0 knows who is missing, so its deadline gets to pass first.
     Answer answer;
-    if (!socket.read(answer, getDeadline(timeout + kGracePeriod)))
+    if (!socket.read(answer, getDeadline(timeout + Seconds(1))))
       fail("rank ", launcher.rank, " lost rank 0 in set-up, at ", address.text);
     answer.error.back() = '\0';
     return answer;

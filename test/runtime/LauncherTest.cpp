@@ -147,5 +147,16 @@ TEST_P(Rendezvous, RefusesARankTwice) {
               Each("two processes were launched as rank 1"));
 }
 
+class NetworkRendezvous : public Rendezvous {};
+
+INSTANTIATE_TEST_SUITE_P(SeveralHosts, NetworkRendezvous,
+                         testing::Values(false));
+
+TEST_P(NetworkRendezvous, GivesUpOnARankZeroThatListensAndStalls) {
+  ASSERT_EQ(listen(reservation, 1), 0);
+  ExpectDeadline deadline;
+  EXPECT_THAT(meet(1, 2, kShortTimeout), HasSubstr("rank 1 lost rank 0"));
+}
+
 } // namespace
 } // namespace pkb::test
