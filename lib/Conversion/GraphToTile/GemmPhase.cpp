@@ -4,7 +4,7 @@
 //
 //   load ---- stages ----> compute ---- stored ----> courier
 //
-// The load role makes all waits for flags, since it runs ahead and has time for
+// The load role makes the waits for flags, since it runs ahead and has time for
 // them. The compute role multiplies, and then evaluates the rest of the phase
 // on slices of the products. The courier fences and signals.
 //
@@ -95,6 +95,14 @@ private:
   int64_t getWidth() const {
     GemmOp gemm = loops.front().getGemms().front();
     return gemm.isScaled() ? std::min(columns, ScaledGemmOp::kBlock) : columns;
+  }
+  /// Whether the compute role waits for the receivers' announcements, so that
+  /// the first tile need not wait for a late rank. The largest tiles leave it
+  /// no registers for that.
+  bool awaitsRoomLate() const {
+    GemmOp gemm = loops.front().getGemms().front();
+    return !notes && !gemm.isScaled() &&
+           std::ssize(loops.front().getGemms()) * columns <= 128;
   }
   int64_t countBlocks(const Factor &factor) const {
     return factor.side == 0 ? 1 : columns / getWidth();
@@ -345,7 +353,10 @@ void GemmPhases::Pipeline::multiplyAndFinish(function_ref<Footprint()> locate,
     return finish(tile, band, multiplyScaled(tile, band, turn));
   }
   Emitter::Values products = multiply(band, turn);
-  finish(locate(), band, products);
+  Footprint tile = locate();
+  if (awaitsRoomLate())
+    Sinks(b, phase, tile).awaitRoom();
+  finish(tile, band, products);
 }
 
 void GemmPhases::Pipeline::finish(const Footprint &tile, const Band &band,
@@ -374,7 +385,8 @@ void GemmPhases::Pipeline::unlessEmpty(const Band &band, Int &turn,
 void GemmPhases::Pipeline::load(const Footprint &tile,
                                 MutableArrayRef<Int> turns) {
   if (!notes) {
-    Sinks(b, phase, tile).awaitRoom();
+    if (!awaitsRoomLate())
+      Sinks(b, phase, tile).awaitRoom();
     awaitSources(b, phase, tile);
     Band band = getWholeBand(b, phase, [&] { return tile; });
     for (const InnerLoop &loop : loops) {

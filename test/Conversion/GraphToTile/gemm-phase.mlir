@@ -43,13 +43,13 @@ func.func @pipeline(%x: !x, %gate: !x, %up: !x) -> !y {
 !y = tensor<64x64xbf16>
 
 module attributes {pkb.world_size = 2 : i32} {
-  // The load role waits for room, and a courier publishes, so the tensor cores do neither.
+  // A small tile is multiplied before its receivers need have room, and a courier publishes it.
   // CHECK-LABEL: pkb_tile.program @scatter
   // CHECK: pkb_tile.role load
-  // CHECK:   pkb_tile.wait @scatter_ready
-  // CHECK:   pkb_tile.copy_async
+  // CHECK-NOT: pkb_tile.wait
   // CHECK: pkb_tile.role compute
   // CHECK:   pkb_tile.mma_result
+  // CHECK:   pkb_tile.wait @scatter_ready
   // CHECK:   pkb_tile.store %{{.*}}, @scatter[{{.*}} on
   // CHECK:   pkb_tile.await %[[TAKEN:[0-9]+]][
   // CHECK:   pkb_tile.arrive %[[STORED:[0-9]+]][
@@ -63,6 +63,23 @@ module attributes {pkb.world_size = 2 : i32} {
     %h = pkb.gemm %x, %x : !y, !y -> !y
     %y = pkb.reduce_scatter %h axis 0 : !y -> tensor<32x64xbf16>
     return %y : tensor<32x64xbf16>
+  }
+}
+
+// -----
+
+!y = tensor<4096x4096xbf16>
+
+module attributes {pkb.world_size = 2 : i32} {
+  // A large tile leaves the compute role no registers to wait with.
+  // CHECK-LABEL: pkb_tile.program @large
+  // CHECK: pkb_tile.role load
+  // CHECK:   pkb_tile.wait @scatter_ready
+  // CHECK:   pkb_tile.copy_async
+  func.func @large(%x: !y) -> tensor<2048x4096xbf16> {
+    %h = pkb.gemm %x, %x : !y, !y -> !y
+    %y = pkb.reduce_scatter %h axis 0 : !y -> tensor<2048x4096xbf16>
+    return %y : tensor<2048x4096xbf16>
   }
 }
 
