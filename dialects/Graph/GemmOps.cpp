@@ -68,10 +68,43 @@ LogicalResult GroupedGemmOp::verify() {
                  failed(verifyOneType(*this)));
 }
 
+int64_t ScaledGemmOp::getBlock(Value scales) {
+  Type element = getElementTypeOrSelf(scales);
+  if (isa<Float8E8M0FNUType>(element))
+    return 32;
+  return isa<Float8E4M3FNType>(element) ? 8 : kBlock;
+}
+
+static LogicalResult verifyFormat(Operation *op, Value lhs, Value rhs,
+                                  Value lhsScales, Value rhsScales) {
+  Type scale = getElementTypeOrSelf(lhsScales);
+  if (Type other = getElementTypeOrSelf(rhsScales); other != scale)
+    return op->emitOpError("expected scales of one element type, but found ")
+           << scale << " and " << other;
+  for (Value operand : {lhs, rhs})
+    if (Type element = getElementTypeOrSelf(operand);
+        element.isInteger() != isa<Float8E4M3FNType>(scale))
+      return op->emitOpError("expected 8-bit floats with scales of f32 or "
+                             "f8E8M0FNU, or pairs of 4-bit floats in i8 with "
+                             "scales of f8E4M3FN, but found ")
+             << element << " with " << scale;
+  return success();
+}
+
 /// `shape` is that of an operand, whose axis `inner` is K.
 static LogicalResult verifyScales(Operation *op, ArrayRef<int64_t> shape,
                                   size_t inner, Value scales) {
   auto type = cast<RankedTensorType>(scales.getType());
+  if (int64_t block = ScaledGemmOp::getBlock(scales);
+      block != ScaledGemmOp::kBlock) {
+    SmallVector<int64_t> expected(shape);
+    expected[inner] = llvm::divideCeilSigned(shape[inner], block);
+    if (type.getShape() == ArrayRef(expected))
+      return success();
+    return op->emitOpError("expected a scale for each row and ")
+           << block << " bytes along K, which is " << type.clone(expected)
+           << ", but found " << type;
+  }
   auto fits = [&](size_t axis) {
     int64_t size = type.getShape()[axis];
     if (axis + 2 < shape.size())
@@ -100,6 +133,8 @@ LogicalResult ScaledGemmOp::verify() {
   ArrayRef<int64_t> lhs = getLhs().getType().getShape();
   ArrayRef<int64_t> rhs = getRhs().getType().getShape();
   return failure(
+      failed(verifyFormat(*this, getLhs(), getRhs(), getLhsScales(),
+                          getRhsScales())) ||
       failed(verifyScaled(*this, getSizes())) ||
       failed(verifyScales(*this, lhs, !getTransposeLhs(), getLhsScales())) ||
       failed(verifyScales(*this, rhs, rhs.size() - 2 + getTransposeRhs(),
@@ -136,15 +171,22 @@ Value GemmOp::getEnds() {
                                                          : extras.back();
 }
 
+bool GemmOp::isMicroscaled() {
+  return isScaled() &&
+         ScaledGemmOp::getBlock(getScales(0)) != ScaledGemmOp::kBlock;
+}
+
 void GemmOp::setPlus(Value plus) {
   getExtrasMutable().slice(0, getPlus() ? 1 : 0).assign(plus);
 }
 
 /// The tensor cores take 8-bit operands only with K along their rows.
 static LogicalResult verifyScaledGemm(GemmOp op) {
-  if (failed(verifyScaled(op, op.getEnds())))
+  if (failed(verifyFormat(op, op.getLhs(), op.getRhs(), op.getScales(0),
+                          op.getScales(1))) ||
+      failed(verifyScaled(op, op.getEnds())))
     return failure();
-  if (!op.getRhs().getType().getElementType().isFloat(8) ||
+  if (op.getRhs().getType().getElementTypeBitWidth() != 8 ||
       !op.getType().getElementType().isBF16() || op.getTransposeLhs() ||
       !op.getTransposeRhs() || op.getStarts())
     return op.emitOpError(

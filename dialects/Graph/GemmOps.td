@@ -7,10 +7,12 @@ include "Graph/GraphDialect.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
-def Graph_Factor : Graph_TensorOf<[BF16, F16, F32, F64, F8E4M3FN, F8E5M2],
+def Graph_Factor : Graph_TensorOf<[BF16, F16, F32, F64, F8E4M3FN, F8E5M2, I8],
                                   "bf16, f16, f32 or f64">;
-def Graph_Fp8Tensor : Graph_TensorOf<[F8E4M3FN, F8E5M2], "8-bit floats">;
-def Graph_Scales : Graph_TensorOf<[F32], "f32">;
+def Graph_Quantized : Graph_TensorOf<[F8E4M3FN, F8E5M2, I8],
+                                     "f8E4M3FN, f8E5M2, or i8 that holds two f4E2M1FN">;
+def Graph_Scales : Graph_TensorOf<[F32, F8E8M0FNU, F8E4M3FN],
+                                  "f32, f8E8M0FNU or f8E4M3FN">;
 
 def Graph_GemmOp : Graph_Op<"gemm", [Pure]> {
   let summary = "Multiplies two matrices, or two batches of them";
@@ -38,7 +40,7 @@ def Graph_GemmOp : Graph_Op<"gemm", [Pure]> {
     begins before it wraps round. And they write a `pkb.grouped_gemm` as a gemm
     with `ends`, the running sums of its sizes, which are known to be in range.
     A `pkb.scaled_gemm` into bf16 becomes a gemm of 8-bit operands with `scales`,
-    whose last two axes follow M or N, and then K.
+    whose last two axes follow M or N, and then K. Its K counts bytes.
   }];
   // `scales` or `plus`, and then `ends`, are one list, in which types tell them
   // apart. Optional operands would need an attribute that stored graphs lack.
@@ -72,7 +74,9 @@ def Graph_GemmOp : Graph_Op<"gemm", [Pure]> {
     Value getEnds();
     void setPlus(Value plus);
 
-    bool isScaled() { return getLhs().getType().getElementType().isFloat(8); }
+    bool isScaled() { return getLhs().getType().getElementTypeBitWidth() == 8; }
+    /// Whether it is MXFP8 or NVFP4, whose scales the tensor cores apply.
+    bool isMicroscaled();
     Value getScales(int64_t side) { return getExtras()[side]; }
 
     /// Whether the groups are runs of rows, or runs of K.
@@ -137,12 +141,20 @@ def Graph_GroupedGemmOp : Graph_Op<"grouped_gemm", [Pure]> {
 }
 
 def Graph_ScaledGemmOp : Graph_Op<"scaled_gemm", [Pure]> {
-  let summary = "Multiplies two matrices of 8-bit floats with their scales";
+  let summary = "Multiplies two matrices of 8- or 4-bit floats with their scales";
   let description = [{
     Each operand stands for its elements times their scales. The scales have
-    their operand's axes, as it is stored. On each of the last two they have one
-    element, or one for each block of 128, of which the last may be shorter, or,
-    except along K, one for each index.
+    their operand's axes, as it is stored, and the last block along an axis may
+    be shorter. Both operands have one format, which the scales' type tells:
+
+    | Format | Elements | Scales | A scale for |
+    | --- | --- | --- | --- |
+    | FP8 | `f8E4M3FN`, `f8E5M2` | `f32` | On each of the last two axes: all of it, each block of 128, or, except along K, each index |
+    | MXFP8 | `f8E4M3FN`, `f8E5M2` | `f8E8M0FNU` | Each row and block of 32 along K |
+    | NVFP4 | `i8` | `f8E4M3FN` | Each row and block of 16 along K, which is 8 bytes |
+
+    An `i8` holds two `f4E2M1FN` that are neighbours along K, the first in its
+    low bits. The sign of an NVFP4 scale is ignored, as the hardware has none.
 
     The sum is rounded once, to bf16, f16 or f32. With `sizes`, `rhs` and its
     scales have a matrix for each group of rows, as in `pkb.grouped_gemm`.
@@ -151,9 +163,12 @@ def Graph_ScaledGemmOp : Graph_Op<"scaled_gemm", [Pure]> {
     %y = pkb.scaled_gemm %x by %sx, %w transposed by %sw
         : tensor<64x512xf8E4M3FN>, tensor<64x4xf32>,
           tensor<256x512xf8E4M3FN>, tensor<2x4xf32> -> tensor<64x256xbf16>
+    %z = pkb.scaled_gemm %a by %sa, %b transposed by %sb
+        : tensor<64x256xi8>, tensor<64x32xf8E4M3FN>,
+          tensor<256x256xi8>, tensor<256x32xf8E4M3FN> -> tensor<64x256xbf16>
     ```
   }];
-  let arguments = (ins Graph_Fp8Tensor:$lhs, Graph_Fp8Tensor:$rhs,
+  let arguments = (ins Graph_Quantized:$lhs, Graph_Quantized:$rhs,
                        Graph_Scales:$lhs_scales, Graph_Scales:$rhs_scales,
                        Optional<Graph_IndexTensor>:$sizes,
                        UnitAttr:$transpose_lhs, UnitAttr:$transpose_rhs);
@@ -166,6 +181,11 @@ def Graph_ScaledGemmOp : Graph_Op<"scaled_gemm", [Pure]> {
   }];
   let extraClassDeclaration = [{
     static constexpr int64_t kBlock = 128;
+    /// How many bytes of an operand, along an axis, one of `scales` is for if it
+    /// is for a block.
+    static int64_t getBlock(Value scales);
+
+    bool isMicroscaled() { return getBlock(getLhsScales()) != kBlock; }
 
     bool groupsRows() { return getSizes() != nullptr; }
     int64_t getCapacity() { return getType().getDimSize(0); }

@@ -188,7 +188,7 @@ def Tile_CopyAsyncOp : Tile_ActionOp<"copy_async", [Tile_UsesSymbol]> {
   }];
 }
 
-def Tile_MmaOp : Tile_ActionOp<"mma", [
+def Tile_MmaOp : Tile_ActionOp<"mma", [AttrSizedOperandSegments,
     OptionalTypesMatchWith<"adds to a sum of its own type", "result", "sum",
                            "$_self">]> {
   let summary = "Starts a product on the tensor cores";
@@ -201,26 +201,57 @@ def Tile_MmaOp : Tile_ActionOp<"mma", [
 
     `lhs` may instead be 16-bit elements in registers, in the accumulators' layout.
 
+    With `scales`, M is 128, K is 128 bytes, and the sums keep all their bits. Each
+    row of an operand is cut into blocks, and each block is multiplied by its
+    element of a tile, whose rows are rounded up to a multiple of 128. 8-bit floats
+    have 4 scales of `f8E8M0FNU` a row. An `i8` is two `f4E2M1FN`, with 16 scales of
+    `f8E4M3FN` a row, whose signs are ignored. The scales pass through `scratch`,
+    which only such products of one role may use. Only `sm_100` has this form.
+
     The role goes on at once. Products finish in order, and the slots are in use
     until `pkb_tile.mma_wait` or `pkb_tile.mma_result` has seen that.
 
     ```mlir
     %next = pkb_tile.mma %a, %b transposed slot %slot plus %sum
         : memref<4x128x64xbf16>, memref<4x256x64xbf16> -> <128, 256>
+    %first = pkb_tile.mma %c, %d transposed slot %slot
+        scales(%sc, %sd : tensor<128x16xf8E4M3FN, #l>, tensor<256x16xf8E4M3FN, #l>)
+        via(%scratch : memref<2x48x128xi8>)
+        : memref<4x128x128xi8>, memref<4x256x128xi8> -> <128, 256>
     ```
   }];
   let arguments = (ins AnyTypeOf<[Tile_Shared, Tile_Registers]>:$lhs,
                        UnitAttr:$transpose_lhs,
                        Tile_Shared:$rhs, UnitAttr:$transpose_rhs, I32:$slot,
-                       Optional<Tile_AccumulatorType>:$sum);
+                       Optional<Tile_AccumulatorType>:$sum,
+                       Variadic<Tile_Registers>:$scales,
+                       Optional<Tile_Shared>:$scratch);
   let results = (outs Tile_AccumulatorType:$result);
+  let builders = [OpBuilder<(ins "Type":$result, "Value":$lhs,
+      "bool":$transposeLhs, "Value":$rhs, "bool":$transposeRhs, "Value":$slot,
+      "Value":$sum), [{
+    build($_builder, $_state, result, lhs, transposeLhs, rhs, transposeRhs, slot,
+          sum, ValueRange(), Value());
+  }]>];
   let assemblyFormat = [{
     $lhs (`transposed` $transpose_lhs^)? `,` $rhs (`transposed` $transpose_rhs^)?
-    `slot` $slot (`plus` $sum^)? attr-dict
+    `slot` $slot (`plus` $sum^)?
+    (`scales` `(` $scales^ `:` type($scales) `)`)?
+    (`via` `(` $scratch^ `:` type($scratch) `)`)? attr-dict
     `:` type($lhs) `,` type($rhs) `->` type($result)
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
+    /// The rows of a product with scales, and the unit of the scales' own.
+    static constexpr int64_t kScaledRows = 128;
+    /// Two slots, each for 16 scales of 128 rows and of 256 columns.
+    static MemRefType getScratchType(MLIRContext *context) {
+      return MemRefType::get({2, 48, 128}, IntegerType::get(context, 8));
+    }
+
+    bool isScaled() { return !getScales().empty(); }
+    /// Whether the operands hold pairs of 4-bit floats.
+    bool isPacked() { return getLhsType().getElementType().isInteger(); }
     ShapedType getLhsType() { return cast<ShapedType>(getLhs().getType()); }
     bool hasLhsInRegisters() { return isa<TensorType>(getLhsType()); }
     int64_t getK() { return getLhsType().getShape().take_back(2)[!getTransposeLhs()]; }

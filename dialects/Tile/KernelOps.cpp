@@ -299,6 +299,32 @@ static LogicalResult verifyAccumulatorLayout(Operation *op, Type tile,
           LayoutAttr::getAccumulator(op->getContext(), getRoleWarps(op))));
 }
 
+static LogicalResult verifyScales(MmaOp op) {
+  MLIRContext *context = op.getContext();
+  bool isPacked = op.getRhs().getType().getElementType().isInteger();
+  if (!op.isScaled() && !op.getScratch() && !isPacked)
+    return success();
+  if (op.getScales().size() != 2 || !op.getScratch())
+    return op.emitOpError("expected scales for both operands, and scratch");
+  if (op.getLhsType().getElementTypeBitWidth() != 8 || op.getK() != 128 ||
+      op.getType().getRows() != MmaOp::kScaledRows)
+    return op.emitOpError("expected scales only for 128 rows of 128 bytes");
+  Type element = isPacked ? Type(Float8E4M3FNType::get(context))
+                          : Float8E8M0FNUType::get(context);
+  std::array lines{op.getType().getRows(), op.getType().getColumns()};
+  for (auto [tile, count] : llvm::zip_equal(op.getScales().getTypes(), lines)) {
+    int64_t rows =
+        llvm::divideCeilSigned(count, MmaOp::kScaledRows) * MmaOp::kScaledRows;
+    if (failed(
+            verifyType(op, tile,
+                       RankedTensorType::get({rows, isPacked ? 16 : 4}, element,
+                                             LayoutAttr::of(tile)))))
+      return failure();
+  }
+  return verifyType(op, op.getScratch().getType(),
+                    MmaOp::getScratchType(context));
+}
+
 LogicalResult MmaOp::verify() {
   ShapedType lhs = getLhsType(), rhs = getRhs().getType();
   int64_t rows = lhs.getShape().take_back(2)[getTransposeLhs()];
@@ -317,17 +343,18 @@ LogicalResult MmaOp::verify() {
     return failure();
   bool isNarrow =
       lhs.getElementType().isFloat(8) && rhs.getElementType().isFloat(8);
-  if (isNarrow && (getTransposeLhs() || !getTransposeRhs()))
+  if ((isNarrow || isPacked()) && (getTransposeLhs() || !getTransposeRhs()))
     return emitOpError("expected 8-bit operands that have K along their rows");
   if (rows != 16 * getRoleWarps(*this) || rows % 64 != 0 || columns > 256)
     return emitOpError("expected 16 rows for each warp, in whole warpgroups, "
                        "and up to 256 columns, found ")
            << rows << "x" << columns;
-  return success(
-      (isNarrow || succeeded(verifyType(*this, rhs.getElementType(),
-                                        lhs.getElementType()))) &&
-      succeeded(verifyType(*this, getType(),
-                           AccumulatorType::get(getContext(), rows, columns))));
+  return success((isNarrow || succeeded(verifyType(*this, rhs.getElementType(),
+                                                   lhs.getElementType()))) &&
+                 succeeded(verifyType(
+                     *this, getType(),
+                     AccumulatorType::get(getContext(), rows, columns))) &&
+                 succeeded(verifyScales(*this)));
 }
 
 template <typename Op>
@@ -369,7 +396,7 @@ LogicalResult RelayoutOp::verify() {
   auto tileWith = [&](LayoutAttr layout) {
     return RankedTensorType::get({16 * warps, 64}, element, layout);
   };
-  if (element.isFloat(8))
+  if (element.getIntOrFloatBitWidth() == 8)
     return emitOpError("expected 16-bit elements");
   return success(
       succeeded(verifyType(

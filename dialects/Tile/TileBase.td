@@ -194,12 +194,12 @@ def Tile_Mask : Tile_RegistersOf<[I1], "i1">;
 def Tile_WideNumbers
     : Tile_RegistersOf<[F32, F64, I32, I64], "f32, f64, i32 or i64">;
 
-def Tile_Shared : Type<And<[MemRefRankOf<[BF16, F16, F8E4M3FN, F8E5M2], [3]>.predicate,
+def Tile_Shared : Type<And<[MemRefRankOf<[BF16, F16, F8E4M3FN, F8E5M2, I8], [3]>.predicate,
                             HasStaticShapePred]>,
     "slots of 8- or 16-bit tiles in shared memory", "::mlir::MemRefType">;
 
 defvar Tile_Elements =
-    [F64, F32, BF16, F16, F8E4M3FN, F8E5M2, I1, I8, I16, I32, I64];
+    [F64, F32, BF16, F16, F8E4M3FN, F8E5M2, F8E8M0FNU, I1, I8, I16, I32, I64];
 
 def Tile_Flat : Type<And<[MemRefRankOf<Tile_Elements, [1]>.predicate,
                           HasStaticShapePred]>,

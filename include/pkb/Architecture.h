@@ -1,7 +1,7 @@
 //===- Architecture.h - The GPUs that kernels are made for ------*- C++ -*-===//
 //
 // The tile level is the same for all. Above the last lowering, an architecture
-// only sets how large tiles may be.
+// only sets how large tiles may be, and whether products may take scales.
 //
 //===----------------------------------------------------------------------===//
 
@@ -24,6 +24,8 @@ struct Architecture {
   static Architecture of(Operation *op);
 
   bool isAmpere() const { return kind == Kind::Ampere; }
+  /// Whether its tensor cores multiply MXFP8 and NVFP4.
+  bool hasMicroscales() const { return kind == Kind::Blackwell; }
 
   Kind kind;
   /// For --target, and for LLVM and ptxas.

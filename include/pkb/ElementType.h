@@ -34,6 +34,7 @@ enum class ElementType : uint8_t {
   F64,
   F8E4M3FN,
   F8E5M2,
+  F8E8M0FNU,
   I1,
   I8,
   I16,
@@ -52,13 +53,14 @@ struct ElementTypeInfo {
 };
 
 /// Indexed by ElementType.
-inline constexpr std::array<ElementTypeInfo, 11> kElementTypes = {{
+inline constexpr std::array<ElementTypeInfo, 12> kElementTypes = {{
     {ElementType::BF16, "bf16", 16, 8, -126},
     {ElementType::F16, "f16", 16, 11, -14},
     {ElementType::F32, "f32", 32, 24, -126},
     {ElementType::F64, "f64", 64, 53, -1022},
     {ElementType::F8E4M3FN, "f8E4M3FN", 8, 4, -6},
     {ElementType::F8E5M2, "f8E5M2", 8, 3, -14},
+    {ElementType::F8E8M0FNU, "f8E8M0FNU", 8, 1, -127},
     {ElementType::I1, "i1", 1},
     {ElementType::I8, "i8", 8},
     {ElementType::I16, "i16", 16},
@@ -95,6 +97,8 @@ inline Type toType(ElementType type, MLIRContext *context) {
     return Float8E4M3FNType::get(context);
   case ElementType::F8E5M2:
     return Float8E5M2Type::get(context);
+  case ElementType::F8E8M0FNU:
+    return Float8E8M0FNUType::get(context);
   default:
     return IntegerType::get(context, getInfo(type).bits);
   }
@@ -209,6 +213,16 @@ inline uint8_t encodeF8E5M2(float value) {
   return detail::encodeFloat<ElementType::F8E5M2>(value, 0x7cU, 0x7fU);
 }
 
+/// The type is an f32's exponent alone, so it has no sign and no zero.
+inline float decodeF8E8M0FNU(uint8_t bits) {
+  return bits == 0xffU ? NAN : std::ldexp(1.0F, bits - 127);
+}
+
+/// No op rounds to the type, so this only has to keep its own numbers.
+inline uint8_t encodeF8E8M0FNU(float value) {
+  return std::bit_cast<uint32_t>(value) >> 23;
+}
+
 //===----------------------------------------------------------------------===//
 // Any type
 //===----------------------------------------------------------------------===//
@@ -230,6 +244,8 @@ Host decodeFloat(ElementType type, uint64_t bits) {
     return decodeF8E4M3FN(bits);
   case ElementType::F8E5M2:
     return decodeF8E5M2(bits);
+  case ElementType::F8E8M0FNU:
+    return decodeF8E8M0FNU(bits);
   default:
     llvm_unreachable("expected a float type");
   }
@@ -250,6 +266,8 @@ inline uint64_t encodeFloat(ElementType type, float value) {
     return encodeF8E4M3FN(value);
   case ElementType::F8E5M2:
     return encodeF8E5M2(value);
+  case ElementType::F8E8M0FNU:
+    return encodeF8E8M0FNU(value);
   default:
     llvm_unreachable("expected a float type");
   }

@@ -35,8 +35,9 @@ struct IntegerRange {
 };
 
 /// Returns where random values of integer arguments should lie: within the axis
-/// if they are moved or cast into the indices of a take or put, and near zero
-/// if they reach a conversion to floats. Other arguments have no entry.
+/// if they are moved or cast into the indices of a take or put, near zero
+/// if they reach a conversion to floats, and anywhere if they hold 4-bit
+/// floats. Other arguments have no entry.
 DenseMap<Value, IntegerRange> findIntegerRanges(ModuleOp graph);
 
 /// Returns nothing unless `type` has a static shape and an ElementType. A

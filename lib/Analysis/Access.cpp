@@ -2,6 +2,7 @@
 
 #include "pkb/Access.h"
 
+#include "pkb/Architecture.h"
 #include "pkb/GraphBuilder.h"
 #include "pkb/Machine.h"
 
@@ -181,8 +182,11 @@ bool pkb::usesTensorCores(GemmOp gemm) {
 }
 
 int64_t pkb::getRowAlignment(Value tensor) {
-  return hopper::kVectorElements *
-         (getElementTypeOrSelf(tensor).isFloat(8) ? 2 : 1);
+  Type element = getElementTypeOrSelf(tensor);
+  bool mayHoldPairs =
+      element.isInteger(8) &&
+      Architecture::of(tensor.getParentBlock()->getParentOp()).hasMicroscales();
+  return hopper::kVectorElements * (element.isFloat(8) || mayHoldPairs ? 2 : 1);
 }
 
 int64_t pkb::getStepAlongK(GemmOp gemm) {

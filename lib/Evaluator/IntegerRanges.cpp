@@ -45,7 +45,7 @@ DenseMap<Value, IntegerRange> mlir::pkb::findIntegerRanges(ModuleOp graph) {
     return ranges;
 
   DenseMap<Value, int64_t> largestIndices;
-  DenseSet<Value> converted;
+  DenseSet<Value> converted, packed;
   auto limit = [&](Value value, int64_t most) {
     std::optional<ElementType> type = toElementType(value.getType());
     if (!type || isFloat(*type))
@@ -87,8 +87,15 @@ DenseMap<Value, IntegerRange> mlir::pkb::findIntegerRanges(ModuleOp graph) {
     if (isa<arith::SIToFPOp, arith::UIToFPOp>(op) ||
         converted.contains(op->getResult(0)))
       converted.insert_range(llvm::make_first_range(step.inputs));
+    if (isa<ScaledGemmOp>(op))
+      packed.insert_range(op->getOperands().take_front(2));
+    else if (packed.contains(op->getResult(0)))
+      packed.insert_range(llvm::make_first_range(getCarriedInputs(step)));
   }
 
+  for (Value value : packed)
+    if (toElementType(value.getType()) == ElementType::I8)
+      ranges[value] = {INT8_MIN, INT8_MAX};
   for (Value value : converted)
     ranges[value] = {-kLargestConverted, kLargestConverted};
   for (auto [value, most] : largestIndices)

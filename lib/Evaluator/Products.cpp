@@ -93,10 +93,31 @@ static void multiplyGroups(Op op, Inputs inputs, Array &result) {
   }
 }
 
-/// The numbers that 8-bit `elements` stand for, in f32 or wider.
-static Array dequantize(const Array &elements, const Array &scales) {
+/// The 4-bit floats of `pairs`, which lie side by side along `axis`.
+static Array unpack(const Array &pairs, int64_t axis, bool isWide) {
+  TensorSpec spec{ElementType::F32, pairs.getSpec().shape};
+  spec.shape[axis] *= 2;
+  Array result(spec, isWide);
+  Lines from(pairs.getShape(), axis), to(result.getShape(), axis);
+  std::vector<float> numbers(result.size());
+  for (int64_t line : llvm::seq(to.count)) {
+    for (int64_t i : llvm::seq(to.length)) {
+      APInt pair(8, pairs.getBits(from.at(line, i / 2)));
+      numbers[to.at(line, i)] =
+          APFloat(APFloat::Float4E2M1FN(), pair.extractBits(4, i % 2 * 4))
+              .convertToFloat();
+    }
+  }
+  result.write(numbers);
+  return result;
+}
+
+/// The numbers that `elements` stand for, in f32 or wider.
+static Array applyScales(const Array &elements, const Array &scales,
+                         int64_t block, bool isWide) {
+  bool isUnsigned = scales.getType() != ElementType::F32;
   ArrayRef<int64_t> shape = elements.getShape(), blocks = scales.getShape();
-  Array result({ElementType::F32, elements.getSpec().shape}, elements.isWide());
+  Array result({ElementType::F32, elements.getSpec().shape}, isWide);
   SmallVector<int64_t> strides = Strided(blocks).strides;
   withReal(result, [&]<typename Real>(Real) {
     auto numbers = elements.read<Real>(), factors = scales.read<Real>();
@@ -105,14 +126,26 @@ static Array dequantize(const Array &elements, const Array &scales) {
       for (size_t axis = shape.size(); axis-- > 0; rest /= shape[axis]) {
         int64_t index = rest % shape[axis];
         if (blocks[axis] != shape[axis])
-          index = blocks[axis] == 1 ? 0 : index / ScaledGemmOp::kBlock;
+          index = blocks[axis] == 1 ? 0 : index / block;
         position += index * strides[axis];
       }
-      number *= factors[position];
+      number *= isUnsigned ? std::abs(factors[position]) : factors[position];
     }
     result.write(numbers);
   });
   return result;
+}
+
+/// K is the last axis of `elements`, or else the one before.
+static Array dequantize(const Array &elements, bool endsInK,
+                        const Array &scales, bool isWide) {
+  constexpr int64_t kMxBlock = 32, kNvBlock = 16;
+  if (scales.getType() == ElementType::F32)
+    return applyScales(elements, scales, ScaledGemmOp::kBlock, isWide);
+  if (scales.getType() == ElementType::F8E8M0FNU)
+    return applyScales(elements, scales, kMxBlock, isWide);
+  int64_t inner = std::ssize(elements.getShape()) - (endsInK ? 1 : 2);
+  return applyScales(unpack(elements, inner, isWide), scales, kNvBlock, isWide);
 }
 
 LogicalResult eval::evaluateProduct(Operation *op, Inputs inputs,
@@ -123,8 +156,10 @@ LogicalResult eval::evaluateProduct(Operation *op, Inputs inputs,
   } else if (auto grouped = dyn_cast<GroupedGemmOp>(op)) {
     multiplyGroups(grouped, inputs, result);
   } else if (auto scaled = dyn_cast<ScaledGemmOp>(op)) {
-    Array lhs = dequantize(*inputs[0], *inputs[2]);
-    Array rhs = dequantize(*inputs[1], *inputs[3]);
+    Array lhs = dequantize(*inputs[0], !scaled.getTransposeLhs(), *inputs[2],
+                           result.isWide());
+    Array rhs = dequantize(*inputs[1], scaled.getTransposeRhs(), *inputs[3],
+                           result.isWide());
     if (scaled.getSizes())
       multiplyGroups(scaled, {&lhs, &rhs, inputs[4]}, result);
     else

@@ -70,7 +70,9 @@ HostTensor RandomInputs::make(int64_t call, int rank,
   auto range = ranges.find(argument);
   for (int64_t i = 0, e = tensor.getNumElements(); i < e; ++i) {
     uint64_t word = engine();
-    if (isFloat(type)) {
+    if (type == ElementType::F8E8M0FNU) {
+      tensor.set(i, std::exp2(std::round(toNormal(word))));
+    } else if (isFloat(type)) {
       tensor.set(i, toNormal(word) * deviation);
     } else if (range != ranges.end()) {
       auto [least, most] = range->second;

@@ -10,8 +10,9 @@ namespace mlir::pkb {
 
 /// Floats are bell-shaped around zero with a standard deviation of 1. For one
 /// operand of each GEMM it is 1/sqrt(K), as for a network's weights: otherwise
-/// a chain of GEMMs would overflow f16. Integers keep to findIntegerRanges, or
-/// else have any sign and any number of bits.
+/// a chain of GEMMs would overflow f16. Of an f8E8M0FNU it is the exponent that
+/// is bell-shaped. Integers keep to findIntegerRanges, or else have any sign
+/// and any number of bits.
 class RandomInputs {
 public:
   RandomInputs(const Program &program, uint64_t seed);

@@ -30,8 +30,8 @@ static constexpr StringLiteral kMetadataKey = "__metadata__";
 static StringRef getDtype(ElementType type) {
   // Indexed by ElementType.
   static constexpr std::array<StringLiteral, kElementTypes.size()> kDtypes = {
-      "BF16", "F16", "F32", "F64", "F8_E4M3", "F8_E5M2",
-      "BOOL", "I8",  "I16", "I32", "I64"};
+      "BF16",    "F16",  "F32", "F64", "F8_E4M3", "F8_E5M2",
+      "F8_E8M0", "BOOL", "I8",  "I16", "I32",     "I64"};
   return kDtypes[static_cast<size_t>(type)];
 }
 

@@ -424,7 +424,10 @@ private:
                 op.hasLhsInRegisters() ? toElementType(op.getLhsType())
                                        : std::nullopt,
                 type.getRows(), type.getColumns(), get(op), get(op.getSlot()),
-                op.getSum() ? std::optional(get(op.getSum())) : std::nullopt});
+                op.getSum() ? std::optional(get(op.getSum())) : std::nullopt,
+                llvm::map_to_vector<2>(op.getScales(),
+                                       [&](Value tile) { return get(tile); }),
+                op.isPacked()});
   }
   void decode(tile::MmaSumOp op) {
     tile::AccumulatorType type = op.getType();

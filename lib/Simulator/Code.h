@@ -239,6 +239,9 @@ struct Product {
   int64_t rows, columns;
   ScalarRegister result, slot;
   std::optional<ScalarRegister> sum;
+  /// For the left and the right operand, or none.
+  SmallVector<TileRegister, 2> scales;
+  bool isPacked;
 };
 
 struct ProductSum {

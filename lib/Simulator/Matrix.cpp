@@ -27,10 +27,13 @@ void Matrix::clear() {
 void Matrix::read(ElementType type, const uint8_t *memory, int64_t row,
                   int64_t column, int64_t count) {
   float *run = &elements[(row * columns) + column];
-  specialize(type, [=](ElementType known) {
-    for (int64_t i = 0; i < count; ++i)
-      run[i] = loadElement(known, memory + (i * getByteWidth(known)));
-  });
+  if (type == ElementType::I8)
+    std::copy_n(memory, count, run);
+  else
+    specialize(type, [=](ElementType known) {
+      for (int64_t i = 0; i < count; ++i)
+        run[i] = loadElement(known, memory + (i * getByteWidth(known)));
+    });
   filledRows = std::max(filledRows, row + 1);
   filledColumns = std::max(filledColumns, column + count);
 }
@@ -62,6 +65,36 @@ void Matrix::copyTo(Tile &tile) const {
     for (int64_t column = 0; column < filledColumns; ++column)
       tile.getRow(row)[column] =
           std::bit_cast<uint32_t>(elements[(row * columns) + column]);
+}
+
+/// The 4-bit float in the low (0) or high (1) half of a byte. A slot that was
+/// never written holds NaN instead.
+static float decodeHalf(float byte, int64_t half) {
+  constexpr std::array<float, 8> kMagnitudes{0, 0.5, 1, 1.5, 2, 3, 4, 6};
+  if (std::isnan(byte))
+    return byte;
+  unsigned bits = static_cast<unsigned>(byte) >> (4 * half);
+  return bits & 8U ? -kMagnitudes[bits & 7U] : kMagnitudes[bits & 7U];
+}
+
+void sim::applyScales(const Matrix &source, bool isPacked, const Tile &scales,
+                      Matrix &result) {
+  int64_t perByte = isPacked ? 2 : 1, block = isPacked ? 16 : 32;
+  // A scale that is NaN spoils zeros too, so all of the matrix is filled.
+  result.rows = result.filledRows = source.rows;
+  result.columns = result.filledColumns = source.columns * perByte;
+  result.elements.resize(result.rows * result.columns);
+  for (int64_t row = 0; row < result.rows; ++row) {
+    const float *from = &source.elements[row * source.columns];
+    float *to = &result.elements[row * result.columns];
+    for (int64_t first = 0; first < result.columns; first += block) {
+      Element bits = scales.get(row, first / block);
+      float scale =
+          isPacked ? std::abs(decodeF8E4M3FN(bits)) : decodeF8E8M0FNU(bits);
+      for (int64_t k = first; k < first + block; ++k)
+        to[k] = scale * (isPacked ? decodeHalf(from[k / 2], k % 2) : from[k]);
+    }
+  }
 }
 
 void sim::transpose(const Matrix &source, Matrix &result) {

@@ -16,7 +16,8 @@ struct Matrix {
   /// Makes every element zero.
   void clear();
 
-  /// Sets `count` elements of a row from memory.
+  /// Sets `count` elements of a row from memory. An i8 becomes its unsigned
+  /// value.
   void read(ElementType type, const uint8_t *memory, int64_t row,
             int64_t column, int64_t count);
 
@@ -30,6 +31,11 @@ struct Matrix {
   /// Row-major, or none before the first use.
   std::vector<float> elements;
 };
+
+/// Makes `result` the numbers that the rows of `source` stand for, in MXFP8 or,
+/// if `isPacked`, in NVFP4.
+void applyScales(const Matrix &source, bool isPacked, const Tile &scales,
+                 Matrix &result);
 
 /// Makes `result` the transpose of `source`.
 void transpose(const Matrix &source, Matrix &result);

@@ -187,6 +187,8 @@ Role::Outcome Role::execute(const Product &product) {
   }
   scalars[product.result] = target->handle = ++latestHandle;
   products.push_back({&product, lhs, rhs, target, std::move(own)});
+  for (TileRegister scales : product.scales)
+    products.back().scales.push_back(tiles[scales]);
   world.notify(
       {SimulatorEvent::Kind::ProductStarted, grid.rank, op, item.value_or(-1)});
   return Outcome::Observable;
@@ -195,16 +197,23 @@ Role::Outcome Role::execute(const Product &product) {
 bool Role::stepProduct() {
   if (numComputed == products.size())
     return false;
-  const auto &[product, lhs, rhs, target, own] = products[numComputed++];
+  const auto &[product, lhs, rhs, target, own, scales] =
+      products[numComputed++];
   if (!product->sum)
     target->matrix.clear();
-  if (product->transposeLhs)
-    transpose(lhs->matrix, transposed[0]);
-  if (product->transposeRhs)
-    transpose(rhs->matrix, transposed[1]);
-  addProduct(product->transposeLhs ? transposed[0] : lhs->matrix,
-             product->transposeRhs ? transposed[1] : rhs->matrix,
-             target->matrix);
+  std::array operands{&lhs->matrix, &rhs->matrix};
+  std::array isTransposed{product->transposeLhs, product->transposeRhs};
+  for (auto [side, operand] : llvm::enumerate(operands)) {
+    if (!scales.empty()) {
+      applyScales(*operand, product->isPacked, scales[side], scaled[side]);
+      operand = &scaled[side];
+    }
+    if (isTransposed[side]) {
+      transpose(*operand, transposed[side]);
+      operand = &transposed[side];
+    }
+  }
+  addProduct(*operands[0], *operands[1], target->matrix);
   return true;
 }
 

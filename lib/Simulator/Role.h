@@ -98,6 +98,8 @@ private:
     Sums *sums;
     /// Holds an operand that came from registers.
     std::unique_ptr<Slot> own;
+    /// The scales as they were when it started.
+    std::vector<Tile> scales;
   };
 
   Outcome fail(llvm::Error error) {
@@ -187,7 +189,7 @@ private:
   /// The products that no wait has seen, of which the first are computed.
   std::deque<PendingProduct> products;
   size_t numComputed = 0;
-  std::array<Matrix, 2> transposed;
+  std::array<Matrix, 2> scaled, transposed;
 };
 
 } // namespace mlir::pkb::sim

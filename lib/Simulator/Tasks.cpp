@@ -37,7 +37,7 @@ static double countInstructions(Operation *op) {
   return isFunction ? kFunction * elements : elements;
 }
 
-/// Products of 8 bits count half.
+/// Products of 8 bits count half, and those of 4 bits a quarter.
 static double countFlops(tile::MmaOp op) {
   return static_cast<double>(op.getType().getRows() *
                              op.getType().getColumns() * op.getK() *

@@ -402,7 +402,7 @@ class Graph:
         sizes: Value | None = None,
         unrounded: bool = False,
     ) -> Value:
-        """Each operand is its 8-bit elements and their scales."""
+        """Each operand is its bytes and their scales."""
         left, right = (letter == "t" for letter in layout)
         text = f"{a[0]}{' transposed' * left} by {a[1]}, {b[0]}{' transposed' * right} by {b[1]}"
         text += (f" sizes {sizes}" if sizes else "") + " {pkb.unrounded}" * unrounded

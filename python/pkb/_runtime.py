@@ -27,6 +27,7 @@ DTYPES = {
     "f64": torch.float64,
     "f8E4M3FN": torch.float8_e4m3fn,
     "f8E5M2": torch.float8_e5m2,
+    "f8E8M0FNU": torch.float8_e8m0fnu,
     "i8": torch.int8,
     "i16": torch.int16,
     "i32": torch.int32,

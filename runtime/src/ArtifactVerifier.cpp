@@ -21,7 +21,7 @@ struct DTypeInfo {
 };
 
 /// Indexed by DType.
-constexpr std::array<DTypeInfo, 11> kDTypes = {{{"bf16", 2},
+constexpr std::array<DTypeInfo, 12> kDTypes = {{{"bf16", 2},
                                                 {"f16", 2},
                                                 {"f32", 4},
                                                 {"i32", 4},
@@ -31,7 +31,8 @@ constexpr std::array<DTypeInfo, 11> kDTypes = {{{"bf16", 2},
                                                 {"f8E4M3FN", 1},
                                                 {"f8E5M2", 1},
                                                 {"i8", 1},
-                                                {"i16", 2}}};
+                                                {"i16", 2},
+                                                {"f8E8M0FNU", 1}}};
 static_assert(kDTypes.size() == static_cast<size_t>(DType::MAX) + 1);
 
 /// More than any GPU holds, and far from overflow.

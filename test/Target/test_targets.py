@@ -47,6 +47,22 @@ def test_blackwell(name):
     assert ptx.count("tcgen05.alloc") == ptx.count("tcgen05.dealloc")
 
 
+@pytest.mark.parametrize(
+    ("element", "scale", "block", "kind"),
+    [("f8E4M3FN", "f8E8M0FNU", 32, "mxf8f6f4"), ("i8", "f8E4M3FN", 8, "mxf4nvf4")],
+)
+@pytest.mark.parametrize(("rows", "size"), [(1024, 4096), (1000, 4100)])
+def test_microscales(element, scale, block, kind, rows, size):
+    g = _graphs.Graph("microscaled", 4)
+    x, w = (
+        (g.argument((count, size), element), g.argument((count, -(-size // block)), scale))
+        for count in (rows, 4 * rows)
+    )
+    g.result(g.reduce_scatter(g.scaled_gemm(tuple(map(g.all_gather, x)), w)))
+    assert f"kind::{kind}.block_scale" in compile_quietly(g, "sm_100")
+    assert ".f32.bf16.bf16" in compile_quietly(g, "sm_90a")
+
+
 @pytest.mark.parametrize(("is_backward", "size"), [(False, 192), (True, 128)])
 def test_ampere_has_a_largest_head(is_backward, size):
     def compile_for(size):

@@ -28,6 +28,8 @@ DTYPES = {
     "i32": np.int32,
     "i64": np.int64,
 }
+# No maths works on this type, so the tests that try every one leave it out.
+SCALE_DTYPES = {"f8E8M0FNU": ml_dtypes.float8_e8m0fnu}
 CHECK_PASSED = "Every result meets the accuracy rule"
 # The simulator multiplies many times slower under the sanitizers.
 SECONDS_TO_RUN = 1200 if "ASAN_OPTIONS" in os.environ else 240
@@ -35,10 +37,10 @@ SECONDS_TO_RUN = 1200 if "ASAN_OPTIONS" in os.environ else 240
 
 def load_file(path):
     """Unlike safetensors' own, this knows the 8-bit floats."""
-    irregular = {"F8_E4M3": "f8E4M3FN", "F8_E5M2": "f8E5M2", "BOOL": "i1"}
+    irregular = {"F8_E4M3": "f8E4M3FN", "F8_E5M2": "f8E5M2", "F8_E8M0": "f8E8M0FNU", "BOOL": "i1"}
     tensors = {}
     for name, entry in sorted(deserialize(path.read_bytes())):
-        dtype = DTYPES[irregular.get(entry["dtype"], entry["dtype"].lower())]
+        dtype = (DTYPES | SCALE_DTYPES)[irregular.get(entry["dtype"], entry["dtype"].lower())]
         tensors[name] = np.frombuffer(entry["data"], dtype).reshape(entry["shape"])
     return tensors
 

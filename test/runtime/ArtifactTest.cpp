@@ -90,7 +90,7 @@ TEST(Artifact, RefusesEachIndexOrRangeThatIsWrong) {
        [&] { program.arguments[0]->shape = {-1}; }},
       {"result 0: an extent",
        [&] { program.results[0]->shape = {4, INT64_MAX}; }},
-      {"unknown element type", [&] { program.results[0]->dtype = DType{11}; }},
+      {"unknown element type", [&] { program.results[0]->dtype = DType{12}; }},
       {"not in rising order", [&] { program.results[0]->ranks = {1, 1}; }},
       {"result 0: there is no rank 2",
        [&] { program.results[0]->ranks = {2}; }},

@@ -1,11 +1,13 @@
 //===- Gemms.td - Products ------------------------------------------------===//
 
 def LowerScaledGemmsPass : FunctionPass<"pkb-lower-scaled-gemms"> {
-  let summary = "Chooses how 8-bit floats are multiplied";
+  let summary = "Chooses how 8- and 4-bit floats are multiplied";
   let description = [{
     A `pkb.scaled_gemm` into bf16 becomes a `pkb.gemm` with `scales`, for the
     tensor cores, with operands turned so that they end in K. Their sums are too
     coarse for f16 and f32, so there the operands are scaled and multiplied in f32.
+    For a target whose tensor cores lack MXFP8 and NVFP4, those are scaled into bf16,
+    which holds them exactly, and multiplied by an ordinary `pkb.gemm`.
 
     ```mlir
     %y = pkb.scaled_gemm %x by %sx, %w transposed by %sw : ... -> tensor<64x32xbf16>

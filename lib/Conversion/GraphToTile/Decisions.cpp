@@ -41,6 +41,10 @@ static LogicalResult checkGemmTile(PhaseOp phase) {
     return gemm.emitOpError(
         "expected a scaled GEMM to be alone in its phase, "
         "in tiles of at most 128 rows whose sides are powers of two");
+  if (GemmOp gemm = *phase.getOps<GemmOp>().begin();
+      gemm.isMicroscaled() &&
+      phase.getTileAttr()[0] != tile::MmaOp::kScaledRows)
+    return gemm.emitOpError("expected MXFP8 and NVFP4 in tiles of 128 rows");
   for (GemmOp gemm : phase.getOps<GemmOp>())
     if (gemm.groupsK() && (!gemm.getTransposeLhs() || gemm.getTransposeRhs() ||
                            gemm.getK() < 2 * hopper::kSwizzleElements))

@@ -91,10 +91,13 @@ public:
 private:
   using Shared = TypedValue<MemRefType>;
 
-  /// The columns of one product. A scaled tile is a product for each block.
+  /// The columns of one product. With scales of f32, a tile is a product for
+  /// each block.
   int64_t getWidth() const {
     GemmOp gemm = loops.front().getGemms().front();
-    return gemm.isScaled() ? std::min(columns, ScaledGemmOp::kBlock) : columns;
+    return gemm.isScaled() && !gemm.isMicroscaled()
+               ? std::min(columns, ScaledGemmOp::kBlock)
+               : columns;
   }
   /// Whether the compute role waits for the receivers' announcements, so that
   /// the first tile need not wait for a late rank. The largest tiles leave it
@@ -122,6 +125,9 @@ private:
   Emitter::Values multiply(const Band &band, Int &turn);
   Emitter::Values multiplyScaled(const Footprint &tile, const Band &band,
                                  Int &turn);
+  Emitter::Values multiplyMicroscaled(const Footprint &tile, const Band &band,
+                                      Int &turn);
+  Emitter::Values takeProducts(ValueRange last, Int &turn);
   void multiplyAndFinish(function_ref<Footprint()> locate, const Band &band,
                          Int &turn);
   void finish(const Footprint &tile, const Band &band, ValueRange products);
@@ -281,7 +287,11 @@ Emitter::Values GemmPhases::Pipeline::multiply(const Band &band, Int &turn) {
     last =
         b.forRange(getLeastSteps(loop), countSteps(loop, band), last, advance);
   }
+  return takeProducts(last, turn);
+}
 
+/// Ends a main loop, whose `last` step gave its turn and then its sums.
+Emitter::Values GemmPhases::Pipeline::takeProducts(ValueRange last, Int &turn) {
   auto tileType = RankedTensorType::get(
       {rows, columns}, b.getF32Type(),
       tile::LayoutAttr::getAccumulator(b.getContext(), warps));
@@ -345,12 +355,50 @@ Emitter::Values GemmPhases::Pipeline::multiplyScaled(const Footprint &tile,
   return totals;
 }
 
+/// The main loop again, but each product takes its scales along. Those of the
+/// next step are on their way meanwhile. The first stage tells that the load
+/// role has waited for them all.
+Emitter::Values GemmPhases::Pipeline::multiplyMicroscaled(const Footprint &tile,
+                                                          const Band &band,
+                                                          Int &turn) {
+  const InnerLoop &loop = loops.front();
+  GemmOp gemm = loop.getGemms().front();
+  Value scratch = b.declare<tile::SharedOp>(
+      tile::MmaOp::getScratchType(b.getContext()), IntegerAttr());
+  auto loadScales = [&](Int step) {
+    return loadMicroscales(b, gemm, tile, band.group, step);
+  };
+  auto startProduct = [&](Int step, Int turn, Value sum, ValueRange scales) {
+    Emitter::Values next = loadScales(step + 1);
+    sum = tile::MmaOp::create(
+        b, tile::AccumulatorType::get(b.getContext(), rows, columns),
+        getStages(loop, {gemm, 0}), /*transpose_lhs=*/false,
+        getStages(loop, {gemm, 1}), /*transpose_rhs=*/true,
+        stages.getSlot(turn), sum, scales, scratch);
+    return Emitter::Values{b.i32(turn), sum, next[0], next[1]};
+  };
+  auto advance = [&](Int step, ValueRange carried) {
+    Int previous = b.wrap(carried[0]), turn = stages.next(previous);
+    stages.awaitFull(turn);
+    auto next = startProduct(step, turn, carried[1], carried.drop_front(2));
+    tile::MmaWaitOp::create(b, 1);
+    stages.markEmpty(previous);
+    return next;
+  };
+  stages.awaitFull(turn);
+  Emitter::Values last = startProduct(0, turn, nullptr, loadScales(0));
+  last = b.forRange(1, countSteps(loop, band), last, advance);
+  return takeProducts(ValueRange(last).take_front(2), turn);
+}
+
 /// A plain loop needs no tile, whose numbers would only take its registers.
 void GemmPhases::Pipeline::multiplyAndFinish(function_ref<Footprint()> locate,
                                              const Band &band, Int &turn) {
-  if (GemmOp(loops.front().getGemms().front()).isScaled()) {
+  if (GemmOp gemm = loops.front().getGemms().front(); gemm.isScaled()) {
     Footprint tile = locate();
-    return finish(tile, band, multiplyScaled(tile, band, turn));
+    return finish(tile, band,
+                  gemm.isMicroscaled() ? multiplyMicroscaled(tile, band, turn)
+                                       : multiplyScaled(tile, band, turn));
   }
   Emitter::Values products = multiply(band, turn);
   Footprint tile = locate();

@@ -46,3 +46,26 @@ Value Scales::multiply(std::optional<Int> step) {
   }
   return widenTile(b, product, box.getType(b.getF32Type()));
 }
+
+/// Two lanes share each row, so that all threads of the role take part.
+Emitter::Values pkb::loadMicroscales(KernelEmitter &b, GemmOp gemm,
+                                     const Footprint &tile, Int group,
+                                     Int step) {
+  constexpr int64_t kRows = tile::MmaOp::kScaledRows, kLanes = 2;
+  auto phase = gemm->getParentOfType<PhaseOp>();
+  int64_t count =
+      getStepAlongK(gemm) / ScaledGemmOp::getBlock(gemm.getScales(0));
+  auto layout = b.getAttr<tile::LayoutAttr>(
+      getWarps(phase), 1, tile::kWarpSize / kLanes, kLanes, count / kLanes);
+  Emitter::Values tiles;
+  for (int64_t side : {0, 1}) {
+    Value scales = gemm.getScales(side);
+    Int first = step * count;
+    Footprint at{tile[side], {first, getShape(scales).back() - first, count}};
+    if (getShape(scales).size() > at.size())
+      at.insert(at.begin(), {group, 1, 1});
+    Box box(at, {std::max(phase.getTileAttr()[side], kRows), count}, layout);
+    tiles.push_back(locateOperand(b.memory, scales).load(b, box));
+  }
+  return tiles;
+}

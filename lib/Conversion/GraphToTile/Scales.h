@@ -29,6 +29,11 @@ private:
   Int group;
 };
 
+/// Loads what the tensor cores scale the left and the right operand by, in one
+/// step of a `tile` of a microscaled GEMM. Past the last step it reads nothing.
+Emitter::Values loadMicroscales(KernelEmitter &b, GemmOp gemm,
+                                const Footprint &tile, Int group, Int step);
+
 } // namespace mlir::pkb
 
 #endif // PKB_CONVERSION_GRAPHTOTILE_SCALES_H

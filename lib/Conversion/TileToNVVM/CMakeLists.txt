@@ -7,6 +7,7 @@ pkb_sources(
   GlobalMemory.cpp
   Lines.cpp
   LongRuns.cpp
+  Microscales.cpp
   PackedTiles.cpp
   Pointwise.cpp
   Primitives.cpp

@@ -74,6 +74,8 @@ public:
   /// Builds the kernel's function in front of its program.
   LLVM::LLVMFuncOp run();
 
+  static Multiplier chooseMultiplier(RoleOp op);
+
 private:
   //===--------------------------------------------------------------------===//
   // Structure: TileToNVVM.cpp
@@ -371,7 +373,6 @@ private:
   // Products, and those of warpgroups: TensorCores.cpp
   //===--------------------------------------------------------------------===//
 
-  Multiplier chooseMultiplier(RoleOp op);
   Value getOperandStart(MmaOp op, Value shared, Int offset = 0);
   Values getFields(Value fields);
   Value pin(ValueRange words, const Twine &text = "");
@@ -394,13 +395,24 @@ private:
   //===--------------------------------------------------------------------===//
 
   static bool fitsTensorMemory(RoleOp op);
+  Value toTensorPointer(Int address);
   Value getProductBarrier(Int index);
   void enterTensorMemory();
   void leaveTensorMemory();
   void syncTensorMemory();
+  Int getNumProducts();
   void awaitProducts(int64_t pending);
   void multiplyInTensorMemory(MmaOp op);
   Values loadFromTensorMemory(MmaResultOp op);
+
+  //===--------------------------------------------------------------------===//
+  // The scales of MXFP8 and NVFP4: Microscales.cpp
+  //===--------------------------------------------------------------------===//
+
+  Int getScaleSlot(MmaOp op);
+  void writeScales(MmaOp op);
+  Int copyScales(MmaOp op, int64_t firstColumn);
+  void startScaled(MmaOp op, int64_t step, Int scales, ValueRange operands);
 
   KernelOp kernel;
   ProgramOp program;

@@ -24,6 +24,9 @@ inline int64_t getPanelBytes(Value shared) {
   return cast<MemRefType>(shared.getType()).getDimSize(1) * kRowBytes;
 }
 
+/// The columns of tensor memory that take a slot of a product's scales.
+constexpr int64_t kScaleColumns = 48;
+
 /// How wgmma and tcgen05 find an operand. Its fields count units of 16 bytes.
 class Descriptor {
 public:
@@ -32,16 +35,18 @@ public:
   Descriptor(Emitter &b, Value start, bool isKContiguous, int64_t panelBytes,
              Multiplier multiplier = Multiplier::Warpgroups)
       : b(b), isKContiguous(isKContiguous), panelBytes(panelBytes) {
-    constexpr int64_t kAddressRange = 1 << 18;
-    // The 128-byte swizzle, and for tcgen05 the format's version.
-    int64_t mode = int64_t{1} << 62;
+    int64_t mode = kSwizzled;
     if (multiplier == Multiplier::TensorMemory)
-      mode |= int64_t{1} << 46;
+      mode |= kTcgen05;
     int64_t leading = isKContiguous ? 1 : panelBytes / kUnit;
     int64_t stride = 8 * kRowBytes / kUnit;
-    Int address = b.wrap(LLVM::PtrToIntOp::create(b, b.getI32Type(), start));
-    first = (address % kAddressRange / kUnit).widen() +
-            (mode | stride << 32 | leading << 16);
+    first = encode(b, start) + (mode | stride << 32 | leading << 16);
+  }
+
+  /// For tcgen05, rows of 16 bytes that follow one another with no swizzle.
+  static Value ofNarrowRows(Emitter &b, Value start) {
+    constexpr int64_t kStride = 8;
+    return b.i64(encode(b, start) + (kTcgen05 | kStride << 32));
   }
 
   /// The operand of the instruction that follows `step` others along K.
@@ -55,6 +60,15 @@ public:
 
 private:
   static constexpr int64_t kUnit = 16;
+  /// The 128-byte swizzle, and the format's version for tcgen05.
+  static constexpr int64_t kSwizzled = int64_t{1} << 62,
+                           kTcgen05 = int64_t{1} << 46;
+
+  static Int encode(Emitter &b, Value start) {
+    constexpr int64_t kAddressRange = 1 << 18;
+    Int address = b.wrap(LLVM::PtrToIntOp::create(b, b.getI32Type(), start));
+    return (address % kAddressRange / kUnit).widen();
+  }
 
   Emitter &b;
   bool isKContiguous;

@@ -16,6 +16,7 @@ using namespace mlir::pkb::tile;
 constexpr int64_t kWgmmaRows = 64;
 
 Multiplier KernelLowering::chooseMultiplier(RoleOp op) {
+  Architecture target = Architecture::of(op);
   if (target.kind == Architecture::Kind::Hopper)
     return Multiplier::Warpgroups;
   return !target.isAmpere() && fitsTensorMemory(op) ? Multiplier::TensorMemory

@@ -39,31 +39,45 @@ static int64_t countColumns(Operation *scope, MmaOp end = nullptr) {
   return columns;
 }
 
-/// What a role allocates. No sums outlive their work loop.
+/// What a role allocates. No sums outlive their work loop, and its scales lie
+/// behind them.
 static int64_t countAllocated(RoleOp role) {
   int64_t most = kLeastColumns;
-  for (WorkOp loop : role.getOps<WorkOp>())
-    most = std::max(most, countColumns(loop));
+  for (WorkOp loop : role.getOps<WorkOp>()) {
+    int64_t scales = 0;
+    loop.walk([&](MmaOp op) {
+      if (op.isScaled())
+        scales = op.getScratch().getType().getDimSize(0) * kScaleColumns;
+    });
+    most = std::max(most, countColumns(loop) + scales);
+  }
   return static_cast<int64_t>(llvm::PowerOf2Ceil(most));
 }
 
-static Value toTensorPointer(Emitter &b, Int address) {
-  auto type = b.getType<LLVM::LLVMPointerType>(
+Value KernelLowering::toTensorPointer(Int address) {
+  auto type = getType<LLVM::LLVMPointerType>(
       static_cast<unsigned>(NVVM::NVVMMemorySpace::Tensor));
-  return LLVM::IntToPtrOp::create(b, type, b.i32(address));
+  return LLVM::IntToPtrOp::create(*this, type, i32(address));
 }
 
-/// The types and the shape of a product, as the instruction takes them.
-static int64_t describe(MmaOp op) {
-  constexpr int64_t kSumsInF32 = 1 << 4;
+/// The types and the shape of a product, as the instruction after `step` others
+/// takes them.
+static int64_t describe(MmaOp op, int64_t step) {
+  constexpr int64_t kSumsInF32 = 1 << 4, kScalesInE8M0 = 1 << 23;
   auto getFormat = [](Value operand) -> int64_t {
-    return isa<BFloat16Type, Float8E5M2Type>(getElementTypeOrSelf(operand));
+    return isa<BFloat16Type, Float8E5M2Type, IntegerType>(
+        getElementTypeOrSelf(operand));
   };
-  return kSumsInF32 | getFormat(op.getLhs()) << 7 |
-         getFormat(op.getRhs()) << 10 | int64_t{op.getTransposeLhs()} << 15 |
-         int64_t{!op.getTransposeRhs()} << 16 |
-         op.getType().getColumns() / 8 << 17 |
-         op.getType().getRows() / 16 << 24;
+  int64_t word = getFormat(op.getLhs()) << 7 | getFormat(op.getRhs()) << 10 |
+                 int64_t{op.getTransposeLhs()} << 15 |
+                 int64_t{!op.getTransposeRhs()} << 16 |
+                 op.getType().getColumns() / 8 << 17 |
+                 op.getType().getRows() / 16 << 24;
+  if (!op.isScaled())
+    return word | kSumsInF32;
+  // MXFP8 names the byte of each operand's word of scales. NVFP4 takes all
+  // four.
+  return op.isPacked() ? word : word | kScalesInE8M0 | step << 29 | step << 4;
 }
 
 /// Sums that pass through registers at each step, as those of attention do, are
@@ -111,17 +125,20 @@ void KernelLowering::leaveTensorMemory() {
   awaitProducts(0);
   syncTensorMemory();
   when(equal(warpInRole, 0), [&] {
-    NVVM::Tcgen05DeallocOp::create(*this, toTensorPointer(*this, tensorMemory),
+    NVVM::Tcgen05DeallocOp::create(*this, toTensorPointer(tensorMemory),
                                    i32(countAllocated(role)));
   });
+}
+
+Int KernelLowering::getNumProducts() {
+  return wrap(LLVM::LoadOp::create(*this, getI32Type(), numProducts));
 }
 
 void KernelLowering::awaitProducts(int64_t pending) {
   // No more than that can have started.
   if (pending >= kProductBarriers)
     return;
-  Int last = wrap(LLVM::LoadOp::create(*this, getI32Type(), numProducts)) -
-             (pending + 1);
+  Int last = getNumProducts() - (pending + 1);
   when(less(-1, last), [&] {
     await(getProductBarrier(last % kProductBarriers),
           last / kProductBarriers % 2);
@@ -129,14 +146,16 @@ void KernelLowering::awaitProducts(int64_t pending) {
 }
 
 void KernelLowering::multiplyInTensorMemory(MmaOp op) {
-  Int sums = op.getSum() ? getInt(op.getSum())
-                         : tensorMemory +
-                               countColumns(op->getParentOfType<WorkOp>(), op);
+  auto loop = op->getParentOfType<WorkOp>();
+  Int sums =
+      op.getSum() ? getInt(op.getSum()) : tensorMemory + countColumns(loop, op);
   // No warp may still wait at this product's barrier, or read its columns.
   awaitProducts(kProductBarriers - 1);
+  if (op.isScaled())
+    writeScales(op);
   syncTensorMemory();
 
-  Int number = wrap(LLVM::LoadOp::create(*this, getI32Type(), numProducts));
+  Int number = getNumProducts();
   auto start = [&] {
     Descriptor lhs(*this, getOperandStart(op, op.getLhs()),
                    !op.getTransposeLhs(), getPanelBytes(op.getLhs()),
@@ -147,14 +166,22 @@ void KernelLowering::multiplyInTensorMemory(MmaOp op) {
     auto kind = op.getLhsType().getElementType().isFloat(8)
                     ? NVVM::Tcgen05MMAKind::F8F6F4
                     : NVVM::Tcgen05MMAKind::F16;
+    Int scales = op.isScaled() ? copyScales(op, countColumns(loop)) : 0;
     int64_t depth = countElements(op.getLhsType(), kInstructionBytes);
-    for (int64_t step : llvm::seq(op.getK() / depth))
-      NVVM::Tcgen05MMAOp::create(
-          *this, kind, NVVM::CTAGroupKind::CTA_1,
-          NVVM::Tcgen05MMACollectorOp::DISCARD, /*aShift=*/false,
-          toTensorPointer(*this, sums), lhs.at(step), rhs.at(step),
-          i32(describe(op)), less(0, op.getSum() ? 1 : step),
-          /*scaleInputD=*/Value(), /*disableOutputLane=*/Value());
+    for (int64_t step : llvm::seq(op.getK() / depth)) {
+      Value adds = less(0, op.getSum() ? 1 : step);
+      if (op.isScaled())
+        startScaled(op, step, scales,
+                    {i32(sums), lhs.at(step), rhs.at(step),
+                     i32(describe(op, step)), adds});
+      else
+        NVVM::Tcgen05MMAOp::create(
+            *this, kind, NVVM::CTAGroupKind::CTA_1,
+            NVVM::Tcgen05MMACollectorOp::DISCARD, /*aShift=*/false,
+            toTensorPointer(sums), lhs.at(step), rhs.at(step),
+            i32(describe(op, step)), adds, /*scaleInputD=*/Value(),
+            /*disableOutputLane=*/Value());
+    }
     NVVM::Tcgen05CommitOp::create(
         *this, getProductBarrier(number % kProductBarriers), Value());
   };
@@ -180,8 +207,8 @@ Emitter::Values KernelLowering::loadFromTensorMemory(MmaResultOp op) {
   for (int64_t column = 0; column < columns; column += width) {
     Value words = NVVM::Tcgen05LdOp::create(
         *this, VectorType::get(width / 2, getI32Type()), /*pack=*/false,
-        NVVM::Tcgen05LdStShape::SHAPE_16X256B,
-        toTensorPointer(*this, first + column), Value());
+        NVVM::Tcgen05LdStShape::SHAPE_16X256B, toTensorPointer(first + column),
+        Value());
     sums.append(unpack(reinterpret(words, getF32Type())));
   }
   return getFields(pin(sums, "tcgen05.wait::ld.sync.aligned;"));

@@ -261,6 +261,15 @@ Type KernelLowering::convertType(Type type) {
                          convertType(tile.getElementType()));
 }
 
+static WalkResult checkScales(MmaOp op) {
+  if (!op.isScaled() ||
+      KernelLowering::chooseMultiplier(op->getParentOfType<RoleOp>()) ==
+          Multiplier::TensorMemory)
+    return WalkResult::advance();
+  return op.emitOpError("expected scales only on sm_100, in a role whose sums "
+                        "stay in tensor memory");
+}
+
 namespace {
 /// Keeps one of each set of functions that differ only in name.
 class DistinctFunctions {
@@ -312,6 +321,8 @@ struct TileToNVVM : mlir::pkb::impl::TileToNVVMPassBase<TileToNVVM> {
         return signalPassFailure();
       }
     }
+    if (program.walk(checkScales).wasInterrupted())
+      return signalPassFailure();
 
     Globals globals(getOperation());
     ProgramInterface members(program);

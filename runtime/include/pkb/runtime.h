@@ -118,8 +118,8 @@ typedef struct pkb_program pkb_program;
 /// An argument or a result on one rank: dense, in row-major order.
 typedef struct pkb_tensor_info {
   const char *name;
-  /// "f64", "f32", "bf16", "f16", "f8E4M3FN", "f8E5M2", "i64", "i32", "i16",
-  /// "i8", or "i1", which takes a byte that is 0 or 1.
+  /// "f64", "f32", "bf16", "f16", "f8E4M3FN", "f8E5M2", "f8E8M0FNU", "i64",
+  /// "i32", "i16", "i8", or "i1", which takes a byte that is 0 or 1.
   const char *dtype;
   const int64_t *shape;
   size_t num_dimensions;

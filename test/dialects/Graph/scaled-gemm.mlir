@@ -43,3 +43,64 @@ func.func @f(%x: !x) {
   %y = pkb.gemm %x, %x : !x, !x -> tensor<8x8xbf16>
   return
 }
+
+// -----
+
+!x = tensor<8x100xf8E4M3FN>
+!s = tensor<8x3xf8E8M0FNU>
+func.func @f(%x: !x, %s: !s) {
+  // expected-error @below {{a scale for each row and 32 bytes along K, which is 'tensor<8x4xf8E8M0FNU>', but found 'tensor<8x3xf8E8M0FNU>'}}
+  %y = pkb.scaled_gemm %x by %s, %x transposed by %s : !x, !s, !x, !s -> tensor<8x8xbf16>
+  return
+}
+
+// -----
+
+!x = tensor<8x64xi8>
+!s = tensor<8x4xf8E4M3FN>
+func.func @f(%x: !x, %s: !s) {
+  // expected-error @below {{a scale for each row and 8 bytes along K, which is 'tensor<8x8xf8E4M3FN>'}}
+  %y = pkb.scaled_gemm %x by %s, %x transposed by %s : !x, !s, !x, !s -> tensor<8x8xbf16>
+  return
+}
+
+// -----
+
+!x = tensor<8x64xi8>
+!s = tensor<8x2xf8E8M0FNU>
+func.func @f(%x: !x, %s: !s) {
+  // expected-error @below {{pairs of 4-bit floats in i8 with scales of f8E4M3FN, but found 'i8' with 'f8E8M0FNU'}}
+  %y = pkb.scaled_gemm %x by %s, %x transposed by %s : !x, !s, !x, !s -> tensor<8x8xbf16>
+  return
+}
+
+// -----
+
+!x = tensor<8x64xf8E5M2>
+!s = tensor<8x8xf8E4M3FN>
+func.func @f(%x: !x, %s: !s) {
+  // expected-error @below {{but found 'f8E5M2' with 'f8E4M3FN'}}
+  %y = pkb.scaled_gemm %x by %s, %x transposed by %s : !x, !s, !x, !s -> tensor<8x8xbf16>
+  return
+}
+
+// -----
+
+!x = tensor<8x64xf8E5M2>
+!s = tensor<8x2xf8E8M0FNU>
+!t = tensor<8x1xf32>
+func.func @f(%x: !x, %s: !s, %t: !t) {
+  // expected-error @below {{scales of one element type, but found 'f8E8M0FNU' and 'f32'}}
+  %y = pkb.scaled_gemm %x by %s, %x transposed by %t : !x, !s, !x, !t -> tensor<8x8xbf16>
+  return
+}
+
+// -----
+
+!x = tensor<8x64xf4E2M1FN>
+!s = tensor<8x4xf8E4M3FN>
+func.func @f(%x: !x, %s: !s) {
+  // expected-error @below {{or i8 that holds two f4E2M1FN}}
+  %y = pkb.scaled_gemm %x by %s, %x transposed by %s : !x, !s, !x, !s -> tensor<8x8xbf16>
+  return
+}

@@ -484,3 +484,41 @@ pkb_tile.program @p world 2 transport peer : () -> () {
   ^bb0:
   }
 }
+
+// -----
+
+!s = memref<1x128x128xi8>
+pkb_tile.program @p world 1 transport peer : (tensor<64xbf16>) -> () {
+  pkb_tile.kernel @k ops [] {
+  ^bb0(%i: i32, %end: i32):
+    %s = pkb_tile.shared : !s
+    pkb_tile.role compute warps 8 {
+      // expected-error @below {{expected scales for both operands, and scratch}}
+      %sum = pkb_tile.mma %s, %s transposed slot %i : !s, !s -> <128, 128>
+    }
+  }
+  pkb_tile.plan ranks [0] {
+  ^bb0:
+  }
+}
+
+// -----
+
+!s = memref<1x128x128xi8>
+!t = tensor<128x4xf8E4M3FN, #pkb_tile.layout<warps = [8, 1], lanes = [16, 2], vector = 2>>
+pkb_tile.program @p world 1 transport peer : (tensor<64xbf16>) -> () {
+  pkb_tile.kernel @k ops [] {
+  ^bb0(%i: i32, %end: i32):
+    %s = pkb_tile.shared : !s
+    %scratch = pkb_tile.shared : memref<2x48x128xi8>
+    pkb_tile.role compute warps 8 {
+      %ones = arith.constant dense<1.0> : !t
+      // expected-error @below {{expected 'tensor<128x16xf8E4M3FN,}}
+      %sum = pkb_tile.mma %s, %s transposed slot %i scales(%ones, %ones : !t, !t)
+          via(%scratch : memref<2x48x128xi8>) : !s, !s -> <128, 128>
+    }
+  }
+  pkb_tile.plan ranks [0] {
+  ^bb0:
+  }
+}

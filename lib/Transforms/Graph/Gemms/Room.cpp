@@ -2,6 +2,7 @@
 
 #include "Room.h"
 
+#include "Tile/TileOps.h"
 #include "pkb/Architecture.h"
 #include "pkb/Machine.h"
 
@@ -32,6 +33,9 @@ int64_t pkb::getRoomForOperands(PhaseOp phase, int64_t rows) {
   int64_t epilogueBytes = rows * hopper::kSwizzleBytes;
   int64_t scratchBytes = countAreas(phase->getParentOp()) * rows /
                          hopper::kRowsPerGemmWarp * kScratchBytesPerWarp;
+  if (llvm::any_of(phase.getOps<GemmOp>(), std::mem_fn(&GemmOp::isMicroscaled)))
+    scratchBytes +=
+        tile::MmaOp::getScratchType(phase.getContext()).getNumElements();
   return Architecture::of(phase).sharedBytes - epilogueBytes - scratchBytes -
          kBarrierBytes;
 }

@@ -28,8 +28,10 @@ static InFlightDiagnostic refuse(Operation *op) {
 // Types
 //===----------------------------------------------------------------------===//
 
-static bool isFp8(Type type) {
-  return isa<Float8E4M3FNType, Float8E5M2Type>(getElementTypeOrSelf(type));
+static bool isFp8(Type type) { return getElementTypeOrSelf(type).isFloat(8); }
+
+static bool isPowerOfTwo(Type type) {
+  return isa<Float8E8M0FNUType>(getElementTypeOrSelf(type));
 }
 
 static bool isBool(Type type) {
@@ -41,15 +43,16 @@ static bool isElement(Type type) {
     return llvm::is_contained({1U, 8U, 16U, 32U, 64U},
                               type.getIntOrFloatBitWidth());
   return isa<BFloat16Type, Float16Type, Float32Type, Float64Type,
-             Float8E4M3FNType, Float8E5M2Type>(type);
+             Float8E4M3FNType, Float8E5M2Type, Float8E8M0FNUType>(type);
 }
 
 static LogicalResult checkType(Operation *op, Type type) {
   auto tensor = dyn_cast<RankedTensorType>(type);
   if (!isElement(tensor ? tensor.getElementType() : type))
-    return refuse(op) << "type " << type
-                      << "; expected f64, f32, bf16, f16, f8E4M3FN, f8E5M2, "
-                         "i1, i8, i16, i32, i64, or a ranked tensor of them";
+    return refuse(op)
+           << "type " << type
+           << "; expected f64, f32, bf16, f16, f8E4M3FN, f8E5M2, "
+              "f8E8M0FNU, i1, i8, i16, i32, i64, or a ranked tensor of them";
   if (!tensor)
     return success();
   if (!tensor.hasStaticShape() || tensor.getEncoding())
@@ -114,8 +117,15 @@ static LogicalResult checkPointwise(Operation *op) {
                          "arith.uitofp";
   if (isa<FPToSIOp>(op) && isBool(op->getResult(0).getType()))
     return refuse(op) << "cast to i1; compare with arith.cmpf";
-  return isa<BitcastOp, ExtFOp, SelectOp, TruncFOp>(op) ? success()
-                                                        : checkNoFp8(op);
+  if (isa<BitcastOp, SelectOp>(op))
+    return success();
+  // Recipes for quantising disagree on how to round to a power of two.
+  if (isPowerOfTwo(op->getOperand(0).getType()) ||
+      isPowerOfTwo(op->getResult(0).getType()))
+    return refuse(op) << "'" << op->getName()
+                      << "' on f8E8M0FNU; go through its exponent, an i8 with "
+                         "a bias of 127, with arith.bitcast";
+  return isa<ExtFOp, TruncFOp>(op) ? success() : checkNoFp8(op);
 }
 
 //===----------------------------------------------------------------------===//

@@ -315,3 +315,19 @@ func.func @convolution(%x: tensor<1x2x9xf32>, %w: tensor<4x2x3xf32>, %y: tensor<
       outs(%zeros : tensor<1x4x1xf32>) -> tensor<1x4x1xf32>
   return
 }
+
+// -----
+
+func.func @f(%x: tensor<4xf32>) {
+  // expected-error @below {{unsupported 'arith.truncf' on f8E8M0FNU; go through its exponent}}
+  %0 = arith.truncf %x : tensor<4xf32> to tensor<4xf8E8M0FNU>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4xf8E8M0FNU>) {
+  // expected-error @below {{unsupported 'arith.extf' on f8E8M0FNU}}
+  %0 = arith.extf %x : tensor<4xf8E8M0FNU> to tensor<4xf32>
+  return
+}
