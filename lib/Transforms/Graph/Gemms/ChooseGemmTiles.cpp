@@ -109,7 +109,7 @@ static int64_t limitColumns(PhaseOp phase) {
     ArrayRef<int64_t> shape = getShape(gemm.getScales(side)).take_back(2);
     return shape[0] == getShape(gemm)[side] && shape[1] > 1;
   };
-  bool isCrowded = gemm.isScaled() &&
+  bool isCrowded = gemm.isScaled() && !gemm.isMicroscaled() &&
                    (hasBands(phase) || hasManyScales(0) || hasManyScales(1));
   return kAccumulatorColumns / (hasFewRows || isCrowded ? 2 : 1);
 }
@@ -119,7 +119,9 @@ static void chooseGemmTile(PhaseOp phase, int64_t sms, bool secondBest) {
   GemmLoop loop(phase);
   // Of two that are as fast, the larger comes first.
   std::multimap<int64_t, std::array<int64_t, 2>> tiles;
-  for (int64_t rows = Architecture::of(phase).productRows; rows >= 64;
+  GemmOp gemm = *phase.getOps<GemmOp>().begin();
+  int64_t fewestRows = gemm.isMicroscaled() ? tile::MmaOp::kScaledRows : 64;
+  for (int64_t rows = Architecture::of(phase).productRows; rows >= fewestRows;
        rows /= 2) {
     for (int64_t columns : {256, 128, 64}) {
       if (streamsWeights(phase) &&
