@@ -98,12 +98,9 @@ public:
   bool changesKernels() const;
 
 private:
-  /// In the order of ArtifactTransport.
-  enum class TransportFlag : uint8_t { Peer, Nccl, Mixed, Auto };
-
   llvm::cl::opt<std::string> target;
   llvm::cl::opt<std::string> machine;
-  llvm::cl::opt<TransportFlag> transport;
+  llvm::cl::opt<ArtifactTransport> transport;
   llvm::cl::opt<bool> noFuse;
   llvm::cl::opt<std::string> plan;
   llvm::cl::opt<double> pace;
@@ -112,6 +109,12 @@ private:
 //===----------------------------------------------------------------------===//
 // Compiling
 //===----------------------------------------------------------------------===//
+
+struct RankedPlan {
+  Departures plan;
+  /// In microseconds.
+  double time;
+};
 
 /// A graph at the tile level for one transport, with its protocol proven.
 struct TileModule {
@@ -125,6 +128,8 @@ struct TileModule {
   /// For each kernel, what was decided for each of its phases, in words.
   std::vector<SmallVector<std::string, 0>> decisions;
   Departures plan;
+  /// Empty until plans have been searched.
+  SmallVector<RankedPlan, 0> ranking;
 };
 
 /// Lowers a copy of `graph` and checks its protocol. A graph that is already
@@ -133,17 +138,11 @@ struct TileModule {
 FailureOr<TileModule> lowerToTile(ModuleOp graph, const CompileOptions &options,
                                   ArtifactTransport transport);
 
-struct RankedPlan {
-  Departures plan;
-  /// In microseconds.
-  double time;
-};
-
-/// The plans that a greedy search with the time model meets, each of which
-/// gives other kernels, the fastest first. It starts from the rules.
-FailureOr<SmallVector<RankedPlan, 0>> rankPlans(ModuleOp graph,
-                                                const CompileOptions &options,
-                                                ArtifactTransport transport);
+/// The plans for `graph` that a greedy search with the time model meets, each
+/// of which gives other kernels, the fastest first. It starts from the rules.
+/// The search is made at most once for a `tile`.
+FailureOr<ArrayRef<RankedPlan>>
+rankPlans(ModuleOp graph, const CompileOptions &options, TileModule &tile);
 
 struct Compilation {
   /// Has a variant for each transport. artifact::serialize gives its bytes.

@@ -340,12 +340,6 @@ Host loadElement(ElementType type, const uint8_t *address) {
   return decodeFloat<Host>(type, loadBits(type, address));
 }
 
-/// Rounds `value` to the float type `type` and writes it at `address`.
-template <std::floating_point Host>
-void storeElement(ElementType type, uint8_t *address, Host value) {
-  storeBits(type, address, encodeFloat(type, value));
-}
-
 } // namespace mlir::pkb
 
 #endif // PKB_ELEMENTTYPE_H

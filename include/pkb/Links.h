@@ -84,9 +84,6 @@ public:
   bool sends(int64_t rank) const;
   bool receives(int64_t rank) const;
 
-  /// Whether some group or pair has ranks on two hosts.
-  bool leavesHost(const Machine &machine) const;
-
   /// The axis that getSent and getPlaced are about. Without one, they are
   /// [0, 1).
   std::optional<int64_t> getSentAxis() const { return sentAxis; }
@@ -114,6 +111,10 @@ private:
   /// For each sender and receiver, if the parts are uneven.
   SmallVector<Link, 0> table;
 };
+
+/// Whether some group or pair of `send` has ranks on two hosts. It need have no
+/// route yet.
+bool spansHosts(SendOp send, const Machine &machine);
 
 } // namespace mlir::pkb
 

@@ -19,7 +19,7 @@ void printManifest(ModuleOp graph, const TileModule &tile,
 /// What --explain prints: the facts of the report, the decisions, and estimates
 /// for `tile` and for the other plans of `graph`.
 FailureOr<std::string> explain(ModuleOp graph, const CompileOptions &options,
-                               const TileModule &tile);
+                               TileModule &tile);
 
 /// The JSON of --trace: the time model's timeline of one call.
 FailureOr<std::string> trace(const CompileOptions &options,

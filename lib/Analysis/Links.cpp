@@ -112,17 +112,6 @@ bool Links::receives(int64_t rank) const {
   });
 }
 
-bool Links::leavesHost(const Machine &machine) const {
-  auto spansHosts = [&](ArrayRef<int64_t> ranks) {
-    return llvm::any_of(ranks, [&](int64_t rank) {
-      return machine.getHost(rank) != machine.getHost(ranks.front());
-    });
-  };
-  return llvm::any_of(send.getPairs() ? resolveGroups(send, send.getPairsAttr())
-                                      : groups,
-                      spansHosts);
-}
-
 SmallVector<int64_t> Links::getPartShape() const {
   SmallVector<int64_t> shape(send.getInput().getType().getShape());
   if (!sentAxis)
@@ -131,4 +120,14 @@ SmallVector<int64_t> Links::getPartShape() const {
   for (const Link &link : table)
     shape[*sentAxis] = std::max(shape[*sentAxis], link.sent.size());
   return shape;
+}
+
+bool pkb::spansHosts(SendOp send, const Machine &machine) {
+  ArrayAttr lists =
+      send.getPairs() ? send.getPairsAttr() : send.getGroupsAttr();
+  return llvm::any_of(resolveGroups(send, lists), [&](ArrayRef<int64_t> ranks) {
+    return llvm::any_of(ranks, [&](int64_t rank) {
+      return machine.getHost(rank) != machine.getHost(ranks.front());
+    });
+  });
 }

@@ -83,10 +83,12 @@ FailureOr<TileModule> mlir::pkb::lowerToTile(ModuleOp graph,
     return failure();
   tile->linkBytes = summary->linkBytes;
 
-  PassManager stamping(graph.getContext());
-  stamping.addNestedPass<tile::ProgramOp>(createAddStampsPass());
-  if (options.addsStamps && failed(stamping.run(*tile->module)))
-    return failure();
+  if (options.addsStamps) {
+    PassManager pm(graph.getContext());
+    pm.addNestedPass<tile::ProgramOp>(createAddStampsPass());
+    if (failed(pm.run(*tile->module)))
+      return failure();
+  }
   return tile;
 }
 

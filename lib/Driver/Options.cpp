@@ -14,6 +14,9 @@ using namespace mlir;
 using namespace mlir::pkb;
 namespace cl = llvm::cl;
 
+constexpr auto kAutoTransport =
+    ArtifactTransport{llvm::to_underlying(ArtifactTransport::MAX) + 1};
+
 CompileFlags::CompileFlags(cl::OptionCategory &category)
     : target("target",
              cl::desc(
@@ -28,16 +31,16 @@ CompileFlags::CompileFlags(cl::OptionCategory &category)
               cl::cat(category)),
       transport("transport", cl::desc("How data travels between ranks"),
                 cl::values(
-                    clEnumValN(TransportFlag::Auto, "auto",
+                    clEnumValN(kAutoTransport, "auto",
                                "Carry each, and choose when loading (default)"),
-                    clEnumValN(TransportFlag::Peer, "peer",
+                    clEnumValN(ArtifactTransport::Peer, "peer",
                                "Kernels write into their peers' memory"),
-                    clEnumValN(TransportFlag::Nccl, "nccl",
+                    clEnumValN(ArtifactTransport::Nccl, "nccl",
                                "NCCL moves chunks between launches"),
-                    clEnumValN(TransportFlag::Mixed, "mixed",
+                    clEnumValN(ArtifactTransport::Mixed, "mixed",
                                "Peer memory inside each of the machine's "
                                "hosts, and NCCL between them")),
-                cl::init(TransportFlag::Auto), cl::cat(category)),
+                cl::init(kAutoTransport), cl::cat(category)),
       noFuse("no-fuse", cl::desc("Compile the graph as separate kernels"),
              cl::cat(category)),
       plan("plan",
@@ -75,8 +78,8 @@ FailureOr<CompileOptions> CompileFlags::getOptions(ToolContext &context) const {
     return failure();
   if (pace.getNumOccurrences() && !(std::isfinite(pace) && pace > 0))
     return context.emitError() << "--pace must be a positive number of GB/s";
-  if (transport != TransportFlag::Auto)
-    options.transport = static_cast<ArtifactTransport>(transport.getValue());
+  if (transport != kAutoTransport)
+    options.transport = transport;
   if (pace > 0 && options.transport.value_or(ArtifactTransport::Peer) !=
                       ArtifactTransport::Peer)
     return context.emitError()

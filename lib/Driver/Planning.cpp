@@ -1,7 +1,8 @@
 //===- Planning.cpp - Lets the time model choose a plan -------------------===//
 //
 // The passes decide by local rules. A search tries one departure from them
-// after another, and keeps each that the model finds faster.
+// after another, and keeps each that the model finds faster. It then tries
+// to do without each of those.
 //
 //===----------------------------------------------------------------------===//
 
@@ -93,6 +94,10 @@ FailureOr<SmallVector<RankedPlan, 0>> Planner::search() const {
   // A departure that cannot be carried out is simply not taken.
   ScopedDiagnosticHandler quiet(graph->getContext(), [](Diagnostic &) {});
   RankedPlan best = ranking.front();
+  auto consider = [&](const Departures &plan) {
+    if (add(plan) && ranking.back().time < best.time)
+      best = ranking.back();
+  };
   for (Departure how :
        llvm::enum_seq(Departure::OtherTiles, Departure::Unfused,
                       llvm::force_iteration_on_noniterable_enum)) {
@@ -100,8 +105,13 @@ FailureOr<SmallVector<RankedPlan, 0>> Planner::search() const {
     if (how == Departure::NoRelay)
       llvm::erase(plan, Departure::DeepRelay);
     plan.push_back(how);
-    if (add(plan) && ranking.back().time < best.time)
-      best = ranking.back();
+    consider(plan);
+  }
+  // An early departure may only have eased what a later one has removed.
+  for (Departure how : Departures(best.plan)) {
+    Departures plan = best.plan;
+    llvm::erase(plan, how);
+    consider(plan);
   }
   add({Departure::Unfused});
   llvm::sort(ranking, [](const RankedPlan &a, const RankedPlan &b) {
@@ -110,10 +120,17 @@ FailureOr<SmallVector<RankedPlan, 0>> Planner::search() const {
   return ranking;
 }
 
-FailureOr<SmallVector<RankedPlan, 0>>
+FailureOr<ArrayRef<RankedPlan>>
 mlir::pkb::rankPlans(ModuleOp graph, const CompileOptions &options,
-                     ArtifactTransport transport) {
-  return Planner(graph, options, transport).search();
+                     TileModule &tile) {
+  if (tile.ranking.empty()) {
+    auto ranking =
+        Planner(graph, options, options.getTransports(graph).front()).search();
+    if (failed(ranking))
+      return failure();
+    tile.ranking = std::move(*ranking);
+  }
+  return ArrayRef(tile.ranking);
 }
 
 /// Whether a search may pay for its time. A departure holds for all kernels, so
@@ -157,6 +174,8 @@ FailureOr<TileModule> mlir::pkb::lowerPlan(ModuleOp graph,
     });
     if (best->time < kClearGain * rules->time)
       tile = planner.fuse(best->plan);
+    if (succeeded(tile))
+      tile->ranking = std::move(*ranking);
   }
   if (failed(tile) || failed(planner.lower(*tile)))
     return failure();

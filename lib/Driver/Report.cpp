@@ -166,7 +166,7 @@ FailureOr<std::string> mlir::pkb::trace(const CompileOptions &options,
 
 FailureOr<std::string> mlir::pkb::explain(ModuleOp graph,
                                           const CompileOptions &options,
-                                          const TileModule &tile) {
+                                          TileModule &tile) {
   FailureOr<Estimate> estimate = estimateOn(options, tile);
   if (failed(estimate))
     return failure();
@@ -207,11 +207,10 @@ FailureOr<std::string> mlir::pkb::explain(ModuleOp graph,
   if (!options.fuse || isFused(graph))
     return text + "\n";
 
-  auto ranking =
-      rankPlans(graph, options, options.getTransports(graph).front());
+  auto ranking = rankPlans(graph, options, tile);
   if (failed(ranking))
     return failure();
-  auto *unfused = llvm::find_if(*ranking, [](const RankedPlan &each) {
+  const auto *unfused = llvm::find_if(*ranking, [](const RankedPlan &each) {
     return each.plan == Departures{Departure::Unfused};
   });
   if (unfused != ranking->end())

@@ -135,10 +135,8 @@ static LogicalResult run(const Flags &flags, ToolContext &context) {
       flags.trace.empty() ? std::string() : trace(*options, *tile);
   FailureOr<std::string> explanation =
       flags.explain ? explain(*graph, *options, *tile) : std::string();
-  auto ranking =
-      flags.ranksPlans
-          ? rankPlans(*graph, *options, options->getTransports(*graph).front())
-          : SmallVector<RankedPlan, 0>();
+  auto ranking = flags.ranksPlans ? rankPlans(*graph, *options, *tile)
+                                  : ArrayRef<RankedPlan>();
   if (failed(timeline) || failed(explanation) || failed(ranking))
     return failure();
 

@@ -79,6 +79,12 @@ class TestPlans:
         assert estimates(thin)[0] == times[chosen]
         assert estimates(thin, "--plan=rules")[0] == times["rules"]
 
+    def test_a_departure_that_a_later_one_makes_needless_is_dropped(self):
+        Path("odd.mlir").write_text(str(_graphs.ag_gemm(4, 4992, 3776, 3392)))
+        chosen, times = plans("odd.mlir", "--machine=h100-shared")
+        assert chosen == "no-relay"
+        assert any(plan.endswith("+no-relay") for plan in times)
+
     def test_the_model_declines_to_fuse(self):
         """Each round of NCCL then costs more than the GEMM that it could hide."""
         Path("short.mlir").write_text(str(_graphs.gemm_rs(8, 1024, 4096, 1024)))

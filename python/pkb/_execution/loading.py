@@ -4,6 +4,7 @@ import base64
 import functools
 import hashlib
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
@@ -22,13 +23,24 @@ def _compile(key: str, module: str, flags: Sequence[str]) -> Compilation:
     return compilation
 
 
-def _look_up(
-    team: Team, module: str, flags: Sequence[str]
-) -> tuple[str, Compilation | None, list[list[str | None]]]:
-    """Returns this member's key and cache entry, and each member's key and checksum."""
+class _Holdings(NamedTuple):
+    """This member's key and cache entry, and each member's key and checksum."""
+
+    key: str
+    own: Compilation | None
+    members: list[list[str | None]]
+
+    @property
+    def common(self) -> Compilation | None:
+        """The entry, if all members hold the same."""
+        return self.own if self.members.count(self.members[0]) == len(self.members) else None
+
+
+def _look_up(team: Team, module: str, flags: Sequence[str]) -> _Holdings:
     key = team.together(lambda: cache.key_of(module, flags), _WHAT)
     own = cache.read(key)
-    return key, own, team.gather([key, own and hashlib.sha256(own.data).hexdigest()], _WHAT)
+    members = team.gather([key, own and hashlib.sha256(own.data).hexdigest()], _WHAT)
+    return _Holdings(key, own, members)
 
 
 def _obtain(team: Team, module: str, flags: Sequence[str]) -> tuple[Compilation, bool]:
@@ -37,10 +49,11 @@ def _obtain(team: Team, module: str, flags: Sequence[str]) -> tuple[Compilation,
     Members on different hosts have different caches, and may even have different compilers, whose
     protocols need not match. So all take the code of one member.
     """
-    key, own, holdings = _look_up(team, module, flags)
-    if own and holdings.count(holdings[0]) == len(holdings):
-        return own, False
+    found = _look_up(team, module, flags)
+    if found.common:
+        return found.common, False
 
+    key, own, holdings = found
     holders = [place for place, (_, digest) in enumerate(holdings) if digest]
     source = holders[0] if holders else 0
 
@@ -64,9 +77,9 @@ def _load_on_gpu(group: cuda.TeamGroup, compilation: Compilation, compiled: bool
 
 def _load_tuned(group: cuda.TeamGroup, module: str) -> Executable:
     team, gpu = group.team, torch.cuda.get_device_properties(group.runtime.device).name
-    key, winner, holdings = _look_up(team, module, [*group.flags, f"tuned on {gpu}"])
-    if winner and holdings.count(holdings[0]) == len(holdings):
-        return _load_on_gpu(group, winner, compiled=False)
+    tuned = _look_up(team, module, [*group.flags, f"tuned on {gpu}"])
+    if tuned.common:
+        return _load_on_gpu(group, tuned.common, compiled=False)
 
     own, compiled = _obtain(team, module, [*group.flags, "--rank-plans"])
     plans = tuning.list_rivals(own)
@@ -75,7 +88,7 @@ def _load_tuned(group: cuda.TeamGroup, module: str) -> Executable:
     rivals = [_obtain(team, module, [*group.flags, f"--plan={plan}"])[0] for plan in plans]
 
     def keep(winner: Compilation) -> None:
-        cache.write(key, winner)
+        cache.write(tuned.key, winner)
         executable.describe(winner.manifest)
 
     tuner = tuning.Tuner(group, [own, *rivals], keep)

@@ -66,10 +66,10 @@ struct Way {
 
 /// What is the same for all collectives of a function.
 struct Policy {
-  Route getRoute(const Links &links) const {
+  Route getRoute(SendOp send) const {
     bool needsNccl =
         transport == tile::Transport::Nccl ||
-        (transport == tile::Transport::Mixed && links.leavesHost(machine));
+        (transport == tile::Transport::Mixed && spansHosts(send, machine));
     return needsNccl ? Route::Nccl : Route::Peer;
   }
 
@@ -163,9 +163,7 @@ SmallVector<Value> Splitter::send(Value input, const Way &way, Type received) {
     send.setSizesAttr(way.sizes);
     send.setPairsAttr(way.pairs);
     send.setGroupsAttr(groups);
-    // Only a send that has a route has links.
-    send.setRoute(Route::Peer);
-    send.setRoute(policy.getRoute(Links(send)));
+    send.setRoute(policy.getRoute(send));
     send.setKind(Origin(op).name);
     send.setId(id);
 

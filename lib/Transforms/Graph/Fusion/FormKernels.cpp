@@ -77,8 +77,8 @@ static bool readsOverwritten(ArrayRef<PhaseOp> open, PhaseOp next) {
 static bool readsFromNetwork(ArrayRef<PhaseOp> open, PhaseOp next,
                              const Machine &machine) {
   return llvm::any_of(getSources(next), [&](SendOp send) {
-    return llvm::is_contained(open, send->getParentOp()) &&
-           Links(send).leavesHost(machine);
+    return llvm::is_contained(open, send->getParentOp()) && !send.isLocal() &&
+           spansHosts(send, machine);
   });
 }
 
