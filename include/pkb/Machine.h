@@ -23,6 +23,8 @@ constexpr int64_t kVectorElements = 8;
 constexpr int64_t kRowsPerGemmWarp = 16;
 /// The multiply-adds of 16-bit elements that an SM makes in a cycle.
 constexpr int64_t kProductsPerCycle = 2048;
+/// A tensor beyond this is gone from L2 when a later item reads it again.
+constexpr int64_t kCachedBytes = 32 << 20;
 } // namespace hopper
 
 /// The warps that move data beside a GEMM: what is left of a warpgroup after

@@ -18,8 +18,6 @@ constexpr double kCycleRate = 1700, kSchedulers = 4, kCyclesBetweenIssues = 2;
 constexpr double kCopyRate = 82e3, kAccessRate = 60e3, kLoadLatency = 0.55;
 /// The loads of a relay queue behind the copies of its GEMM.
 constexpr double kRelayLatency = 2.2;
-/// A buffer beyond this is gone from L2 when a later item reads it again.
-constexpr int64_t kCachedBytes = 32 << 20;
 
 /// The instructions that a thread spends on an op on tiles in registers.
 static double countInstructions(Operation *op) {
@@ -105,7 +103,7 @@ void TaskBuilder::add(Effort &effort, Operation *op, const Moved &moved) const {
   }
   // The order of a GEMM's tiles keeps what they share in L2.
   int64_t size = buffer.getEnd() - buffer.getStart();
-  if (!isWrite && (isCopy || size <= kCachedBytes))
+  if (!isWrite && (isCopy || size <= hopper::kCachedBytes))
     bytes *= std::min(1.0, static_cast<double>(size) /
                                demand.at({kernel, moved.buffer}));
   effort.stretch.memoryBytes += bytes;

@@ -81,6 +81,8 @@ def OrderTilesPass : FunctionPass<"pkb-order-tiles"> {
     part and ends on its own. A phase that receives a joined one starts on its own
     part, also through views and reshapes. Within a part, a GEMM's tiles advance
     in runs that share operands in L2, which are short among groups of rows.
+    Runs span the parts that it puts, if these are so short that reading the
+    other operand again for each would take more time than the products.
 
     Attention beside relays instead finishes one head after another.
 

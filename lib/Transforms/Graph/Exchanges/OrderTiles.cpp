@@ -179,7 +179,29 @@ static bool goesByHeads(PhaseOp phase) {
          });
 }
 
-static void orderTiles(PhaseOp phase, int64_t sms, int64_t fineness) {
+/// Whether a GEMM that goes through its tiles in such runs would wait for
+/// memory: each run reads the other operand again, which L2 cannot hold, and a
+/// wave does too little with it.
+static bool outrunsMemory(PhaseOp phase, int64_t run, const Machine &machine) {
+  constexpr double kMostLoad = 0.67;
+  if (phase.getAnchor() != Anchor::Gemm || phase.getShape().size() != 2)
+    return false;
+  TileGrid grid(phase);
+  int64_t along = phase.getOrderAxisAttr().getInt(), across = 1 - along;
+  int64_t ranks = getWorldSize(phase), bytes = 0;
+  for (GemmOp gemm : phase.getOps<GemmOp>())
+    bytes += countBytes((across ? gemm.getRhs() : gemm.getLhs()).getType());
+  // A product takes two operations for each line, and two bytes of the operand.
+  int64_t lines =
+      grid.tile[along] *
+      std::max(run, machine.getSMsPerRank(ranks) / grid.counts[across]);
+  return bytes * (machine.sharesGpu ? ranks : 1) > hopper::kCachedBytes &&
+         machine.flopRate / static_cast<double>(lines) >
+             kMostLoad * machine.memoryRate;
+}
+
+static void orderTiles(PhaseOp phase, const Machine &machine,
+                       int64_t fineness) {
   TileGrid grid(phase);
   if (grid.shape.empty())
     return;
@@ -193,10 +215,17 @@ static void orderTiles(PhaseOp phase, int64_t sms, int64_t fineness) {
   if (!multiplies(phase))
     return;
 
+  int64_t sms = machine.getSMsPerRank(getWorldSize(phase));
   int64_t parts = guide ? guide->send.getGroupSize() * fineness : 1;
-  phase.setOrderRun(chooseRun(
+  int64_t run = chooseRun(
       phase, divideCeilSigned(grid.shape[axis], parts * grid.tile[axis]), sms,
-      guide && !guide->isSent));
+      guide && !guide->isSent);
+  // A run that spans parts sends to several peers at once, and so loses only
+  // the ending on the rank's own part.
+  if (guide && guide->isSent && guide->send.getRoute() == Route::Peer &&
+      outrunsMemory(phase, run, machine))
+    run = chooseRun(phase, grid.counts[axis], sms);
+  phase.setOrderRun(run);
   if (SendOp send = findSendToCut(phase, guide))
     cutParts(phase, send, sms);
 }
@@ -206,12 +235,12 @@ struct OrderTiles : pkb::impl::OrderTilesPassBase<OrderTiles> {
   using Base::Base;
 
   void runOnOperation() override {
-    FailureOr<int64_t> sms = getSMsPerRank(machine, getOperation());
-    if (failed(sms))
+    FailureOr<Machine> found = Machine::get(machine, &getContext());
+    if (failed(found))
       return signalPassFailure();
     getOperation().walk([&](PhaseOp phase) {
       if (phase.getTile())
-        orderTiles(phase, *sms, std::max<int64_t>(fineness, 1));
+        orderTiles(phase, *found, std::max<int64_t>(fineness, 1));
     });
   }
 };

@@ -8,6 +8,7 @@
 !whole = tensor<1024x64xbf16>
 !w = tensor<64x64xbf16>
 !large = tensor<8192x8192xbf16>
+!wide = tensor<128x6144xbf16>
 
 module attributes {pkb.world_size = 4 : i32} {
   // CHECK-LABEL: @scatter_starts_at_the_next_part
@@ -105,6 +106,27 @@ module attributes {pkb.world_size = 4 : i32} {
       pkb.yield %h : !large
     }
     return %y : !large
+  }
+
+  // Each run reads all of the weights. Where L2 cannot hold them, a run of one part would wait
+  // for memory.
+  // CHECK-LABEL: @runs_that_span_parts
+  // WHOLE: order_run = 1 : i64
+  // SHARED: order_run = 4 : i64
+  // CHECK: order_run = 1 : i64
+  func.func @runs_that_span_parts(%x: tensor<512x2048xbf16>, %w: tensor<2048x6144xbf16>,
+      %y: tensor<512x64xbf16>, %v: tensor<64x6144xbf16>) -> (!pkb.channel<!wide>, !pkb.channel<!wide>) {
+    %large = pkb.phase gemm -> !pkb.channel<!wide> attributes {tile = array<i64: 128, 256>} {
+      %h = pkb.gemm %x, %w : tensor<512x2048xbf16>, tensor<2048x6144xbf16> -> tensor<512x6144xbf16>
+      %sent = pkb.send %h split 0 by sum via peer {id = 0, kind = "sum"} : tensor<512x6144xbf16> -> <!wide>
+      pkb.yield %sent : !pkb.channel<!wide>
+    }
+    %small = pkb.phase gemm -> !pkb.channel<!wide> attributes {tile = array<i64: 128, 256>} {
+      %h = pkb.gemm %y, %v : tensor<512x64xbf16>, tensor<64x6144xbf16> -> tensor<512x6144xbf16>
+      %sent = pkb.send %h split 0 by sum via peer {id = 1, kind = "sum"} : tensor<512x6144xbf16> -> <!wide>
+      pkb.yield %sent : !pkb.channel<!wide>
+    }
+    return %large, %small : !pkb.channel<!wide>, !pkb.channel<!wide>
   }
 
   // Whole parts would leave only after a quarter of the tiles, so NCCL sends halves.
