@@ -69,6 +69,7 @@ def Graph_PhaseOp : Graph_RegionOp<"phase"> {
     | `order_starts` | The tile on that axis at which each rank starts |
     | `order_run` | How many tiles along that axis advance together |
     | `order_slab` | How many tiles across it a GEMM finishes before the next |
+    | `shared_side` | Items 2j and 2j + 1 of a GEMM read the same left (0) or right (1) operands, which a pair of blocks loads once |
     | `early_items` | How many of a map's first items run on the relay's warps |
     | `early_step` | The step of those warps, which lie one above the other |
     | `round` | Phases may take turns, in rounds. A round has this many items of each part, and a part this many. |
@@ -103,7 +104,9 @@ def Graph_PhaseOp : Graph_RegionOp<"phase"> {
                        OptionalAttr<ConfinedAttr<DenseI64ArrayAttr, [
                            DenseArrayCount<2>]>>:$padded_axis,
                        OptionalAttr<DenseI32ArrayAttr>:$padded_starts,
-                       UnitAttr:$fills_padding, Graph_Count:$padded_steps);
+                       UnitAttr:$fills_padding, Graph_Count:$padded_steps,
+                       OptionalAttr<ConfinedAttr<I64Attr, [
+                           IntMinValue<0>, IntMaxValue<1>]>>:$shared_side);
   let builders = [OpBuilder<(ins "TypeRange":$types, "Anchor":$anchor), [{
     $_state.addTypes(types);
     $_state.getOrAddProperties<Properties>().anchor =

@@ -52,15 +52,20 @@ def Tile_BarriersOp : Tile_DeclarationOp<"barriers"> {
     A barrier's round ends when `arrivals` warps have arrived and the bytes that
     they announced have landed. Then its next round starts.
 
+    An arrival at `paired` barriers counts in both blocks of a pair, and a round
+    takes `arrivals` warps of each.
+
     ```mlir
     %empty = pkb_tile.barriers 4 arrivals 8
     ```
   }];
   let arguments = (ins ConfinedAttr<I64Attr, [IntPositive]>:$slots,
                        ConfinedAttr<I64Attr, [IntPositive]>:$arrivals,
-                       OptionalAttr<I64Attr>:$offset);
+                       OptionalAttr<I64Attr>:$offset, UnitAttr:$paired);
   let results = (outs Tile_BarriersType:$result);
-  let assemblyFormat = "$slots `arrivals` $arrivals (`at` $offset^)? attr-dict";
+  let assemblyFormat = [{
+    $slots `arrivals` $arrivals (`paired` $paired^)? (`at` $offset^)? attr-dict
+  }];
   let extraClassDeclaration = [{
     static constexpr int64_t kAlignment = 8;
     int64_t getBytes() { return getSlots() * 8; }
@@ -101,20 +106,30 @@ def Tile_QueueOp : Tile_DeclarationOp<"queue"> {
     Block `b` of `n` takes the `strided` items `begin + b`, `begin + b + n`, and
     so on, which is safe only in a kernel that never waits for a flag.
 
+    A kernel may have one `paired` queue, with an even number of items. The GPU then
+    runs its blocks in pairs where it can, and alone elsewhere. A pair gets the items
+    `begin + 2j` and `begin + 2j + 1` together, one for each block, and ends together.
+    A lone block claims both, and does one after the other.
+
     ```mlir
     %tiles = pkb_tile.queue claimed %c0 to %c128
     ```
   }];
   let arguments = (ins Tile_Schedule:$schedule, I32:$begin, I32:$end,
-                       OptionalAttr<I64Attr>:$offset);
+                       OptionalAttr<I64Attr>:$offset, UnitAttr:$paired);
   let results = (outs Tile_QueueType:$result);
-  let assemblyFormat = "$schedule $begin `to` $end (`at` $offset^)? attr-dict";
+  let assemblyFormat = [{
+    $schedule (`paired` $paired^)? $begin `to` $end (`at` $offset^)? attr-dict
+  }];
+  let hasVerifier = 1;
   let extraClassDeclaration = [{
     static constexpr int64_t kLookahead = 4;
     static constexpr int64_t kAlignment = 8;
     bool isClaimed() { return getSchedule() == Schedule::Claimed; }
-    /// A claimed item is handed on through two barriers and a word.
-    int64_t getBytes() { return kLookahead * 24; }
+    /// A claimed item is handed on through two barriers and a word. So is a
+    /// pair's claim, from its first block to its second.
+    static constexpr int64_t kSlotBytes = 24;
+    int64_t getBytes() { return (kLookahead + getPaired()) * kSlotBytes; }
     /// The loops over this queue, in the order of their roles.
     SmallVector<WorkOp, 4> getLoops();
   }];

@@ -152,6 +152,9 @@ def Tile_CopyAsyncOp : Tile_ActionOp<"copy_async", [Tile_UsesSymbol]> {
     With a `height`, only that many of the slot's rows are copied. The others
     then hold anything, and their bytes do not count.
 
+    Both blocks of a pair make a `multicast` copy alike. Each fetches half of its
+    rows, into the slots and for the barriers of both. A lone block fetches all.
+
     The role goes on at once. The slot's bytes count towards the round of the
     barrier of the same slot, and the data is there for whoever awaits it.
 
@@ -171,10 +174,12 @@ def Tile_CopyAsyncOp : Tile_ActionOp<"copy_async", [Tile_UsesSymbol]> {
                        Optional<I32>:$batch,
                        OptionalAttr<I64Attr>:$batches,
                        OptionalAttr<I64Attr>:$batch_pitch,
-                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$height);
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$height,
+                       UnitAttr:$multicast);
   let assemblyFormat = [{
     $buffer `[` $row `,` $column `]` `of` $rows `by` $columns `pitch` $pitch
     (`from` $offset^)? (`batch` $batch^ `of` $batches `pitch` $batch_pitch)?
+    (`multicast` $multicast^)?
     `into` $shared `[` $slot `]` `completes` $barriers attr-dict `:` type($shared)
   }];
   let builders = [OpBuilder<(ins "StringRef":$buffer, "Value":$row,
@@ -185,7 +190,10 @@ def Tile_CopyAsyncOp : Tile_ActionOp<"copy_async", [Tile_UsesSymbol]> {
   let extraClassDeclaration = [{
     /// How many rows of the slot it fills.
     int64_t countRows();
+    /// In how many parts it fetches them.
+    int64_t countParts() { return getMulticast() ? 2 : 1; }
   }];
+  let hasVerifier = 1;
 }
 
 def Tile_MmaOp : Tile_ActionOp<"mma", [AttrSizedOperandSegments,

@@ -52,6 +52,22 @@ SmallVector<WorkOp, 4> QueueOp::getLoops() {
   return loops;
 }
 
+LogicalResult QueueOp::verify() {
+  if (!getPaired())
+    return success();
+  if (llvm::count_if(getParentOp().getOps<QueueOp>(),
+                     std::mem_fn(&QueueOp::getPaired)) > 1)
+    return emitOpError("expected to be its kernel's only paired queue");
+  SmallVector<WorkOp, 4> loops = getLoops();
+  if (loops.size() < 2 || loops.front().getParentOp().getWarps() != 1)
+    return emitOpError("expected one warp to take its pairs, and another role "
+                       "to work on them");
+  auto refuse = [](CloseOp) { return WalkResult::interrupt(); };
+  if (loops.front().walk(refuse).wasInterrupted())
+    return emitOpError("expected a paired queue not to be closed");
+  return success();
+}
+
 LogicalResult WorkOp::verifyRegions() {
   size_t carried = getInits().size();
   auto yield = dyn_cast<YieldOp>(getBody()->back());
@@ -252,6 +268,13 @@ void CopyAsyncOp::build(OpBuilder &builder, OperationState &state,
 int64_t CopyAsyncOp::countRows() {
   return getHeight() ? getHeightAttr().getInt()
                      : getShared().getType().getDimSize(1);
+}
+
+LogicalResult CopyAsyncOp::verify() {
+  if (getMulticast() && (getHeight() || countRows() % 16 != 0))
+    return emitOpError("expected a multicast to fill its slot, with rows in "
+                       "sixteens");
+  return success();
 }
 
 LogicalResult CopyAsyncOp::verifySymbolUses(SymbolTableCollection &symbols) {

@@ -112,6 +112,10 @@ bool KernelOp::waits() {
   return walk([](WaitOp) { return WalkResult::interrupt(); }).wasInterrupted();
 }
 
+bool KernelOp::hasPairs() {
+  return llvm::any_of(getOps<QueueOp>(), std::mem_fn(&QueueOp::getPaired));
+}
+
 LogicalResult KernelOp::verify() {
   Type i32 = IntegerType::get(getContext(), 32);
   if (!llvm::equal(getBody()->getArgumentTypes(), ArrayRef<Type>{i32, i32}))

@@ -176,6 +176,8 @@ def Tile_KernelOp : Tile_MemberOp<"kernel", [
     static constexpr int64_t kReservedSharedBytes = 16;
     /// Whether any role waits for a flag.
     bool waits();
+    /// Whether it has a paired queue.
+    bool hasPairs();
   }];
 }
 

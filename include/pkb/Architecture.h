@@ -1,7 +1,8 @@
 //===- Architecture.h - The GPUs that kernels are made for ------*- C++ -*-===//
 //
 // The tile level is the same for all. Above the last lowering, an architecture
-// only sets how large tiles may be, and whether products may take scales.
+// only sets how large tiles may be, whether products may take scales, and
+// whether blocks work in pairs.
 //
 //===----------------------------------------------------------------------===//
 
@@ -26,6 +27,9 @@ struct Architecture {
   bool isAmpere() const { return kind == Kind::Ampere; }
   /// Whether its tensor cores multiply MXFP8 and NVFP4.
   bool hasMicroscales() const { return kind == Kind::Blackwell; }
+  /// Whether a launch can prefer clusters, and still use SMs that are left
+  /// over.
+  bool hasFallbackClusters() const { return kind == Kind::Blackwell; }
 
   Kind kind;
   /// For --target, and for LLVM and ptxas.

@@ -35,7 +35,7 @@ static KernelParameter::Matrix getMatrix(CopyAsyncOp copy) {
           copy.getPitch(),
           copy.getBatches().value_or(0),
           copy.getBatchPitch().value_or(0),
-          static_cast<uint64_t>(copy.countRows()),
+          static_cast<uint64_t>(copy.countRows() / copy.countParts()),
           static_cast<uint64_t>(countElements(copy.getShared().getType(),
                                               hopper::kSwizzleBytes))};
 }

@@ -22,6 +22,8 @@ static std::string describe(PhaseOp phase) {
     os << ", each rank from its own start";
   if (auto slab = phase.getOrderSlab())
     os << ", in slabs of " << *slab << " tiles";
+  if (phase.getSharedSide())
+    os << ", in pairs of blocks";
   if (auto items = phase.getEarlyItems())
     os << ", the first " << *items << " beside the GEMM";
   if (phase.getLag())

@@ -128,6 +128,7 @@ static void describe(tile::KernelOp op, const ProgramInterface &members,
   KernelInterface interface(op, members);
   kernel.light = interface.isLight();
   kernel.starts_early = interface.startsEarly();
+  kernel.prefers_pairs = op.hasPairs();
   for (const KernelParameter &parameter : interface.getParameters())
     describe(parameter, append(kernel.parameters));
 }

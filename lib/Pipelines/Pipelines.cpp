@@ -87,6 +87,7 @@ void pkb::buildFusePipeline(OpPassManager &pm, const PipelineOptions &options) {
     function.addPass(createPullGathersPass());
   function.addPass(
       createInterleavePhasesPass({options.transport, options.machine}));
+  function.addPass(createPairBlocksPass({options.transport, options.machine}));
 }
 
 void pkb::buildFusedToTilePipeline(OpPassManager &pm,

@@ -311,7 +311,7 @@ private:
 };
 
 llvm::Expected<std::optional<MissingFlag>>
-CallHistory::tryAddItem(int rank, const Kernel &kernel, const Item &item) {
+CallHistory::joinWaits(int rank, const Item &item) {
   RankHistory &history = ranks[rank];
   for (const Strand &strand : item.strands) {
     for (const Event &event : strand) {
@@ -333,11 +333,20 @@ CallHistory::tryAddItem(int rank, const Kernel &kernel, const Item &item) {
       history.joins[{waited->wait, waited->box}] = ordering.add(published);
     }
   }
+  return std::nullopt;
+}
 
-  if (Error error = ItemLinker(*this, rank, kernel, item).run())
-    return error;
-  for (auto [receiver, bytes] : item.crossings)
-    ranks[receiver].receivedBytes += bytes;
+llvm::Expected<std::optional<MissingFlag>>
+CallHistory::tryAddItems(int rank, const Kernel &kernel, ArrayRef<Item> items) {
+  for (const Item &item : items)
+    if (auto missing = joinWaits(rank, item); !missing || *missing)
+      return missing;
+  for (const Item &item : items) {
+    if (Error error = ItemLinker(*this, rank, kernel, item).run())
+      return error;
+    for (auto [receiver, bytes] : item.crossings)
+      ranks[receiver].receivedBytes += bytes;
+  }
   return std::nullopt;
 }
 

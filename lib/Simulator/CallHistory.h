@@ -32,10 +32,10 @@ public:
   void startStep(int rank, int stream, const Step &step);
   void endStep(int rank, int stream, const Step &step);
 
-  /// Adds an item to the rank's running launch, unless it waits for a flag that
-  /// no item so far has signalled.
+  /// Adds items to the rank's running launch, unless one of them waits for a
+  /// flag that no item so far has signalled.
   llvm::Expected<std::optional<MissingFlag>>
-  tryAddItem(int rank, const Kernel &kernel, const Item &item);
+  tryAddItems(int rank, const Kernel &kernel, ArrayRef<Item> items);
 
   /// Checks the accesses, once every step has ended.
   llvm::Error checkRaces();
@@ -69,6 +69,10 @@ private:
   void addFootprint(int owner, const Footprint &footprint) {
     ranks[owner].footprints[footprint.buffer].push_back(footprint);
   }
+
+  /// Finds the moment that each wait of `item` follows.
+  llvm::Expected<std::optional<MissingFlag>> joinWaits(int rank,
+                                                       const Item &item);
 
   llvm::Error checkWithinCall(int owner, Moment callEnd) const;
   /// The buffers of `owner` that share bytes, and are not used one after the

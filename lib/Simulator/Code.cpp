@@ -226,8 +226,8 @@ private:
   }
   void decode(tile::BarriersOp op) {
     indices[op] = kernel.barriers.size();
-    kernel.barriers.push_back(
-        {op.getSlotsAttr().getInt(), op.getArrivalsAttr().getInt()});
+    kernel.barriers.push_back({op.getSlotsAttr().getInt(),
+                               op.getArrivalsAttr().getInt(), op.getPaired()});
   }
   void decode(tile::NotesOp op) {
     indices[op] = kernel.notes.size();
@@ -236,7 +236,7 @@ private:
   void decode(tile::QueueOp op) {
     indices[op] = kernel.queues.size();
     kernel.queues.push_back(
-        {op.isClaimed(), get(op.getBegin()), get(op.getEnd())});
+        {op.isClaimed(), op.getPaired(), get(op.getBegin()), get(op.getEnd())});
   }
   void decode(tile::RoleOp op) {
     kernel.roles.push_back(decodeBlock(op.getBody()));
@@ -414,7 +414,8 @@ private:
                   op.getRowsAttr().getInt(), op.getColumnsAttr().getInt(),
                   op.getPitchAttr().getInt(), op.countRows(),
                   op.getBatch() ? get(op.getBatch()) : addScalar(),
-                  get(op.getRow()), get(op.getColumn()), get(op.getSlot())});
+                  get(op.getRow()), get(op.getColumn()), get(op.getSlot()),
+                  op.getMulticast()});
   }
   void decode(tile::MmaOp op) {
     tile::AccumulatorType type = op.getType();

@@ -225,6 +225,7 @@ struct AsyncCopy {
   unsigned buffer, shared, barriers;
   int64_t offset, batches, batchPitch, rows, columns, pitch, height;
   ScalarRegister batch, row, column, slot;
+  bool isMulticast;
   /// In an outline: as for a load, and whether its barriers have been left out.
   bool isAnywhere = false, endsWithItem = false;
 };
@@ -334,9 +335,10 @@ struct Kernel {
   };
   struct Barriers {
     int64_t slots, arrivals;
+    bool isPaired;
   };
   struct Queue {
-    bool isClaimed;
+    bool isClaimed, isPaired;
     ScalarRegister begin, end;
     unsigned numLoops = 0;
   };

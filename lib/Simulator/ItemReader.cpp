@@ -30,6 +30,7 @@ llvm::Expected<bool> ItemReader::read(Item &item) {
   current = &item;
   item.queue = queue;
   item.crossings.clear();
+  item.jointSteps.clear();
   item.strands.resize(outline.loops[queue].size());
   for (auto [loop, events] : llvm::zip(outline.loops[queue], item.strands)) {
     const Work &work = *loop.getIf<Work>();
@@ -213,7 +214,13 @@ Error ItemReader::addSingle(Event event) {
   return Error::success();
 }
 
+void ItemReader::openJointStep(Operation *op, std::array<Affine, 3> corner) {
+  if (kernel.queues[queue].isPaired && !isTiming())
+    openedJointSteps.emplace_back(op, corner);
+}
+
 Error ItemReader::execute(Operation *op, const Arrive &arrive) {
+  openJointStep(op, {});
   opened.emplace_back(Event{op, Arrived{arrive.barriers, arrive.warps}});
   return Error::success();
 }
@@ -259,6 +266,15 @@ Error ItemReader::close() {
         event.action);
   }
   opened.clear();
+
+  for (int64_t step : llvm::seq(openedJointSteps.empty() ? 0 : steps)) {
+    for (auto [op, corner] : openedJointSteps) {
+      JointStep &joint = current->jointSteps.emplace_back(JointStep{op});
+      for (auto [known, value] : llvm::zip_equal(joint.corner, corner))
+        known = value.base + (value.slope * step);
+    }
+  }
+  openedJointSteps.clear();
   return Error::success();
 }
 
@@ -299,6 +315,11 @@ Error ItemReader::openRange(Operation *op, bool isWrite, unsigned buffer,
 }
 
 Error ItemReader::execute(Operation *op, const AsyncCopy &copy) {
+  if (copy.isMulticast && (copy.isAnywhere || copy.endsWithItem))
+    return makeError(op, "expected a multicast that does not depend on data");
+  if (copy.isMulticast)
+    openJointStep(
+        op, {scalars[copy.batch], scalars[copy.row], scalars[copy.column]});
   if (copy.isAnywhere && isTiming())
     return addMoved(op, copy.buffer,
                     copy.height * kernel.shared[copy.shared].columns);

@@ -83,12 +83,23 @@ struct Event {
 /// What one role does in one item.
 using Strand = std::vector<Event>;
 
+/// What the two items of a pair must do alike: an arrival, or a multicast with
+/// its batch, row and column.
+struct JointStep {
+  bool operator==(const JointStep &) const = default;
+
+  Operation *op;
+  std::array<int64_t, 3> corner;
+};
+
 struct Item {
   size_t queue;
   int64_t number;
   std::vector<Strand> strands;
   /// The bytes of each access to another rank, after the rank that gets them.
   SmallVector<std::pair<int, int64_t>> crossings;
+  /// Empty unless its queue is paired.
+  std::vector<JointStep> jointSteps;
 };
 
 /// Gives the items of a launch on one rank, queue after queue.
@@ -166,6 +177,7 @@ private:
   llvm::Error openRange(Operation *op, bool isWrite, unsigned buffer,
                         Affine begin, Affine end,
                         const AsyncCopy *copy = nullptr);
+  void openJointStep(Operation *op, std::array<Affine, 3> corner);
   /// Adds an event that cannot stand for several steps.
   llvm::Error addSingle(Event event);
   /// Adds all that is open to the strand, now that `steps` is final.
@@ -187,6 +199,7 @@ private:
   /// How many steps of the innermost loop the scalars stand for.
   int64_t steps = 1;
   std::vector<std::variant<OpenAccess, Event>> opened;
+  std::vector<std::pair<Operation *, std::array<Affine, 3>>> openedJointSteps;
 };
 
 } // namespace mlir::pkb::sim

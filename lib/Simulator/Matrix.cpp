@@ -24,6 +24,11 @@ void Matrix::clear() {
   filledRows = filledColumns = 0;
 }
 
+void Matrix::clearRows(int64_t first, int64_t count) {
+  elements.resize(rows * columns);
+  std::fill_n(&elements[first * columns], count * columns, 0.0F);
+}
+
 void Matrix::read(ElementType type, const uint8_t *memory, int64_t row,
                   int64_t column, int64_t count) {
   float *run = &elements[(row * columns) + column];

@@ -15,6 +15,7 @@ namespace mlir::pkb::sim {
 struct Matrix {
   /// Makes every element zero.
   void clear();
+  void clearRows(int64_t first, int64_t count);
 
   /// Sets `count` elements of a row from memory. An i8 becomes its unsigned
   /// value.

@@ -1,8 +1,9 @@
 //===- Protocol.cpp - Proves a tile program's synchronisation -------------===//
 //
 // Runs one call in the most constrained way, with each rank taking one whole
-// item at a time. If that finishes, so does every schedule. The run leaves a
-// history, which must be free of races. docs/protocol.md gives the argument.
+// item, or pair of items, at a time. If that finishes, so does every schedule.
+// The run leaves a history, which must be free of races. docs/protocol.md gives
+// the argument.
 //
 //===----------------------------------------------------------------------===//
 
@@ -39,8 +40,8 @@ private:
   struct Rank {
     std::array<bool, kNumStreams> isRunning = {};
     std::optional<ItemReader> reader;
-    /// The latest item that was read, and the flag that holds it up.
-    Item item;
+    /// The latest item or pair that was read, and the flag that holds it up.
+    SmallVector<Item, 2> items;
     std::optional<MissingFlag> missing;
   };
 
@@ -64,19 +65,43 @@ private:
 
 } // namespace
 
+/// Reads the next item, and with it the one after if they are a pair. Says if
+/// there was any.
+static Expected<bool> readItems(ItemReader &reader, const Kernel &kernel,
+                                int rank, SmallVectorImpl<Item> &items) {
+  items.resize(1);
+  Expected<bool> hasItem = reader.read(items[0]);
+  if (!hasItem || !*hasItem || !kernel.queues[items[0].queue].isPaired)
+    return hasItem;
+  hasItem = reader.read(items.emplace_back());
+  if (!hasItem)
+    return hasItem;
+  if (!*hasItem || items[1].queue != items[0].queue)
+    return makeError(kernel.op, "on rank {0} has no item to pair with item {1}",
+                     rank, items[0].number);
+  ArrayRef<JointStep> even = items[0].jointSteps, odd = items[1].jointSteps;
+  if (even == odd)
+    return true;
+  auto [own, other] = std::ranges::mismatch(even, odd);
+  return makeError((own != even.end() ? own : other)->op,
+                   "on rank {0} is not the same in item {1} and in item {2}, "
+                   "which are a pair",
+                   rank, items[0].number, items[1].number);
+}
+
 Expected<bool> Prover::runLaunch(int rank, const Launch &launch) {
-  auto &[isRunning, reader, item, missing] = ranks[rank];
+  auto &[isRunning, reader, items, missing] = ranks[rank];
+  const Kernel &kernel = program.kernels[launch.kernel];
   while (true) {
     if (!missing) {
-      Expected<bool> hasItem = reader->read(item);
+      Expected<bool> hasItem = readItems(*reader, kernel, rank, items);
       if (!hasItem)
         return hasItem.takeError();
       if (!*hasItem)
         return true;
     }
     if (Error error =
-            history.tryAddItem(rank, program.kernels[launch.kernel], item)
-                .moveInto(missing))
+            history.tryAddItems(rank, kernel, items).moveInto(missing))
       return error;
     if (missing)
       return false;
@@ -169,7 +194,7 @@ Error Prover::checkFinished() const {
         signal->first,
         "on rank {0} signals it in item {1}, which does not come before item "
         "{2} of rank {3}",
-        *sender, signal->second, ranks[rank].item.number, rank);
+        *sender, signal->second, ranks[rank].items.front().number, rank);
   }
 
   std::vector<Stall> stalls;

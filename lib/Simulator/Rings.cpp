@@ -146,6 +146,36 @@ struct Ownership {
 
 } // namespace
 
+/// A multicast writes to the other block's slot. So its ring must have both
+/// blocks hand that back, and go round only in the items that they pair. What
+/// is wrong with an instruction in that respect, if anything is.
+static StringRef checkPairing(const Kernel &kernel, ArrayRef<Ring> rings,
+                              const Instruction &instruction) {
+  const auto *arrive = instruction.getIf<Arrive>();
+  const auto *copy = instruction.getIf<AsyncCopy>();
+  if (copy && copy->isMulticast && llvm::none_of(rings, [&](const Ring &ring) {
+        return ring.full == copy->barriers &&
+               kernel.barriers[ring.empty].isPaired;
+      }))
+    return "a ring whose slots both blocks of a pair hand back";
+  if (!arrive || !kernel.barriers[arrive->barriers].isPaired)
+    return "";
+  auto loop = instruction.op->getParentOfType<tile::WorkOp>();
+  auto queue = loop ? loop.getQueue().getDefiningOp<tile::QueueOp>() : nullptr;
+  const Ring *ring = llvm::find_if(
+      rings, [&](const Ring &each) { return each.empty == arrive->barriers; });
+  bool multicasts = false;
+  if (ring != rings.end())
+    walk(kernel.roles[ring->filler], [&](const Instruction &filling) {
+      const auto *fill = filling.getIf<AsyncCopy>();
+      multicasts |= fill && fill->isMulticast && fill->barriers == ring->full;
+    });
+  return queue && queue.getPaired() && multicasts
+             ? ""
+             : "paired barriers to hand back a multicast's slots, in a paired "
+               "queue";
+}
+
 llvm::Expected<std::vector<Ring>> sim::findRings(const Kernel &kernel) {
   std::vector<Ring> rings = pairBarriers(kernel);
   for (Ring &ring : rings)
@@ -156,6 +186,8 @@ llvm::Expected<std::vector<Ring>> sim::findRings(const Kernel &kernel) {
     Ownership ownership{kernel, rings, index};
     walk(role, [&](const Instruction &instruction) {
       StringRef expected = std::visit(ownership, instruction.action);
+      if (expected.empty())
+        expected = checkPairing(kernel, rings, instruction);
       if (isa<tile::ArriveOp, tile::AwaitOp>(instruction.op) &&
           !instruction.op->getParentOfType<tile::WorkOp>())
         expected = "to be inside a pkb_tile.work";

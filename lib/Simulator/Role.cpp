@@ -69,6 +69,19 @@ Role::Outcome Role::execute(const Branch &branch) {
   return Outcome::Private;
 }
 
+std::optional<int64_t> Role::claim(unsigned queue) {
+  int64_t &claims = grid.claims[queue];
+  if (!grid.kernel.queues[queue].isPaired)
+    return claims++;
+  if (block.oddItem || (block.partner && block.index % 2 == 1))
+    return std::exchange(block.oddItem, std::nullopt);
+  BlockState &taker = block.partner ? *block.partner : block;
+  if (taker.oddItem)
+    return std::nullopt;
+  taker.oddItem = claims + 1;
+  return std::exchange(claims, claims + 2);
+}
+
 Role::Outcome Role::execute(const Work &work) {
   if (item)
     world.notify({SimulatorEvent::Kind::ItemFinished, grid.rank, op, *item});
@@ -81,7 +94,8 @@ Role::Outcome Role::execute(const Work &work) {
   if (queue.isClaimed) {
     if (work.position == 0 &&
         position < *llvm::min_element(taken) + tile::QueueOp::kLookahead)
-      items.push_back(next + grid.claims[work.queue]++);
+      if (std::optional<int64_t> claimed = claim(work.queue))
+        items.push_back(next + *claimed);
     if (position == items.size())
       return Outcome::Blocked;
     next = items[position];
@@ -106,28 +120,43 @@ Role::Outcome Role::execute(const Close &close) {
   return Outcome::Observable;
 }
 
+bool Role::startCopy(const AsyncCopy &copy, const Window &window,
+                     BlockState &target, std::optional<int> half) {
+  Slot *slot = getSlot(target.shared[copy.shared], copy.slot);
+  Barrier *barrier = getSlot(target.barriers[copy.barriers], copy.slot);
+  if (!slot || !barrier)
+    return false;
+  for (int own : llvm::seq(half.value_or(0), half.value_or(1) + 1)) {
+    if (slot->writers[own] || slot->readers > 0)
+      return world.check(makeError(
+          op, "overwrites slot {0}, which {1} still uses", scalars[copy.slot],
+          slot->writers[own] ? "another copy" : "a product"));
+    slot->writers[own] = op;
+  }
+  target.copies.push_back({&copy, window, slot, barrier, half});
+  return true;
+}
+
 Role::Outcome Role::execute(const AsyncCopy &copy) {
-  Slot *slot = getSlot(block.shared[copy.shared], copy.slot);
-  Barrier *barrier = getSlot(block.barriers[copy.barriers], copy.slot);
   int64_t row = scalars[copy.row];
   int64_t column = scalars[copy.column];
-  if (!slot || !barrier || !world.check(checkCopyColumn(op, copy, column)) ||
+  if (!world.check(checkCopyColumn(op, copy, column)) ||
       !world.check(program.checkBuffer(op, copy.buffer, grid.rank, grid.rank)))
     return Outcome::Blocked;
-  if (slot->writer || slot->readers > 0)
-    return fail(makeError(op, "overwrites slot {0}, which {1} still uses",
-                          scalars[copy.slot],
-                          slot->writer ? "another copy" : "a product"));
-  slot->writer = op;
   int64_t batch = scalars[copy.batch];
   Window window = {};
   if (batch >= 0 && batch < copy.batches)
-    window = Window::clip(copy.offset + (batch * copy.batchPitch) +
-                              (row * copy.pitch) + column,
-                          -row, copy.rows - row, copy.height, -column,
-                          copy.columns - column, slot->matrix.columns);
-  block.copies.push_back({&copy, window, slot, barrier});
-  return Outcome::Observable;
+    window = Window::clip(
+        copy.offset + (batch * copy.batchPitch) + (row * copy.pitch) + column,
+        -row, copy.rows - row, copy.height, -column, copy.columns - column,
+        grid.kernel.shared[copy.shared].columns);
+  std::optional<int> half;
+  if (copy.isMulticast && block.partner)
+    half = block.index % 2;
+  return startCopy(copy, window, block, half) &&
+                 (!half || startCopy(copy, window, *block.partner, half))
+             ? Outcome::Observable
+             : Outcome::Blocked;
 }
 
 Role::Sums *Role::getSums(ScalarRegister handle) {
@@ -172,10 +201,10 @@ Role::Outcome Role::execute(const Product &product) {
   if (!lhs || !rhs || !target)
     return Outcome::Blocked;
   for (Slot *slot : {lhs, rhs}) {
-    if (slot->writer)
+    if (slot->getWriter())
       return fail(makeError({{op, "reads slot {0} before its copy has landed",
                               scalars[product.slot]},
-                             {slot->writer, "is that copy"}}));
+                             {slot->getWriter(), "is that copy"}}));
     Matrix &matrix = slot->matrix;
     if (matrix.elements.empty()) {
       matrix.elements.assign(matrix.rows * matrix.columns,
@@ -241,17 +270,27 @@ Role::Outcome Role::execute(const ProductResult &result) {
   return Outcome::Private;
 }
 
-Role::Outcome Role::execute(const Arrive &arrive) {
-  Barrier *barrier = getSlot(block.barriers[arrive.barriers], arrive.slot);
+bool Role::arriveAt(const Arrive &arrive, BlockState &target) {
+  Barrier *barrier = getSlot(target.barriers[arrive.barriers], arrive.slot);
   if (!barrier)
-    return Outcome::Blocked;
+    return false;
   if (arrive.warps > barrier->missingWarps)
-    return fail(makeError(op, "brings {0} warps to a round that lacks only {1}",
-                          arrive.warps, barrier->missingWarps));
+    return world.check(
+        makeError(op, "brings {0} warps to a round that lacks only {1}",
+                  arrive.warps, barrier->missingWarps));
   barrier->missingWarps -= arrive.warps;
   barrier->missingBytes += arrive.warps * arrive.bytesPerWarp;
   barrier->endRoundIfComplete();
-  return Outcome::Observable;
+  return true;
+}
+
+Role::Outcome Role::execute(const Arrive &arrive) {
+  bool isShared =
+      block.partner && grid.kernel.barriers[arrive.barriers].isPaired;
+  return arriveAt(arrive, block) &&
+                 (!isShared || arriveAt(arrive, *block.partner))
+             ? Outcome::Observable
+             : Outcome::Blocked;
 }
 
 Role::Outcome Role::execute(const Await &await) {

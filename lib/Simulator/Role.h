@@ -14,9 +14,11 @@
 namespace mlir::pkb::sim {
 
 struct Slot {
+  Operation *getWriter() const { return writers[0] ? writers[0] : writers[1]; }
+
   Matrix matrix;
-  /// The copy that has not landed yet.
-  Operation *writer = nullptr;
+  /// For each half of the rows, the copy that has not landed yet.
+  std::array<Operation *, 2> writers = {};
   /// Products that their role has not seen finish.
   int readers = 0;
 };
@@ -38,6 +40,8 @@ struct PendingCopy {
   Window window;
   Slot *slot;
   Barrier *barrier;
+  /// The one half of the rows that it fills, if not both.
+  std::optional<int> half;
 };
 
 struct BlockQueue {
@@ -54,7 +58,13 @@ struct BlockState {
   std::vector<std::vector<Barrier>> barriers;
   std::vector<std::vector<SmallVector<int64_t, 4>>> notes;
   std::vector<BlockQueue> queues;
+  /// Those into this block, whichever block started them.
   std::vector<PendingCopy> copies;
+
+  /// The other block of a pair, of which the one with the even index claims.
+  BlockState *partner = nullptr;
+  /// The odd item of a claim from a paired queue, until this block takes it.
+  std::optional<int64_t> oddItem;
 };
 
 class Role {
@@ -160,6 +170,12 @@ private:
   Outcome execute(const Note &note);
   Outcome execute(const Signal &signal);
   Outcome execute(const Wait &wait);
+
+  /// Nothing while the other block of a pair is behind.
+  std::optional<int64_t> claim(unsigned queue);
+  bool startCopy(const AsyncCopy &copy, const Window &window,
+                 BlockState &target, std::optional<int> half);
+  bool arriveAt(const Arrive &arrive, BlockState &target);
 
   Sums *getSums(ScalarRegister handle);
   /// The sums that the running op starts, each time in the same place.

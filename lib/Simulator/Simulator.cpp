@@ -84,14 +84,27 @@ bool Group::stepLaunch(int index, const Launch &launch) {
     int64_t numBlocks =
         std::min(launch.end - launch.begin,
                  static_cast<int64_t>(resident + world.choose(resident + 1)));
+    if (numBlocks > 1 && tile::KernelOp(kernel.op).hasPairs())
+      numBlocks -= numBlocks % 2;
     rank.grid.emplace(Grid{world, call, index, launch, kernel, numBlocks,
                            std::vector<int64_t>(kernel.queues.size())});
     rank.startedBlocks = 0;
   }
-  while (rank.blocks.size() < resident &&
-         rank.startedBlocks < rank.grid->numBlocks)
-    rank.blocks.push_back(
+  auto hasRoom = [&] {
+    return rank.blocks.size() < resident &&
+           rank.startedBlocks < rank.grid->numBlocks;
+  };
+  auto start = [&]() -> ThreadBlock & {
+    return *rank.blocks.emplace_back(
         std::make_unique<ThreadBlock>(*rank.grid, rank.startedBlocks++));
+  };
+  while (hasRoom()) {
+    ThreadBlock &block = start();
+    // A GPU may fall back to lone blocks at any time.
+    if (rank.startedBlocks % 2 == 1 && hasRoom() &&
+        tile::KernelOp(rank.grid->kernel.op).hasPairs() && world.choose(4) != 0)
+      block.pairWith(start());
+  }
   if (rank.blocks.empty()) {
     rank.grid.reset();
     ++rank.ended[0];
@@ -104,9 +117,12 @@ bool Group::stepLaunch(int index, const Launch &launch) {
     for (size_t burst = 1 + world.choose(16);
          burst > 0 && !block.isDone() && block.step(); --burst)
       hasMoved = true;
-    if (!block.isDone())
+    if (!block.mayEnd())
       return hasMoved;
-    rank.blocks.erase(rank.blocks.begin() + static_cast<ptrdiff_t>(chosen));
+    const ThreadBlock *partner = block.getPartner();
+    llvm::erase_if(rank.blocks, [&](const std::unique_ptr<ThreadBlock> &each) {
+      return each.get() == &block || each.get() == partner;
+    });
     return true;
   });
 }

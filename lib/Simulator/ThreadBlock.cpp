@@ -9,7 +9,7 @@ using namespace mlir::pkb::sim;
 ThreadBlock::ThreadBlock(Grid &grid, int64_t index) : state{grid, index} {
   for (auto [slots, rows, columns] : grid.kernel.shared)
     state.shared.emplace_back(slots, Slot{{rows, columns}});
-  for (auto [slots, arrivals] : grid.kernel.barriers)
+  for (auto [slots, arrivals, isPaired] : grid.kernel.barriers)
     state.barriers.emplace_back(slots, Barrier{arrivals, arrivals});
   for (int64_t slots : grid.kernel.notes)
     state.notes.emplace_back(slots);
@@ -17,6 +17,18 @@ ThreadBlock::ThreadBlock(Grid &grid, int64_t index) : state{grid, index} {
     state.queues.push_back({{}, std::vector<size_t>(queue.numLoops)});
   for (const Code &code : grid.kernel.roles)
     roles.emplace_back(state, code);
+}
+
+void ThreadBlock::pairWith(ThreadBlock &other) {
+  for (auto [block, mate] : {std::pair(this, &other), {&other, this}}) {
+    block->partner = mate;
+    block->state.partner = &mate->state;
+    for (auto [barriers, declared] :
+         llvm::zip_equal(block->state.barriers, state.grid.kernel.barriers))
+      if (declared.isPaired)
+        llvm::fill(barriers,
+                   Barrier{2 * declared.arrivals, 2 * declared.arrivals});
+  }
 }
 
 bool ThreadBlock::step() {
@@ -45,7 +57,7 @@ bool ThreadBlock::stepAgent(size_t agent) {
     return role.stepProduct();
   bool hasMoved = role.step();
   if (!state.copies.empty() && isDone())
-    state.grid.world.check(makeError(state.copies.front().slot->writer,
+    state.grid.world.check(makeError(state.copies.front().slot->getWriter(),
                                      "has not landed when its block ends"));
   return hasMoved;
 }
@@ -57,24 +69,32 @@ bool ThreadBlock::landCopy() {
   Grid &grid = state.grid;
   std::swap(state.copies[grid.world.choose(state.copies.size())],
             state.copies.back());
-  auto [copy, window, slot, barrier] = state.copies.back();
+  auto [copy, window, slot, barrier, half] = state.copies.back();
   state.copies.pop_back();
 
   const Buffer &buffer = grid.call.program->buffers[copy->buffer];
   const uint8_t *memory = grid.getMemory(buffer, grid.rank);
   Matrix &matrix = slot->matrix;
-  matrix.clear();
+  int64_t parts = half ? 2 : 1, rows = matrix.rows / parts;
+  int64_t first = half.value_or(0) * rows;
+  if (half)
+    matrix.clearRows(first, rows);
+  else
+    matrix.clear();
   if (window.isEmpty())
     window = {};
-  for (int64_t row :
-       llvm::seq(window.firstRow, window.firstRow + window.rows)) {
+  int64_t end = std::min(window.firstRow + window.rows, first + rows);
+  for (int64_t row = std::max(window.firstRow, first); row < end; ++row) {
     int64_t offset = window.offset + (row * copy->pitch) + window.firstColumn;
     matrix.read(buffer.type, memory + (offset * buffer.getElementBytes()), row,
                 window.firstColumn, window.columns);
   }
 
-  slot->writer = nullptr;
-  barrier->missingBytes -= copy->bytes;
+  if (half)
+    slot->writers[*half] = nullptr;
+  else
+    slot->writers = {};
+  barrier->missingBytes -= copy->bytes / parts;
   barrier->endRoundIfComplete();
   return true;
 }

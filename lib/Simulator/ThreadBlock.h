@@ -18,6 +18,12 @@ public:
   /// The roles refer to the block's state.
   ThreadBlock(const ThreadBlock &) = delete;
 
+  /// Makes a pair of two blocks that have not moved yet.
+  void pairWith(ThreadBlock &other);
+  const ThreadBlock *getPartner() const { return partner; }
+  /// The blocks of a pair use each other's shared memory, so they end together.
+  bool mayEnd() const { return isDone() && (!partner || partner->isDone()); }
+
   /// Moves one role, copy or product on. Says if any could move.
   bool step();
   bool isDone() const;
@@ -29,6 +35,7 @@ private:
 
   BlockState state;
   std::deque<Role> roles;
+  ThreadBlock *partner = nullptr;
   /// The copies are agent 0. Each role and its products are two more.
   size_t latest = 0;
 };

@@ -185,14 +185,16 @@ static void encode(CUtensorMap &encoded, const TensorMapT &map,
   std::array<cuuint64_t, 2> strides = {map.pitch, map.batch_pitch};
   std::array<cuuint32_t, 3> box = {map.box_columns, map.box_rows, 1};
   std::array<cuuint32_t, 3> steps = {1, 1, 1};
+  // Rows that straddle cache lines are slower for fetching more around them.
+  auto promotion = map.pitch % 128 == 0 ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B
+                                        : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
   // Loads and stores only move the bits, so one type serves each width.
   PKB_CUDA(cuTensorMapEncodeTiled, &encoded,
            map.element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8
                                   : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
            map.batches == 0 ? 2 : 3, toPointer(address), extents.data(),
            strides.data(), box.data(), steps.data(),
-           CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-           CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+           CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, promotion,
            CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
@@ -245,10 +247,27 @@ void Executor::enqueue(const LaunchT &launch, CUstream stream,
 
   bool startsEarly =
       (source.light && followsLaunch) || (source.starts_early && !secondStream);
-  CUlaunchAttribute overlap = {
-      .id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
-  overlap.value.programmaticStreamSerializationAllowed = 1;
-  CUlaunchConfig config = {.gridDimX = std::min(launch.max_blocks, blocks),
+  std::array<CUlaunchAttribute, 3> attributes = {};
+  unsigned count = 0;
+  auto add = [&](CUlaunchAttributeID id) -> CUlaunchAttributeValue & {
+    attributes[count].id = id;
+    return attributes[count++].value;
+  };
+  if (startsEarly)
+    add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+        .programmaticStreamSerializationAllowed = 1;
+  blocks = std::min(launch.max_blocks, blocks);
+  if (source.prefers_pairs && blocks > 1) {
+    blocks -= blocks % 2;
+    // Hopper has clusters of only one size in a launch.
+    bool fallsBack = program.target != "sm_90a";
+    add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {
+        fallsBack ? 1U : 2U, 1, 1};
+    if (fallsBack)
+      add(CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION)
+          .preferredClusterDim = {2, 1, 1};
+  }
+  CUlaunchConfig config = {.gridDimX = blocks,
                            .gridDimY = 1,
                            .gridDimZ = 1,
                            .blockDimX = source.threads,
@@ -256,8 +275,8 @@ void Executor::enqueue(const LaunchT &launch, CUstream stream,
                            .blockDimZ = 1,
                            .sharedMemBytes = source.shared_bytes,
                            .hStream = stream,
-                           .attrs = &overlap,
-                           .numAttrs = startsEarly ? 1U : 0U};
+                           .attrs = attributes.data(),
+                           .numAttrs = count};
   Kernel &kernel = kernels[launch.kernel];
   PKB_CUDA(cuLaunchKernelEx, &config, kernel.function, kernel.parameters.data(),
            nullptr);

@@ -69,12 +69,13 @@ static bool postpone(Operation *op) {
 namespace {
 struct Pipeline {
   const char *name, *graph;
+  StringRef target = kDefaultTarget;
 };
 
 class Rings : public IRTest, public testing::WithParamInterface<Pipeline> {};
 } // namespace
 
-constexpr std::array<Pipeline, 3> kPipelines{{
+constexpr std::array<Pipeline, 4> kPipelines{{
     {"Gemm", R"(
       !x = tensor<128x640xbf16>
       !y = tensor<128x128xbf16>
@@ -86,6 +87,15 @@ constexpr std::array<Pipeline, 3> kPipelines{{
           return %part : !part
         }
       })"},
+    {"PairsWithScales", R"(
+      !x = tensor<256x1152xf8E4M3FN>
+      !s = tensor<256x36xf8E8M0FNU>
+      !y = tensor<256x256xbf16>
+      func.func @f(%x: !x, %s: !s) -> !y {
+        %y = pkb.scaled_gemm %x by %s, %x transposed by %s : !x, !s, !x, !s -> !y
+        return %y : !y
+      })",
+     "sm_100"},
     {"Bands", R"(
       !x = tensor<256x320xbf16>
       !w = tensor<8x320x64xbf16>
@@ -105,8 +115,10 @@ constexpr std::array<Pipeline, 3> kPipelines{{
 }};
 
 TEST_P(Rings, HaveMutantsThatAreRefusedOrHarmless) {
+  CompileOptions compiling;
+  compiling.target = GetParam().target;
   ModuleOp original = keep(std::move(
-      lowerToTile(parse(GetParam().graph), {}, ArtifactTransport::Peer)
+      lowerToTile(parse(GetParam().graph), compiling, ArtifactTransport::Peer)
           ->module));
   CallTensors arguments = makeArguments(original, 0);
   auto run = [&](ModuleOp module, const SimulatorOptions &options) {

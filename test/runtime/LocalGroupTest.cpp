@@ -240,6 +240,38 @@ TEST_F(LocalGroup, StartsAKernelThatWaitsByItselfBesideTheCallersWork) {
   EXPECT_TRUE(machine.work.back().startsEarly);
 }
 
+TEST_F(LocalGroup, PrefersPairsOfBlocksInAnEvenGrid) {
+  ASSERT_EQ(create(1), "");
+  ProgramT source = makeProgram(1);
+  VariantT &variant = *source.variants[0];
+  source.target = "sm_100";
+  variant.kernels[0]->prefers_pairs = true;
+  addStep(*variant.plans[0], LaunchT{.max_blocks = 7});
+  addStep(*variant.plans[0], LaunchT{.max_blocks = 1});
+  ASSERT_EQ(load(group, source, program), "");
+  ASSERT_EQ(call(program, 0), "");
+
+  auto launches = machine.work.end() - 2;
+  EXPECT_EQ(launches[0].blocks, 6U);
+  EXPECT_EQ(launches[0].cluster, 1U);
+  EXPECT_EQ(launches[0].preferredCluster, 2U);
+  EXPECT_FALSE(launches[0].startsEarly);
+  EXPECT_EQ(launches[1].blocks, 1U);
+  EXPECT_EQ(launches[1].preferredCluster, 0U);
+}
+
+TEST_F(LocalGroup, HasOnlyPairsOnHopper) {
+  ASSERT_EQ(create(1), "");
+  ProgramT source = makeProgram(1);
+  source.variants[0]->kernels[0]->prefers_pairs = true;
+  addStep(*source.variants[0]->plans[0], LaunchT{.max_blocks = 7});
+  ASSERT_EQ(load(group, source, program), "");
+  ASSERT_EQ(call(program, 0), "");
+  EXPECT_EQ(machine.work.back().blocks, 6U);
+  EXPECT_EQ(machine.work.back().cluster, 2U);
+  EXPECT_EQ(machine.work.back().preferredCluster, 0U);
+}
+
 TEST_F(LocalGroup, PassesConstantsAndBatchesToKernelsOfOneSymbol) {
   ASSERT_EQ(create(1), "");
   ProgramT source = makeProgram(1);

@@ -55,6 +55,8 @@ struct Work {
 
   unsigned blocks = 0, threads = 0, sharedBytes = 0;
   bool startsEarly = false;
+  /// The blocks of a cluster, or 0 if the launch does not say.
+  unsigned cluster = 0, preferredCluster = 0;
   pkb::abi::LaunchHeader header = {};
   std::vector<pkb::abi::PeerMemory> peers;
   std::vector<uint64_t> pointers;

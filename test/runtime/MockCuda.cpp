@@ -13,6 +13,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <set>
+#include <span>
 
 struct CUevent_st {
   std::vector<size_t> history;
@@ -473,7 +474,15 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function,
     work.blocks = config->gridDimX;
     work.threads = config->blockDimX;
     work.sharedBytes = config->sharedMemBytes;
-    work.startsEarly = config->numAttrs > 0;
+    for (const CUlaunchAttribute &each :
+         std::span(config->attrs, config->numAttrs)) {
+      if (each.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+        work.cluster = each.value.clusterDim.x;
+      else if (each.id == CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION)
+        work.preferredCluster = each.value.preferredClusterDim.x;
+      else
+        work.startsEarly = true;
+    }
     const auto *header = static_cast<pkb::abi::LaunchHeader *>(*values++);
     const auto *peers =
         reinterpret_cast<const pkb::abi::PeerMemory *>(header + 1);

@@ -129,3 +129,24 @@ def ChooseGemmTilesPass : FunctionPass<"pkb-choose-gemm-tiles"> {
     Option<"secondBest", "second-best", "bool", "false",
            "Has a kernel's lone `gemm` phase take the runner-up">];
 }
+
+def PairBlocksPass : FunctionPass<"pkb-pair-blocks"> {
+  let summary = "Has pairs of blocks share an operand of a GEMM";
+  let description = [{
+    Expects tiles in their final order. A `gemm` phase gets `shared_side` if each even
+    item and the next are neighbours along M, and so share the right operand, or along
+    N. An odd `order_run` that follows no exchange is made even for that.
+
+    On `sm_100` any GEMM may be paired. On `sm_90a` only a large one is, whose rows
+    straddle cache lines, and not if ranks share a GPU.
+
+    The two blocks must take the same steps. So a phase is left alone if data
+    decides its loops, if another phase of its kernel uses the same stages, or if
+    a launch may take only some of its items, as one beside NCCL does.
+
+    ```mlir
+    pkb.phase gemm -> ... attributes {order_axis = 0, order_run = 4, shared_side = 1}
+    ```
+  }];
+  let options = [TransportOption, MachineOption];
+}

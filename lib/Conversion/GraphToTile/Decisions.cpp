@@ -82,6 +82,10 @@ static LogicalResult checkDecisions(PhaseOp phase, tile::Transport transport) {
   if (phase.getOrderSlab() &&
       (phase.getAnchor() != Anchor::Gemm || transport == tile::Transport::Nccl))
     return phase.emitOpError("expected slabs only in a GEMM, on peer memory");
+  if (phase.getSharedSide() &&
+      (phase.getAnchor() != Anchor::Gemm || hasUnevenLoops(phase)))
+    return phase.emitOpError("expected a shared side only in a GEMM whose "
+                             "loops do not depend on data");
   if (auto starts = phase.getOrderStarts())
     if (std::ssize(*starts) != getWorldSize(phase) ||
         *llvm::min_element(*starts) < 0)

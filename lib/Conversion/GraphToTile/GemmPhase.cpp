@@ -246,6 +246,7 @@ Int GemmPhases::Pipeline::loadStages(const InnerLoop &loop,
                   stages.getSlot(turn), stages.getFull());
           if (factor.side == 0 && countLines(factor) < rows)
             started.setHeight(countLines(factor));
+          started.setMulticast(phase.getSharedSide() == factor.side);
         }
       };
       Footprint footprint = factor.getFootprint(tile, step);
@@ -477,6 +478,10 @@ void GemmPhases::Pipeline::emit(PhaseOp next) {
         getStages(loop, factor, block);
 
   Value queue = b.addQueue(TileGrid(phase).getItems());
+  if (phase.getSharedSide()) {
+    queue.getDefiningOp<tile::QueueOp>().setPaired(true);
+    stages.share();
+  }
   std::optional<Courier> courier = Courier::hire(b, phase);
 
   notes.reset();

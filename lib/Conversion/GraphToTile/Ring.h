@@ -23,6 +23,10 @@ public:
     return b.i32(b.select(b.less(turn, slots), turn, turn - slots));
   }
   Value getFull() const { return full; }
+  /// Has a slot be empty only once it is so in both blocks of a pair.
+  void share() const {
+    empty.getDefiningOp<tile::BarriersOp>().setPaired(true);
+  }
 
   void awaitEmpty(Int turn) const { await(empty, turn, 1); }
   void awaitFull(Int turn) const { await(full, turn, 0); }

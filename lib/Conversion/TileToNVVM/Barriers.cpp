@@ -10,29 +10,15 @@ using namespace mlir;
 using namespace mlir::pkb;
 using namespace mlir::pkb::tile;
 
-constexpr int64_t kBarrierBytes = 8;
-
-namespace {
-/// The byte offsets of one slot of the ring through which a claimed item
-/// reaches the other roles that work on it.
-struct QueueSlot {
-  QueueSlot(QueueOp queue, Int slot)
-      : full(queue.getOffsetAttr().getInt() +
-             slot * (queue.getBytes() / QueueOp::kLookahead)),
-        empty(full + kBarrierBytes), item(empty + kBarrierBytes) {}
-
-  Int full, empty, item;
-};
-} // namespace
-
 void KernelLowering::initializeBarriers() {
-  auto initialize = [&](Value barrier, int64_t arrivals) {
+  auto initialize = [&](Value barrier, Int arrivals) {
     NVVM::MBarrierInitOp::create(*this, barrier, i32(arrivals), Value());
   };
   for (BarriersOp barriers : kernel.getOps<BarriersOp>())
     for (int64_t slot : llvm::seq(barriers.getSlotsAttr().getInt()))
       initialize(getBarrier(barriers, slot),
-                 barriers.getArrivalsAttr().getInt());
+                 barriers.getArrivalsAttr().getInt() *
+                     (barriers.getPaired() ? getClusterSize() : 1));
 
   for (QueueOp queue : kernel.getOps<QueueOp>()) {
     if (!isHandedOn(queue))
@@ -45,6 +31,11 @@ void KernelLowering::initializeBarriers() {
       QueueSlot slot(queue, index);
       initialize(getShared(slot.full), 1);
       initialize(getShared(slot.empty), warps);
+    }
+    if (queue.getPaired()) {
+      QueueSlot slot(queue, QueueOp::kLookahead);
+      initialize(getShared(slot.full), 1);
+      initialize(getShared(slot.empty), 1);
     }
   }
 
@@ -64,7 +55,7 @@ void KernelLowering::initializeBarriers() {
 Value KernelLowering::getBarrier(Value barriers, Int slot) {
   return getShared(
       barriers.getDefiningOp<BarriersOp>().getOffsetAttr().getInt() +
-      slot * kBarrierBytes);
+      slot * QueueSlot::kBarrierBytes);
 }
 
 void KernelLowering::arrive(Value barrier, int64_t bytes) {
@@ -79,17 +70,18 @@ void KernelLowering::arrive(Value barrier, int64_t bytes) {
   });
 }
 
-/// Another role of the block is behind this barrier, and its waits for flags
-/// end by their deadlines. Only a fault in the compiler can take many
+/// Another role of the block or its pair is behind this barrier, and its waits
+/// for flags end by their deadlines. Only a fault in the compiler can take many
 /// deadlines, and then the kernel traps, so that it never hangs the GPU.
-void KernelLowering::await(Value barrier, Int parity) {
+void KernelLowering::await(Value barrier, Int parity, bool acquiresPair) {
   constexpr int64_t kDeadlines = 16, kGraceNs = 1'000'000'000;
   auto isPending = [&] {
     if (target.isAmpere())
       return negate(NVVM::MBarrierTestWaitOp::create(*this, getI1Type(),
                                                      barrier, i32(parity)));
-    return negate(NVVM::MBarrierTryWaitOp::create(*this, getI1Type(), barrier,
-                                                  i32(parity), Value()));
+    return negate(NVVM::MBarrierTryWaitOp::create(
+        *this, getI1Type(), barrier, i32(parity), Value(),
+        acquiresPair ? NVVM::MemScopeKind::CLUSTER : NVVM::MemScopeKind::CTA));
   };
   when(isPending(), [&] {
     Int start = getTime();
@@ -106,8 +98,10 @@ void KernelLowering::await(Value barrier, Int parity) {
 void KernelLowering::lower(ArriveOp op) {
   if (op.getBytes() && target.isAmpere())
     return arriveAfterCopies(op);
-  arrive(getBarrier(op.getBarriers(), getInt(op.getSlot())),
-         static_cast<int64_t>(op.getBytes().value_or(0)));
+  Value barrier = getBarrier(op.getBarriers(), getInt(op.getSlot()));
+  arrive(barrier, static_cast<int64_t>(op.getBytes().value_or(0)));
+  if (op.getBarriers().getDefiningOp<BarriersOp>().getPaired())
+    when(hasPartner(), [&] { arriveAtPartner(barrier, /*releases=*/false); });
 }
 
 void KernelLowering::lower(AwaitOp op) {

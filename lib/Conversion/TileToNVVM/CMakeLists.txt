@@ -9,6 +9,7 @@ pkb_sources(
   LongRuns.cpp
   Microscales.cpp
   PackedTiles.cpp
+  Pairs.cpp
   Pointwise.cpp
   Primitives.cpp
   Queues.cpp

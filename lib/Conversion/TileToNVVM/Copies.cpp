@@ -3,6 +3,7 @@
 #include "KernelLowering.h"
 #include "Panels.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 using namespace mlir;
@@ -15,25 +16,42 @@ Int KernelLowering::getSlotOffset(Value shared, Int slot) {
          slot * (declaration.getBytes() / declaration.getType().getDimSize(0));
 }
 
-void KernelLowering::copyByTma(CopyAsyncOp op) {
+void KernelLowering::copyPartByTma(CopyAsyncOp op, Int part, bool isForBoth) {
   Int slot = getInt(op.getSlot());
+  Int skipped = part * (op.countRows() / op.countParts());
   int64_t columns = countElements(op.getShared().getType(), kRowBytes);
   int64_t panels = op.getShared().getType().getDimSize(2) / columns;
+  Value blocks;
+  if (isForBoth)
+    blocks = arith::ConstantIntOp::create(*this, getI16Type(), 0b11);
+  for (int64_t panel : llvm::seq(panels)) {
+    Value into =
+        getShared(getSlotOffset(op.getShared(), slot) +
+                  panel * getPanelBytes(op.getShared()) + skipped * kRowBytes);
+    if (isForBoth)
+      into = mapToBlock(into, getPlaceInCluster());
+    Values corner{i32(getInt(op.getColumn()) + panel * columns),
+                  i32(getInt(op.getRow()) + skipped)};
+    if (op.getBatch())
+      corner.push_back(get(op.getBatch()));
+    NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
+        *this, into, getParameter(op), corner,
+        getBarrier(op.getBarriers(), slot), /*im2colOffsets=*/ValueRange(),
+        blocks, /*l2CacheHint=*/Value(), NVVM::TMALoadMode::TILE,
+        /*isCTAOnly=*/!isForBoth, /*group=*/nullptr, /*predicate=*/Value());
+  }
+}
+
+void KernelLowering::copyByTma(CopyAsyncOp op) {
+  auto copyAll = [&] {
+    for (int64_t part : llvm::seq(op.countParts()))
+      copyPartByTma(op, part, /*isForBoth=*/false);
+  };
+  auto copyHalf = [&] {
+    copyPartByTma(op, getPlaceInCluster(), /*isForBoth=*/true);
+  };
   onOneLane([&] {
-    for (int64_t panel : llvm::seq(panels)) {
-      Value into = getShared(getSlotOffset(op.getShared(), slot) +
-                             panel * getPanelBytes(op.getShared()));
-      Values corner{i32(getInt(op.getColumn()) + panel * columns),
-                    get(op.getRow())};
-      if (op.getBatch())
-        corner.push_back(get(op.getBatch()));
-      NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
-          *this, into, getParameter(op), corner,
-          getBarrier(op.getBarriers(), slot), /*im2colOffsets=*/ValueRange(),
-          /*multicastMask=*/Value(), /*l2CacheHint=*/Value(),
-          NVVM::TMALoadMode::TILE, /*isCTAOnly=*/true, /*group=*/nullptr,
-          /*predicate=*/Value());
-    }
+    op.getMulticast() ? when(hasPartner(), copyHalf, copyAll) : copyAll();
   });
 }
 

@@ -60,6 +60,18 @@ struct LongRuns {
   DenseMap<Operation *, SmallVector<LongRun, 0>> before;
 };
 
+/// The byte offsets of one slot of the ring through which a claimed item
+/// reaches the other roles that work on it. A pair's own slot follows those.
+struct QueueSlot {
+  static constexpr int64_t kBarrierBytes = 8;
+
+  QueueSlot(QueueOp queue, Int slot)
+      : full(queue.getOffsetAttr().getInt() + slot * QueueOp::kSlotBytes),
+        empty(full + kBarrierBytes), item(empty + kBarrierBytes) {}
+
+  Int full, empty, item;
+};
+
 /// Which instructions a role's products take.
 enum class Multiplier : uint8_t { Warps, Warpgroups, TensorMemory };
 
@@ -162,7 +174,8 @@ private:
   void initializeBarriers();
   Value getBarrier(Value barriers, Int slot);
   void arrive(Value barrier, int64_t bytes = 0);
-  void await(Value barrier, Int parity);
+  /// With `acquiresPair`, it also sees what the other block of a pair released.
+  void await(Value barrier, Int parity, bool acquiresPair = false);
   void sendItem(QueueOp queue, Int turn, Int item);
   Int receiveItem(QueueOp queue, Int turn);
   void lower(ArriveOp op);
@@ -195,6 +208,21 @@ private:
   void lowerLastLoads(Operation &loop);
   void lower(CloseOp op);
   void lower(WorkOp op);
+
+  //===--------------------------------------------------------------------===//
+  // Between the blocks of a pair: Pairs.cpp
+  //===--------------------------------------------------------------------===//
+
+  /// The blocks of this one's cluster, 1 or 2, and its place among them.
+  Int getClusterSize();
+  Int getPlaceInCluster();
+  Value hasPartner() { return equal(getClusterSize(), 2); }
+  /// A pointer to shared memory, as one to the same place in a cluster's block.
+  Value mapToBlock(Value pointer, Int place);
+  void syncPair();
+  void arriveAtPartner(Value barrier, bool releases);
+  Int sharePairTicket(QueueOp queue, Int turn, Int ticket);
+  Int claimOfPair(QueueOp queue, Int turn, Int &ticket);
 
   //===--------------------------------------------------------------------===//
   // Between blocks and ranks: Flags.cpp
@@ -364,6 +392,7 @@ private:
   //===--------------------------------------------------------------------===//
 
   Int getSlotOffset(Value shared, Int slot);
+  void copyPartByTma(CopyAsyncOp op, Int part, bool isForBoth);
   void copyByTma(CopyAsyncOp op);
   void copyByLanes(CopyAsyncOp op);
   void arriveAfterCopies(ArriveOp op);

@@ -104,7 +104,9 @@ void KernelLowering::lower(CloseOp) {
 void KernelLowering::lower(WorkOp op) {
   auto queue = op.getQueue().getDefiningOp<QueueOp>();
   Int begin = getInt(queue.getBegin()), end = getInt(queue.getEnd());
-  if (!claimsItems(op)) {
+  // A ticket for a pair of items has a counter of its own.
+  bool claimsPairs = claimsItems(op) && queue.getPaired();
+  if (!claimsItems(op) || claimsPairs) {
     claims.reset();
   } else if (!claims) {
     Int counter = getCounterIndex(queue);
@@ -125,13 +127,18 @@ void KernelLowering::lower(WorkOp op) {
 
   auto take = [&](OpBuilder &, Location, ValueRange carried) {
     Int turn = wrap(carried[0]), item = wrap(carried[1]);
-    if (claims)
+    Values passed(carried);
+    if (claimsPairs) {
+      Int ticket = item;
+      item = begin + claimOfPair(queue, turn, ticket);
+      passed[1] = i32(ticket);
+    } else if (claims) {
       item = begin + (item - claims->items);
-    if (isHandedOn(queue) && claims)
+    }
+    if (isHandedOn(queue) && claimsItems(op))
       sendItem(queue, turn, item);
     else if (isHandedOn(queue))
       item = receiveItem(queue, turn);
-    Values passed(carried);
     passed.push_back(i32(item));
     scf::ConditionOp::create(*this, less(item, end), passed);
   };
@@ -148,7 +155,8 @@ void KernelLowering::lower(WorkOp op) {
     repeatedWaits = findRepeatedWaits(op, members);
     itemsSoFar = wrap(passed[0]);
     lowerOps(*body);
-    Int following = !claims             ? wrap(passed[1]) + getBlocks()
+    Int following = claimsPairs         ? wrap(passed[1])
+                    : !claims           ? wrap(passed[1]) + getBlocks()
                     : claims->lastLoads ? getUniform(claims->asked)
                                         : drawTicket(claims->counter);
     Values next{i32(wrap(passed[0]) + 1), i32(following)};

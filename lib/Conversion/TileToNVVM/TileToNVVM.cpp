@@ -42,6 +42,7 @@ LLVM::LLVMFuncOp KernelLowering::run() {
   lowerOps(*kernel.getBody());
   initializeBlock();
   dispatchRoles();
+  syncPair();
   LLVM::ReturnOp::create(*this, ValueRange());
   return function;
 }
@@ -114,6 +115,7 @@ void KernelLowering::initializeBlock() {
          [&] { onOneLane([&] { readState(); }); });
   if (hasBarriers || interface.hasState())
     NVVM::BarrierOp::create(*this, Type(), Value(), Value(), nullptr, Value());
+  syncPair();
 }
 
 /// The warps of a warpgroup must change their registers at one instruction, so
@@ -318,6 +320,10 @@ struct TileToNVVM : mlir::pkb::impl::TileToNVVMPassBase<TileToNVVM> {
     for (auto kernel : program.getOps<tile::KernelOp>()) {
       if (!kernel.getThreads()) {
         kernel.emitOpError("expected a budget; run --pkb-budget first");
+        return signalPassFailure();
+      }
+      if (kernel.hasPairs() && Architecture::of(kernel).isAmpere()) {
+        kernel.emitOpError("has pairs of blocks, which sm_80 lacks");
         return signalPassFailure();
       }
     }

@@ -67,6 +67,7 @@ def list_commands(sample: Sample, device: str) -> list[list[str]]:
     if device == "cuda":
         return [["pkb-run", GRAPH_FILE, *flags, *CUDA_FLAGS]]
     run = ["pkb-run", GRAPH_FILE, *flags, "--device=sim", f"--seed={sample.seed}"]
+    run += ["--target=sm_100"] * (sample.seed % 5 == 0)
     commands = []
     transports = rng.sample(["peer", "nccl"], 2)
     if any(flag.startswith(_HOSTS) for flag in flags):

@@ -2,6 +2,7 @@ pkb_sources(
   ChooseGemmTiles.cpp
   DecomposeConvolutions.cpp
   LowerScaledGemms.cpp
+  PairBlocks.cpp
   Room.cpp
   ShapeGemms.cpp
   SplitGemms.cpp
