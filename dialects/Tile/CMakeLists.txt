@@ -1,6 +1,8 @@
 pkb_dialect(Tile pkb_tile)
 pkb_sources(
-  KernelOps.cpp
+  BlockOps.cpp
+  DataOps.cpp
+  LineOps.cpp
   ProgramOps.cpp
   TileDialect.cpp
 

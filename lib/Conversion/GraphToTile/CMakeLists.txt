@@ -9,7 +9,9 @@ pkb_sources(
   EarlyLoads.cpp
   Epilogue.cpp
   Expression.cpp
+  GemmLoops.cpp
   GemmPhase.cpp
+  GemmStages.cpp
   Geometry.cpp
   GraphToTile.cpp
   Indexing.cpp

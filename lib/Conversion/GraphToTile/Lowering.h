@@ -83,6 +83,8 @@ void emitAttentionPhase(KernelEmitter &b, PhaseOp phase);
 void emitDotPhase(KernelEmitter &b, PhaseOp phase);
 void emitMapPhase(KernelEmitter &b, PhaseOp phase);
 
+class GemmPipeline;
+
 /// Adds those of a kernel's `gemm` phases, which share shared memory.
 class GemmPhases {
 public:
@@ -92,10 +94,8 @@ public:
   void emit(PhaseOp phase);
 
 private:
-  class Pipeline;
-
   KernelEmitter &b;
-  std::unique_ptr<Pipeline> pipeline;
+  std::unique_ptr<GemmPipeline> pipeline;
 };
 
 /// Where the items of a phase lie among those of its kernel.
