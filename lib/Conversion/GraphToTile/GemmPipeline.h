@@ -1,13 +1,12 @@
 //===- GemmPipeline.h - The roles that work on a GEMM -----------*- C++ -*-===//
 //
-//
 // Up to three roles work on each tile, joined by rings of barriers:
 //
 //   load ---- stages ----> compute ---- stored ----> courier
 //
-// The load role makes the waits for flags, since it runs ahead and has time for
-// them. The compute role multiplies, and then evaluates the rest of the phase
-// on slices of the products. The courier fences and signals.
+// The load role makes most waits for flags, since it runs ahead and has time
+// for them. The compute role multiplies, and then evaluates the rest of the
+// phase on slices of the products. The courier fences and signals.
 //
 // The terms of a sum follow one another through the same stages, into the same
 // accumulators. So do phases with the same tile and stages, each into its own.
