@@ -30,7 +30,7 @@ def read_table(page: str, heading: str) -> list[list[str]]:
 
 def draw_speed_ups() -> None:
     panels = [
-        ("A GEMM with a collective", ", over the better peer", -1),
+        ("A GEMM with a collective", ", over its peers", -1),
         ("On a slow link", ", over --no-fuse", -1),
         ("A collective alone", ", at 2 MiB, over the best peer", 3),
     ]
