@@ -1,7 +1,6 @@
 """GEMMs whose blocks work in clusters of two, and load a shared operand once."""
 
 import pytest
-from harness import CHECK_PASSED
 
 from pkb import _graphs
 
@@ -19,8 +18,7 @@ GRAPHS = {
 def check_in_pairs(runner, graph, device, *flags):
     artifact = runner.compile(graph, "--transport=peer", *flags).path
     assert b"multicast::cluster" in artifact.read_bytes()
-    done = runner.invoke(artifact, "--check", "--repeat=2", "--timeout=5", device=device)
-    assert CHECK_PASSED in done.stdout, done.stderr
+    runner.run(artifact, "--check", "--repeat=2", "--timeout=5", device=device)
 
 
 @pytest.mark.parametrize("name", GRAPHS)

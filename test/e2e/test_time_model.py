@@ -8,9 +8,11 @@ import statistics
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+from manual import read_table
+
 from pkb import _graphs
 from pkb._bench.cases import Case
-from pkb._tools import ROOT, bin_dir
+from pkb._tools import bin_dir
 
 MLP = (8192, 4096, 14336)
 FUSED = {
@@ -37,17 +39,6 @@ def estimate(graph, machine, options=""):
     return float(re.search(r"a call takes about (\S+) us", done.stderr)[1])
 
 
-def table(heading, number=0):
-    """The rows of a table under a heading. An empty first cell repeats the one above."""
-    page = (ROOT / "docs/performance.md").read_text()
-    section = page.split(f"## {heading}\n")[1].split("\n## ")[0]
-    rows = []
-    for line in re.findall(r"(?:^\|.*\n)+", section, re.MULTILINE)[number].splitlines()[2:]:
-        first, *rest = (cell.strip() for cell in line.split("|")[1:-1])
-        rows.append([first or rows[-1][0], *rest])
-    return rows
-
-
 def time(cell):
     return float(re.match(r"[\d.]+", cell)[0])
 
@@ -57,36 +48,36 @@ def sizes(cell):
 
 
 def measured_alone():
-    for shape, ours, *_ in table("A GEMM alone"):
+    for shape, ours, *_ in read_table("A GEMM alone"):
         yield Case("gemm", "gemm", 1, sizes(shape)), "", ours
-    for shape, *cells in table("Norms", 1):
+    for shape, *cells in read_table("Norms", 1):
         for group, ours in zip(("norm_forward", "norm_backward"), cells, strict=True):
             yield Case(group, "layer_norm", 1, sizes(shape), "f16"), "", ours
-    for shape, *cells in table("FP8"):
+    for shape, *cells in read_table("FP8"):
         for kind, ours in zip(("by_tensor", "by_row"), cells, strict=True):
             yield Case("fp8", kind, 1, sizes(shape)), "", ours
-    for size, mask, forward, _, backward, _ in table("Attention"):
+    for size, mask, forward, _, backward, _ in read_table("Attention"):
         kind, shape = "full" if mask == "None" else "causal", (2, 16, 8192, int(size))
         yield Case("attention_forward", kind, 1, shape), "", forward
         yield Case("attention_backward", kind, 1, shape), "", backward
 
 
 def measured_on_ranks():
-    for name, world, ours, *_ in table("A GEMM with a collective"):
+    for name, world, ours, *_ in read_table("A GEMM with a collective"):
         yield Case("overlap", FUSED[name], int(world), MLP), "", ours
-    for name, world, fused, unfused, transfer, _ in table("On a slow link"):
+    for name, world, fused, unfused, transfer, _ in read_table("On a slow link"):
         case = Case("paced", FUSED[name], int(world), MLP)
         exchanges = 2 if case.kind == "gemm_ar" else 1
         sent = exchanges * MLP[0] * MLP[1] * 2 * (case.world - 1) / case.world
         pace = f"pace={sent / time(transfer) / 1e3}"
         yield case, pace, fused
         yield case, f"{pace} fuse=false", unfused
-    yield Case("mlp", "tp_mlp", 4, MLP), "", table("The whole MLP block")[0][0]
-    for name, world, *cells in table("A collective alone"):
+    yield Case("mlp", "tp_mlp", 4, MLP), "", read_table("The whole MLP block")[0][0]
+    for name, world, *cells in read_table("A collective alone"):
         kind = "allreduce_rmsnorm" if "RMSNorm" in name else name.lower().replace("-", "_")
         for rows, ours in zip((1, 128, 4096), cells, strict=True):
             yield Case("collective", kind, int(world), (rows, 8192)), "", ours
-    for name, world, ours, *_ in table("Attention", 1):
+    for name, world, ours, *_ in read_table("Attention", 1):
         kind = "ulysses" if name == "Ulysses" else "gathered"
         yield Case("ring", kind, int(world), (1, 16, 32768, 128)), "", ours
 

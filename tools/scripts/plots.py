@@ -8,24 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
+from manual import DOCS, read_table
 from matplotlib.patches import Patch
 
 from pkb import _graphs
-from pkb._tools import ROOT, bin_dir
+from pkb._tools import bin_dir
 
-DOCS = ROOT / "docs"
 WORLDS = {"2": "#90cdf4", "4": "#4299e1", "8": "#2c5282"}
 SPANS = {"multiply": "#2b6cb0", "compute": "#90cdf4", "transfer": "#dd6b20", "wait": "#cbd5e0"}
-
-
-def read_table(page: str, heading: str) -> list[list[str]]:
-    """Returns the first table under a heading. An empty first cell repeats the one above."""
-    section = (DOCS / page).read_text().split(f"## {heading}\n")[1]
-    rows: list[list[str]] = []
-    for line in re.findall(r"(?:^\|.*\n)+", section, re.MULTILINE)[0].splitlines()[2:]:
-        first, *rest = (cell.strip() for cell in line.split("|")[1:-1])
-        rows.append([first or rows[-1][0], *rest])
-    return rows
 
 
 def draw_speed_ups() -> None:
@@ -36,7 +26,7 @@ def draw_speed_ups() -> None:
     ]
     _, plots = plt.subplots(1, 3, figsize=(12, 3.2), sharey=True, width_ratios=[3, 3, 4.5])
     for plot, (heading, peer, column) in zip(plots, panels, strict=True):
-        rows = read_table("performance.md", heading)
+        rows = read_table(heading)
         for place, (world, colour) in enumerate(WORLDS.items()):
             values = [float(re.findall(r"[\d.]+", r[column])[-1]) for r in rows if r[1] == world]
             places = [index + 0.27 * (place - 1) for index in range(len(values))]
@@ -50,7 +40,7 @@ def draw_speed_ups() -> None:
 
 
 def draw_suite() -> None:
-    rows = read_table("parallelkernelbench.md", "Each problem")
+    rows = read_table("Each problem", page="parallelkernelbench.md")
     rows = sorted((r for r in rows if r[2] != "eager" and r[8]), key=lambda row: -float(row[8]))
     _, plot = plt.subplots(figsize=(12, 3.6))
     for world, column, marker in (4, 8, "o"), (8, 12, "s"):
