@@ -107,6 +107,24 @@ def test_uneven_capacities(check):
     assert [len(tensors["y"]) for tensors in check(*functions)] == [3, 105, 12]
 
 
+def test_many_pieces_of_an_uneven_join(check):
+    """Their views are too many for one kernel, and start and end beside the senders' parts."""
+    rows, pieces, rng = [300, 500, 200, 400], 48, random.Random(0)
+    edges = [0, *itertools.accumulate(rows)]
+    whole = np.arange(edges[-1] * 40, dtype=np.float32).reshape(-1, 40)
+    near = sorted({min(max(edge + by, 0), edges[-1]) for edge in edges for by in (-1, 0, 1)})
+    cuts = [rng.sample([*itertools.combinations(near, 2)], pieces) for _ in rows]
+    functions = [Graph(f"rank{rank}", 4, [rank]) for rank in range(4)]
+    for graph, own, ranges in zip(functions, rows, cuts, strict=True):
+        x = graph.argument((4 * own, 40), "f32", "x")
+        joined = graph.uneven_all_to_all(x, [[count] * 4 for count in rows])
+        graph.result(graph.concat([graph.slice(joined, (a, 0), (b - a, 40)) for a, b in ranges]))
+    inputs = [{"x": np.tile(part, (4, 1))} for part in np.split(whole, edges[1:-1])]
+    for tensors, ranges in zip(check(*functions, inputs=inputs), cuts, strict=True):
+        [y] = tensors.values()
+        np.testing.assert_array_equal(y, np.concatenate([whole[a:b] for a, b in ranges]))
+
+
 def test_an_index_is_checked_only_where_it_is_used(check):
     """Rank 0 receives zeros, from which the other function would make a bad index."""
     source = Graph("source", 2, [0])

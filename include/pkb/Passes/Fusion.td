@@ -38,12 +38,15 @@ def FormPhasesPass : FunctionPass<"pkb-form-phases"> {
 def FormKernelsPass : FunctionPass<"pkb-form-kernels"> {
   let summary = "Groups neighbouring phases into kernels";
   let description = [{
-    A kernel has at most 12 phases on each rank, or 16 if it is the last. One of
-    GEMMs takes nearly all shared memory or registers, so a kernel has several only
-    if each is a small product of one type: up to 32 tiles of 64 by 64, or 64 in
-    f32 and f64, with a K of up to 1024. Or else if all multiply the same rows, of
-    which there are at most 128. A phase that sends what a GEMM reads goes
-    with that GEMM, or with the one before it, so that they overlap.
+    A kernel has at most 12 phases on each rank, or 16 if it is the last. It holds
+    the code of all ranks, so it also ends at 32 phases in all, and from 128 views
+    on it takes no phase that only some ranks run.
+
+    A phase of GEMMs takes nearly all shared memory or registers, so a kernel has
+    several only if each is a small product of one type: up to 32 tiles of 64 by
+    64, or 64 in f32 and f64, with a K of up to 1024. Or else if all multiply the
+    same rows, of which there are at most 128. A phase that sends what a GEMM reads
+    goes with that GEMM, or with the one before it, so that they overlap.
 
     Flags cost more than a launch, so a phase starts a new kernel if the one
     before then need not wait at all, and it is the second stage of a reduction,

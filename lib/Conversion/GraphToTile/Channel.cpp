@@ -234,12 +234,31 @@ void Channel::await(Emitter &b, const Feed &feed, PhaseOp phase,
   awaitSenders(senders.clip(me + 1, links.getMembers()));
 }
 
-bool Channel::await(Emitter &b, ReceiveOp receiver,
-                    const Footprint &footprint) const {
+/// Whether `links` may bring some rank an element that `view` shows.
+static bool mayFill(const Links &links, ViewOp view) {
+  std::optional<int64_t> axis = links.getSend().getConcat();
+  if (!axis)
+    return true;
+  int64_t first = view.getOffsets()[*axis], last = first;
+  for (auto [size, along, step] : llvm::zip_equal(
+           view.getType().getShape(), view.getAxes(), view.getSteps()))
+    if (along == *axis)
+      last += (size - 1) * step;
+  return llvm::any_of(llvm::seq(links.getRanks()), [&](int64_t rank) {
+    return llvm::any_of(links.getSources(rank).getNumbers(), [&](int64_t from) {
+      Interval placed = links.getPlaced(from, links.getMember(rank));
+      return placed.begin <= last && first < placed.end;
+    });
+  });
+}
+
+bool Channel::await(Emitter &b, ReceiveOp receiver, const Footprint &footprint,
+                    ViewOp view) const {
   if (!hasFlags() || (send.isLocal() && getKernel(send) != getKernel(receiver)))
     return false;
   for (const Feed &feed : feeds)
-    await(b, feed, receiver->getParentOfType<PhaseOp>(), footprint);
+    if (!view || mayFill(feed.links, view))
+      await(b, feed, receiver->getParentOfType<PhaseOp>(), footprint);
   return true;
 }
 

@@ -88,8 +88,10 @@ public:
   Int getMember(Emitter &b) const;
 
   /// Waits for a `footprint` of the received tensor, on behalf of `receiver`.
+  /// If it is read through a `view`, sends that fill none of that are left out.
   /// Returns whether there was anything to wait for.
-  bool await(Emitter &b, ReceiveOp receiver, const Footprint &footprint) const;
+  bool await(Emitter &b, ReceiveOp receiver, const Footprint &footprint,
+             ViewOp view = {}) const;
   Value read(Emitter &b, const Box &box) const;
   /// The member that an `item` of the receiving phase pulls from.
   Int getOwner(const Footprint &item) const;

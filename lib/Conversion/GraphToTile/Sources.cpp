@@ -26,12 +26,19 @@ public:
   }
 
 private:
-  void visit(Operation *op, const IndexMap &map);
+  struct Read {
+    Value value;
+    IndexMap map;
+    /// What reads the value, if that is a view.
+    ViewOp view = {};
+  };
+
+  void visit(const Read &read);
   void visitConcat(tensor::ConcatOp concat, const Footprint &whole);
 
   KernelEmitter &b;
   Footprint footprint;
-  SmallVector<std::pair<Value, IndexMap>> pending;
+  SmallVector<Read, 0> pending;
   std::set<std::pair<Operation *, IndexMap>> visited;
 };
 } // namespace
@@ -39,20 +46,24 @@ private:
 void SourceFinder::await(Value value, IndexMap map) {
   pending.emplace_back(value, std::move(map));
   while (!pending.empty()) {
-    auto [next, at] = pending.pop_back_val();
-    Operation *op = next.getDefiningOp();
-    if (op && isa<RankedTensorType>(next.getType()) &&
-        visited.emplace(op, at).second)
-      visit(op, at);
+    Read next = pending.pop_back_val();
+    Operation *op = next.value.getDefiningOp();
+    if (op && isa<RankedTensorType>(next.value.getType()) &&
+        visited.emplace(op, next.map).second)
+      visit(next);
   }
 }
 
-void SourceFinder::visit(Operation *op, const IndexMap &map) {
+void SourceFinder::visit(const Read &read) {
+  Operation *op = read.value.getDefiningOp();
+  const IndexMap &map = read.map;
   if (auto receive = dyn_cast<ReceiveOp>(op)) {
     b.memory.getChannel(receive).await(
-        b, receive, unflatten(map.apply(footprint), getShape(receive)));
+        b, receive, unflatten(map.apply(footprint), getShape(receive)),
+        read.view);
   } else if (isa<ViewOp, ReshapeOp>(op)) {
-    pending.emplace_back(op->getOperand(0), map.through(op));
+    pending.emplace_back(op->getOperand(0), map.through(op),
+                         dyn_cast<ViewOp>(op));
   } else if (auto shard = dyn_cast<ShardOp>(op)) {
     Footprint own = map.apply(footprint);
     own[shard.getAxis()] = own[shard.getAxis()].shift(getShardStart(b, shard));

@@ -19,7 +19,7 @@ using Phases = SmallVector<PhaseOp>;
 /// The workspace is reused only from kernel to kernel, and ptxas takes more
 /// than twice the time for twice the code.
 constexpr int64_t kMaxPhasesOfRank = 12, kSparePhases = 4;
-constexpr size_t kMaxPhases = 32;
+constexpr size_t kMaxPhases = 32, kMaxViews = 128;
 
 static SmallVector<SendOp> getSources(PhaseOp phase) {
   SmallVector<SendOp> sends;
@@ -136,6 +136,15 @@ static bool canShareKernel(PhaseOp one, PhaseOp other) {
          getElement(one) == getElement(other);
 }
 
+/// Whether the code of all ranks, which one kernel holds, is too much to add
+/// `next` to. Each view is a load of its own.
+static bool hasMuchCode(ArrayRef<PhaseOp> open, PhaseOp next) {
+  size_t views = 0;
+  for (PhaseOp phase : open)
+    views += llvm::range_size(phase.getOps<ViewOp>());
+  return open.size() >= kMaxPhases || (next.getRanks() && views >= kMaxViews);
+}
+
 /// A kernel may run over by a few phases if they are the function's last.
 static bool hasRoom(ArrayRef<PhaseOp> open, PhaseOp next) {
   auto rest = llvm::make_range(next->getIterator(), next->getBlock()->end());
@@ -143,17 +152,15 @@ static bool hasRoom(ArrayRef<PhaseOp> open, PhaseOp next) {
     return llvm::count_if(
         phases, [&](Operation *op) { return cast<PhaseOp>(op).runsOn(rank); });
   };
-  return open.size() < kMaxPhases &&
-         llvm::all_of(
-             llvm::seq(getWorldSize(next)),
-             [&](int64_t rank) {
-               int64_t count = countOn(open, rank);
-               return !next.runsOn(rank) || count < kMaxPhasesOfRank ||
-                      count + countOn(llvm::make_pointer_range(
-                                          llvm::drop_end(rest)),
-                                      rank) <=
-                          kMaxPhasesOfRank + kSparePhases;
-             });
+  return !hasMuchCode(open, next) &&
+         llvm::all_of(llvm::seq(getWorldSize(next)), [&](int64_t rank) {
+           int64_t count = countOn(open, rank);
+           return !next.runsOn(rank) || count < kMaxPhasesOfRank ||
+                  count + countOn(
+                              llvm::make_pointer_range(llvm::drop_end(rest)),
+                              rank) <=
+                      kMaxPhasesOfRank + kSparePhases;
+         });
 }
 
 /// Where to split `open` so that its tail starts the kernel of `next`, or
