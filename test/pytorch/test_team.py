@@ -88,7 +88,7 @@ def meet_again_and_leave_nothing(on_one_host):
     folder = rows._SHARED_FOLDER if on_one_host or team.place != 1 else Path("/nonexistent")
     with mock.patch.object(rows, "_SHARED_FOLDER", folder):
         agree_at_random(100, team)
-    assert team._in_store != on_one_host
+    assert bool(team._spins) == on_one_host
     assert not (rows._SHARED_FOLDER / team._name).exists()
     # More than a TCPStore takes in one value.
     sizes = [9 << 20, 0, 5]

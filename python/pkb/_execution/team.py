@@ -39,14 +39,12 @@ _SPINS = 300
 _PIECE_BYTES = 4 << 20  # A TCPStore refuses values above 8 MiB.
 
 # Where PyTorch keeps the default process group.
-_world: Any = dist.distributed_c10d._world if dist.is_available() else SimpleNamespace()
+_world: Any = (
+    dist.distributed_c10d._world if dist.is_available() else SimpleNamespace(default_pg=None)
+)
 
 _teams: dict[tuple[int, ...], "Team"] = {}
 os.register_at_fork(after_in_child=_teams.clear)
-
-
-def _default_group() -> object:
-    return getattr(_world, "default_pg", None)
 
 
 def _word_of(step: str, what: str) -> int:
@@ -70,7 +68,7 @@ class Team:
     """
 
     def __init__(self, ranks: tuple[int, ...]) -> None:
-        group = _default_group()
+        group = _world.default_pg
         rank, world = (0, 1) if group is None else (dist.get_rank(), dist.get_world_size())
         if rank not in ranks or not all(0 <= member < world for member in ranks):
             raise Error(f"rank {rank} of {world} cannot call a function of the ranks {list(ranks)}")
@@ -83,7 +81,7 @@ class Team:
         self._failure: str | None = None
         # Each round's row and bit. None before the members have met, and after a failure.
         self._rounds: Iterator[tuple[Row, int]] | None = None
-        self._in_store = False
+        self._spins = range(0)
         self._offer: tuple[int, str] | None = None
 
     @staticmethod
@@ -96,7 +94,7 @@ class Team:
     @property
     def expired(self) -> bool:
         """Whether the default process group, which gives `ranks` their meaning, is another now."""
-        group = getattr(_world, "default_pg", None)
+        group = _world.default_pg
         if self._group is None:
             return group is not None
         return group is None or group is not self._group()
@@ -128,8 +126,9 @@ class Team:
         try:
             row, bit = next(self._rounds or self._meet(what))
             row[self.place] = own = word | bit
-            if row.tolist().count(own) == self._size:
-                return True
+            for _ in self._spins:
+                if row.tolist().count(own) == self._size:
+                    return True
             words = self._await_round(row, bit, what)
         except BaseException as error:
             self._fail(error, what)
@@ -192,10 +191,7 @@ class Team:
 
     def _await_round(self, row: Row, bit: int, what: str) -> list[int]:
         # The others cannot write this row again before this member's next round.
-        for _ in range(0 if self._in_store else _SPINS):
-            words = row.tolist()
-            if min(words) >= _ROUND_BIT if bit else max(words) < _ROUND_BIT:
-                return words
+        words: list[int] = []
 
         def find_missing() -> list[int]:
             nonlocal words
@@ -259,9 +255,9 @@ class Team:
             for row in stored:
                 row[self.place] = 0
             self._await_keys(stored[-1].keys, what)
-            self._use(stored, in_store=True)
+            self._use(stored, spins=0)
             if on_one_host := self.agree(shared is not None, what):
-                self._use(shared or [], in_store=False)
+                self._use(shared or [], spins=_SPINS)
         # Nobody may leave, and meet again in a new process group, before those keys are gone.
         self.agree(1, what)
         if on_one_host:
@@ -269,9 +265,9 @@ class Team:
         assert self._rounds is not None
         return self._rounds
 
-    def _use(self, rows: Sequence[Row], in_store: bool) -> None:
+    def _use(self, rows: Sequence[Row], spins: int) -> None:
         self._rounds = itertools.cycle([(row, bit) for bit in (_ROUND_BIT, 0) for row in rows])
-        self._in_store = in_store
+        self._spins = range(spins)
 
 
 @contextlib.contextmanager
