@@ -43,6 +43,15 @@ bool ViewOp::isReshape() {
   return stride == llvm::product_of(from);
 }
 
+int64_t ViewOp::getLastIndex(int64_t axis) {
+  int64_t last = getOffsets()[axis];
+  for (auto [size, along, step] :
+       llvm::zip_equal(getType().getShape(), getAxes(), getSteps()))
+    if (along == axis)
+      last += (size - 1) * step;
+  return last;
+}
+
 LogicalResult ReshapeOp::verify() {
   int64_t elements = getSource().getType().getNumElements();
   if (getType().getNumElements() != elements)

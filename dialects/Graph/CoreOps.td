@@ -34,6 +34,8 @@ def Graph_ViewOp : Graph_Op<"view", [Pure, SameOperandsAndResultElementType]> {
   let extraClassDeclaration = [{
     /// Whether it keeps every element, in its row-major order.
     bool isReshape();
+    /// The greatest index that it reads along an `axis` of its source.
+    int64_t getLastIndex(int64_t axis);
   }];
 }
 

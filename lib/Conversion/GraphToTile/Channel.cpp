@@ -239,11 +239,7 @@ static bool mayFill(const Links &links, ViewOp view) {
   std::optional<int64_t> axis = links.getSend().getConcat();
   if (!axis)
     return true;
-  int64_t first = view.getOffsets()[*axis], last = first;
-  for (auto [size, along, step] : llvm::zip_equal(
-           view.getType().getShape(), view.getAxes(), view.getSteps()))
-    if (along == *axis)
-      last += (size - 1) * step;
+  int64_t first = view.getOffsets()[*axis], last = view.getLastIndex(*axis);
   return llvm::any_of(llvm::seq(links.getRanks()), [&](int64_t rank) {
     return llvm::any_of(links.getSources(rank).getNumbers(), [&](int64_t from) {
       Interval placed = links.getPlaced(from, links.getMember(rank));

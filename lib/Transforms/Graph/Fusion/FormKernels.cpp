@@ -136,31 +136,31 @@ static bool canShareKernel(PhaseOp one, PhaseOp other) {
          getElement(one) == getElement(other);
 }
 
-/// Whether the code of all ranks, which one kernel holds, is too much to add
-/// `next` to. Each view is a load of its own.
-static bool hasMuchCode(ArrayRef<PhaseOp> open, PhaseOp next) {
+/// Each view is a load of its own, and so a measure of the code.
+static size_t countViews(ArrayRef<PhaseOp> phases) {
   size_t views = 0;
-  for (PhaseOp phase : open)
+  for (PhaseOp phase : phases)
     views += llvm::range_size(phase.getOps<ViewOp>());
-  return open.size() >= kMaxPhases || (next.getRanks() && views >= kMaxViews);
+  return views;
 }
 
 /// A kernel may run over by a few phases if they are the function's last.
 static bool hasRoom(ArrayRef<PhaseOp> open, PhaseOp next) {
-  auto rest = llvm::make_range(next->getIterator(), next->getBlock()->end());
+  // It holds the code of all ranks.
+  if (open.size() >= kMaxPhases ||
+      (next.getRanks() && countViews(open) >= kMaxViews))
+    return false;
+  auto rest = llvm::make_pointer_range(llvm::drop_end(
+      llvm::make_range(next->getIterator(), next->getBlock()->end())));
   auto countOn = [](auto &&phases, int64_t rank) {
     return llvm::count_if(
         phases, [&](Operation *op) { return cast<PhaseOp>(op).runsOn(rank); });
   };
-  return !hasMuchCode(open, next) &&
-         llvm::all_of(llvm::seq(getWorldSize(next)), [&](int64_t rank) {
-           int64_t count = countOn(open, rank);
-           return !next.runsOn(rank) || count < kMaxPhasesOfRank ||
-                  count + countOn(
-                              llvm::make_pointer_range(llvm::drop_end(rest)),
-                              rank) <=
-                      kMaxPhasesOfRank + kSparePhases;
-         });
+  return llvm::all_of(llvm::seq(getWorldSize(next)), [&](int64_t rank) {
+    int64_t count = countOn(open, rank);
+    return !next.runsOn(rank) || count < kMaxPhasesOfRank ||
+           count + countOn(rest, rank) <= kMaxPhasesOfRank + kSparePhases;
+  });
 }
 
 /// Where to split `open` so that its tail starts the kernel of `next`, or

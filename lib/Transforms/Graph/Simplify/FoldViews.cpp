@@ -31,15 +31,11 @@ static Value pickParts(GraphBuilder &b, ViewOp view) {
   if (!concat)
     return nullptr;
   auto axis = static_cast<int64_t>(concat.getDim());
-  int64_t first = view.getOffsets()[axis], last = first;
+  int64_t first = view.getOffsets()[axis], last = view.getLastIndex(axis);
   SmallVector<int64_t> walkers;
-  for (auto [walker, size, along, step] :
-       llvm::enumerate(getShape(view), view.getAxes(), view.getSteps())) {
-    if (along == axis) {
+  for (auto [walker, along] : llvm::enumerate(view.getAxes()))
+    if (along == axis)
       walkers.push_back(static_cast<int64_t>(walker));
-      last += (size - 1) * step;
-    }
-  }
 
   struct Part {
     Value tensor;
