@@ -6,6 +6,7 @@ pkb_sources(
   InterleavePhases.cpp
   Loop.cpp
   Recipe.cpp
+  Results.cpp
 
   LINK
   MLIRAnalysis

@@ -1,6 +1,7 @@
 //===- FormPhases.cpp - Wraps each group of ops in a phase ----------------===//
 
 #include "Grouping.h"
+#include "Results.h"
 
 #include "pkb/GraphBuilder.h"
 #include "pkb/Passes.h"

@@ -4,6 +4,7 @@
 
 #include "../Simplify/Simplify.h"
 #include "Recipe.h"
+#include "Results.h"
 
 #include "pkb/Access.h"
 #include "pkb/GraphBuilder.h"
@@ -503,25 +504,6 @@ void Grouper::adopt(ReceiveOp receive) {
   receive->moveAfter(send);
 }
 
-/// Whether `op` is a reshape that the function only returns.
-static bool renamesResult(Operation *op) {
-  return isa_and_present<ReshapeOp>(op) &&
-         llvm::all_of(op->getUsers(), llvm::IsaPred<func::ReturnOp>);
-}
-
-bool pkb::isLargeLeaf(GemmOp gemm) {
-  constexpr int64_t kLargeBytes = 4 << 20;
-  return llvm::all_of(gemm->getUsers(),
-                      [](Operation *user) {
-                        return isa<func::ReturnOp>(user) || renamesResult(user);
-                      }) &&
-         llvm::any_of(gemm->getOperands().take_front(2), [](Value factor) {
-           Value base = getBase(factor);
-           return base.getDefiningOp<ReceiveOp>() &&
-                  countBytes(base) >= kLargeBytes;
-         });
-}
-
 /// Large leaves come last, with the ops that only they need. Those can then
 /// join the phases of later ops, as a recomputed activation does its
 /// gradient's.
@@ -570,30 +552,6 @@ SmallVector<Group, 0> Grouper::run() {
     return a.sinks.front().time < b.sinks.front().time;
   });
   return result;
-}
-
-/// Gives each reshaped result a `pkb.reshape` of its own, which then costs
-/// nothing: the root is written to the result's memory in its own shape.
-static void separateReshapedResults(func::FuncOp function) {
-  Operation *terminator = function.front().getTerminator();
-  OpBuilder builder(terminator);
-  for (OpOperand &use : terminator->getOpOperands()) {
-    Value root = use.get();
-    while (root.getDefiningOp<ReshapeOp>() ||
-           (root.getDefiningOp<ViewOp>() &&
-            root.getDefiningOp<ViewOp>().isReshape()))
-      root = root.getDefiningOp()->getOperand(0);
-    // What only arrives can be copied in any shape.
-    if (auto receive = root.getDefiningOp<ReceiveOp>();
-        receive && hasTinyMatrices(getShape(root)) && !feedsTensorCores(root) &&
-        receive.getType().getNumElements() <= kMaxAxisSize)
-      root = ReshapeOp::create(
-          builder, root.getLoc(),
-          receive.getType().clone(receive.getType().getNumElements()), root);
-    if (root != use.get())
-      use.set(ReshapeOp::create(builder, use.get().getLoc(),
-                                use.get().getType(), root));
-  }
 }
 
 SmallVector<Group, 0> pkb::groupOps(func::FuncOp function, bool fuse) {

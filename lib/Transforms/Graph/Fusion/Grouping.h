@@ -48,10 +48,6 @@ struct Group {
   Group *successor = nullptr;
 };
 
-/// Whether the function only returns the product, and a factor takes much of
-/// the workspace.
-bool isLargeLeaf(GemmOp gemm);
-
 /// Stores values in local channels until each sink can be computed in one
 /// phase. Returns the phases' groups, in the order of their first sinks. Unless
 /// it may `fuse`, ops share a group only if they have one origin.
