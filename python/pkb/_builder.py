@@ -10,17 +10,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 
+from pkb._scalars import BITS, FLOATS, FP8S, identity_of, is_float, spell_number
+
 Shape = tuple[int, ...]
 Groups = Sequence[Sequence[int]] | None
 Pairs = Sequence[Sequence[int]]
-
-FLOATS = ("f64", "f32", "bf16", "f16")
-FP8S = ("f8E4M3FN", "f8E5M2")
-INTEGERS = ("i8", "i16", "i32", "i64")
-BITS = {
-    **dict(zip(FLOATS + FP8S, (64, 32, 16, 16, 8, 8), strict=True)),
-    **{dtype: int(dtype[1:]) for dtype in ("i1", *INTEGERS)},
-}
 
 # The op of each kind of reduction, on floats, integers and i1.
 _COMBINERS = {
@@ -29,12 +23,7 @@ _COMBINERS = {
     "max": ("maximumf", "maxsi", "ori"),
     "min": ("minimumf", "minsi", "andi"),
 }
-_MANTISSA_BITS = {"f64": 52, "f32": 23, "bf16": 7, "f16": 10, "f8E5M2": 2}
 _PLAIN_BYTES = frozenset(range(ord(" "), ord("~") + 1)) - set(b'"\\')
-
-
-def is_float(dtype: str) -> bool:
-    return not dtype.startswith("i")
 
 
 @dataclass(frozen=True)
@@ -251,7 +240,7 @@ class Graph:
 
     def full(self, number: float, shape: Shape | None, dtype: str) -> Value:
         """A constant tensor, or a scalar if there is no shape."""
-        text = _literal(number, dtype)
+        text = spell_number(number, dtype)
         text = text if shape is None else f"dense<{text}>"
         return self.op(f"arith.constant {text} :", shape, dtype)
 
@@ -353,7 +342,7 @@ class Graph:
     ) -> Value:
         """Drops `axes`. `by` is "sum", "product", "min" or "max"."""
         shape = tuple(size for axis, size in enumerate(x.dims) if axis not in axes)
-        init = init or self.full(_identity(by, x.dtype), shape, x.dtype)
+        init = init or self.full(identity_of(by, x.dtype), shape, x.dtype)
         op = _COMBINERS[by][0 if is_float(x.dtype) else 2 if x.dtype == "i1" else 1]
         text = f"linalg.reduce {{ arith.{op} }} {_ins_and_outs(x, init)}"
         return self._add(f"{text} dimensions = {sorted(axes)}", shape, x.dtype)
@@ -630,23 +619,3 @@ def _ins_and_outs(x: Value, init: Value) -> str:
 def _norm_clauses(weight: Value | None, bias: Value | None, epsilon: float, axes: int) -> str:
     affine = (f" weight {weight}" if weight else "") + (f" bias {bias}" if bias else "")
     return f"{affine} epsilon {epsilon:.8e}" + (f" axes {axes}" if axes != 1 else "")
-
-
-def _identity(by: str, dtype: str) -> float:
-    if by in ("sum", "product"):
-        return int(by == "product")
-    if dtype == "i1":
-        return int(by == "min")
-    limit: float = math.inf if is_float(dtype) else 1 << BITS[dtype] - 1
-    return -limit if by == "max" else limit - 1
-
-
-def _literal(number: float, dtype: str) -> str:
-    if not is_float(dtype):
-        return str(int(number))
-    if math.isfinite(number):
-        return f"{number:.17e}"
-    # MLIR spells infinities and NaNs by their bits.
-    sign, mantissa = 1 << BITS[dtype] - 1, _MANTISSA_BITS[dtype]
-    infinity = sign - (1 << mantissa)
-    return hex(infinity | (1 << mantissa - 1 if math.isnan(number) else sign * (number < 0)))

@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from pkb._builder import BITS
 from pkb._fuzz import batches, cli, trial
 from pkb._fuzz.generator import generate
+from pkb._scalars import BITS
 from pkb._tools import bin_dir
 
 SEEDS = range(200)

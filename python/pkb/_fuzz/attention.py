@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable
 
-from pkb._builder import FLOATS, Scores, Shape, Value
+from pkb._builder import Scores, Shape, Value
 from pkb._fuzz import collectives
 from pkb._fuzz.collectives import Drafts, Later
 from pkb._fuzz.draft import Draft
 from pkb._fuzz.terms import Error, Term
+from pkb._scalars import FLOATS
 
 _MOST_TOKENS = 300
 # With fewer, a few roundings of weights decide the largest error of a whole result.

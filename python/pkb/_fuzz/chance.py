@@ -5,7 +5,8 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-from pkb._builder import FLOATS, Shape
+from pkb._builder import Shape
+from pkb._scalars import FLOATS
 
 T = TypeVar("T")
 

@@ -3,9 +3,10 @@
 import functools
 from collections.abc import Callable, Iterable, Sequence
 
-from pkb._builder import BITS, FLOATS, Graph, Groups, Value, is_float, resized
+from pkb._builder import Graph, Groups, Value, resized
 from pkb._fuzz.draft import DTYPES, NUMBERS, Draft
 from pkb._fuzz.terms import Error, Term, chosen_from, rounded
+from pkb._scalars import BITS, FLOATS, is_float
 
 Drafts = Sequence[Draft]
 Later = Callable[[], None]

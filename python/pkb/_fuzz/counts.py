@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable
 
-from pkb._builder import FLOATS, FP8S, Value
+from pkb._builder import Value
 from pkb._fuzz import collectives
 from pkb._fuzz.collectives import Drafts, Later
 from pkb._fuzz.draft import SAFE_BOUND, Draft
 from pkb._fuzz.terms import Term, approximated
+from pkb._scalars import FLOATS, FP8S
 
 _MOST_PRODUCTS = 1 << 24
 

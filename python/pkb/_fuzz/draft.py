@@ -5,9 +5,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pkb._builder import BITS, FLOATS, FP8S, INTEGERS, Graph, Shape, Value, is_float, resized
+from pkb._builder import Graph, Shape, Value, resized
 from pkb._fuzz.chance import Chance
 from pkb._fuzz.terms import Error, Term, rounded
+from pkb._scalars import BITS, FLOATS, FP8S, INTEGERS, is_float
 
 NUMBERS = (*FLOATS, *INTEGERS)
 DTYPES = (*NUMBERS, *FP8S, "i1")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from pkb._builder import FLOATS, Graph, Module
+from pkb._builder import Graph, Module
 from pkb._fuzz import (
     attention,
     collectives,
@@ -23,6 +23,7 @@ from pkb._fuzz import (
 from pkb._fuzz.chance import Chance
 from pkb._fuzz.draft import Draft
 from pkb._fuzz.terms import Error, Term
+from pkb._scalars import FLOATS
 
 Step = TypeVar("Step")
 

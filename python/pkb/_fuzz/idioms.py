@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 
-from pkb._builder import BITS, FLOATS, Graph, Value, resized
+from pkb._builder import Graph, Value, resized
 from pkb._fuzz.chance import Chance
 from pkb._fuzz.collectives import Drafts, Later, moving, reducing
 from pkb._fuzz.draft import DTYPES, NUMBERS, Draft
 from pkb._fuzz.terms import approximated, rounded
+from pkb._scalars import BITS, FLOATS
 
 
 def pieces(g: Graph, x: Value, axis: int, count: int) -> list[Value]:

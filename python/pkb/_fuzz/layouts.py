@@ -2,10 +2,11 @@
 
 import math
 
-from pkb._builder import Shape, is_float, resized
+from pkb._builder import Shape, resized
 from pkb._fuzz.chance import Chance
 from pkb._fuzz.draft import DTYPES, NUMBERS, Draft
 from pkb._fuzz.terms import Term, chosen_from, rounded
+from pkb._scalars import is_float
 
 _MOST_AXES = 5
 

@@ -2,9 +2,9 @@
 
 import math
 
-from pkb._builder import BITS, FLOATS, FP8S, INTEGERS
 from pkb._fuzz.draft import DTYPES, NUMBERS, Draft
 from pkb._fuzz.terms import Term, approximated, chosen_from, rounded
+from pkb._scalars import BITS, FLOATS, FP8S, INTEGERS
 
 _ROUNDINGS = ("floor", "ceil", "round", "roundeven", "trunc")
 _INTEGER_OPS = (

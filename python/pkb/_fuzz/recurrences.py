@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
-from pkb._builder import FLOATS, Shape, Step, Value
+from pkb._builder import Shape, Step, Value
 from pkb._fuzz import collectives
 from pkb._fuzz.collectives import Drafts, Later
 from pkb._fuzz.draft import Draft
 from pkb._fuzz.terms import Term
+from pkb._scalars import FLOATS
 
 _MOST_STEPS, _MOST_COLUMNS = 40, 1024
 

@@ -2,9 +2,10 @@
 
 import math
 
-from pkb._builder import BITS, FLOATS, Shape, Value
+from pkb._builder import Shape, Value
 from pkb._fuzz.draft import NUMBERS, SAFE_BOUND, Draft
 from pkb._fuzz.terms import Term, approximated, chosen_from, rounded
+from pkb._scalars import BITS, FLOATS
 
 _MOST_EXACT_SIGNS = 256
 _MOST_PRODUCTS = 20_000_000

@@ -9,7 +9,8 @@ import enum
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pkb._builder import BITS, Shape, Value, is_float
+from pkb._builder import Shape, Value
+from pkb._scalars import BITS, is_float
 
 
 class Error(enum.IntEnum):

@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from pkb._builder import BITS
 from pkb._lowering.call import Call, Number, Scalar
 from pkb._lowering.dtypes import math_type
 from pkb._lowering.pointwise import pointwise
 from pkb._lowering.registry import aten, rule
 from pkb._lowering.terms import Operand, Term, combine, compare, copysign, maximum, minimum, where
+from pkb._scalars import BITS
 
 
 def _forms(*packets: Any) -> list[Any]:

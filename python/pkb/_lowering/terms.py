@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 
 import torch
 
-from pkb._builder import Graph, Shape, Value, is_float, resized
+from pkb._builder import Graph, Shape, Value, resized
 from pkb._errors import Unsupported
 from pkb._lowering.dtypes import (
     element_type,
@@ -22,6 +22,7 @@ from pkb._lowering.dtypes import (
     saturation,
     stored_shape,
 )
+from pkb._scalars import is_float
 
 _MAX_AXIS_SIZE = 2**30
 _MAX_ELEMENTS = 2**36

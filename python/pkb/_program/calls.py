@@ -8,9 +8,10 @@ from typing import Any
 
 from torch import fx
 
-from pkb._builder import FP8S, Graph, Shape, Value, is_float
+from pkb._builder import Graph, Shape, Value
 from pkb._errors import Error, Unsupported
 from pkb._lowering import stored_type
+from pkb._scalars import FP8S, is_float
 
 # A call, as the place of its rank in the team and its number among that rank's calls.
 Site = tuple[int, int]
